@@ -1,0 +1,1 @@
+"""Comparison of risks, reproduction of the paper and HTML reports for riskzoo."""

@@ -1,0 +1,1 @@
+"""riskzoo for scikit-learn, torchmetrics, Lightning and transformers."""

@@ -1,0 +1,123 @@
+"""What a dataset returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from riskzoo_core.errors import RiskzooError
+
+if TYPE_CHECKING:
+    from riskzoo_core.tables.encoder import TableEncoder
+
+
+class Rows(Protocol):
+    """Inputs that give a batch for a tensor of row numbers: a tensor, or files read on demand."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Tensor, /) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class _Subset:
+    source: Rows
+    rows: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        return self.source[self.rows[rows]]
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows of one split.
+
+    Attributes:
+        inputs: A matrix of features in their own units, which training standardises, or inputs
+            of any other shape, which it leaves alone.
+        targets: Class numbers as int64, or numbers in the user's units.
+        groups: Text labels for each row, by column name.
+        ids: What identifies each row in its source. Models are compared on equal ids.
+        clusters: Equal for rows that are not independent, such as those of one person.
+    """
+
+    inputs: Rows
+    targets: Tensor
+    groups: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    ids: NDArray[Any] | None = None
+    clusters: NDArray[Any] | None = None
+
+    def __post_init__(self) -> None:
+        columns = [self.inputs, self.targets, self.ids, self.clusters, *self.groups.values()]
+        lengths = {len(column) for column in columns if column is not None}
+        if len(lengths) > 1:
+            raise RiskzooError(f"The columns of a split differ in length: {sorted(lengths)}.")
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, rows: NDArray[np.int64]) -> Split:
+        """Return the given rows, which keep their ids."""
+        index = torch.as_tensor(rows)
+        return Split(
+            self.inputs[index] if isinstance(self.inputs, Tensor) else _Subset(self.inputs, index),
+            self.targets[index],
+            {name: labels[rows] for name, labels in self.groups.items()},
+            rows if self.ids is None else self.ids[rows],
+            None if self.clusters is None else self.clusters[rows],
+        )
+
+
+@dataclass(frozen=True)
+class Data:
+    """A loaded dataset.
+
+    Attributes:
+        splits: ``train``, and usually ``test``.
+        classes: The label of each class number, or None for regression.
+        encoder: Turns the rows of a table into inputs; it is stored with a run for ``predict``.
+        transform: Applied to every batch of inputs on the device, such as bytes to floats.
+        augment: Applied after it to training batches. It draws from torch's global generator.
+    """
+
+    splits: Mapping[str, Split]
+    classes: tuple[str, ...] | None = None
+    encoder: TableEncoder | None = None
+    transform: Callable[[Tensor], Tensor] | None = None
+    augment: Callable[[Tensor], Tensor] | None = None
+
+    def load(self, seed: int) -> Data:
+        """Return itself, so that loaded data serves wherever a dataset does."""
+        return self
+
+    def with_validation(self, fraction: float, seed: int) -> Data:
+        """Move some training rows to a ``validation`` split, keeping clusters whole."""
+        train = self.splits["train"]
+        kept, held = split_rows(len(train), fraction, seed, train.clusters)
+        splits = {"train": train.take(kept), "validation": train.take(held)}
+        others = {name: split for name, split in self.splits.items() if name not in splits}
+        return replace(self, splits=splits | others)
+
+
+def split_rows(
+    count: int, fraction: float, seed: int, clusters: NDArray[Any] | None = None
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Hold out a random ``fraction`` of the rows, or of the clusters; return kept and held rows."""
+    if not 0 < fraction < 1:
+        raise RiskzooError(f"The share of rows to hold out must be in (0, 1), not {fraction}.")
+    units = np.arange(count) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+    total = int(units.max(initial=-1)) + 1
+    if total < 2:
+        raise RiskzooError(f"A split needs at least 2 independent rows, and there are {total}.")
+    size = min(max(round(fraction * total), 1), total - 1)
+    held = (np.random.default_rng(seed).permutation(total) < size)[units]
+    return np.flatnonzero(~held), np.flatnonzero(held)

@@ -1,0 +1,31 @@
+"""Errors that a user can act on."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_MOST_LISTED = 20
+
+
+class RiskzooError(ValueError):
+    """A mistake in the input. The command line prints the message and exits with status 2."""
+
+
+class UnsuitableError(RiskzooError):
+    """An optimizer cannot solve this problem. The message says what it needs."""
+
+
+class DivergedError(RiskzooError):
+    """Training reached a loss or a weight that is not finite."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> RiskzooError:
+    """Build the error for a wrong name, with the nearest right ones."""
+    choices = list(dict.fromkeys(known))
+    if near := get_close_matches(name, choices):
+        hint = f"Did you mean {' or '.join(map(repr, near))}?"
+    elif choices:
+        more = ", ..." if len(choices) > _MOST_LISTED else "."
+        hint = f"Choose from {', '.join(choices[:_MOST_LISTED])}{more}"
+    else:
+        hint = "There are none."
+    return RiskzooError(f"Unknown {what} {name!r}. {hint}")

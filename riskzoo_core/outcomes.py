@@ -1,0 +1,28 @@
+"""What one model did on each row: the input of assessment, and what a run folder stores."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """One model's results on one split.
+
+    Attributes:
+        losses: In the units of the user's target.
+        correct: Whether the predicted class was right; None for regression.
+        targets, predictions: Numbers, or class labels as text.
+        groups, ids, clusters: As in :class:`~riskzoo_core.data.Split`.
+    """
+
+    losses: NDArray[np.float64]
+    correct: NDArray[np.bool_] | None = None
+    targets: NDArray[Any] | None = None
+    predictions: NDArray[Any] | None = None
+    groups: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    ids: NDArray[Any] | None = None
+    clusters: NDArray[Any] | None = None

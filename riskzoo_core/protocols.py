@@ -1,0 +1,104 @@
+"""What a component must offer. Components match by shape and inherit from nothing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from riskzoo_core.data import Data
+    from riskzoo_core.training.problem import Problem
+
+INTERFACE_VERSION = 1
+"""A component that sets ``interface_version`` to another number is refused."""
+
+Trait = Literal[
+    "monotone",
+    "convex",
+    "translation_equivariant",
+    "positively_homogeneous",
+    "risk_seeking",
+    "needs_groups",
+]
+
+
+@runtime_checkable
+class RiskFunctional(Protocol):
+    """Maps per-example losses to one differentiable number; higher is worse.
+
+    Only ``__call__`` on a one-dimensional tensor is required. A risk may also offer:
+
+    - the keywords ``mask``, ``weights`` and ``dim``;
+    - ``traits``, a set of :data:`Trait`. A ``risk_seeking`` risk plays down hard examples, so
+      training starts it from the mean. One that ``needs_groups`` is called with ``groups``, a
+      tensor of integer codes;
+    - ``tail_fraction``, the share of the examples that its value mainly rests on;
+    - ``description``, a few words for tables, such as "worst 10%";
+    - ``spec``, the string that rebuilds it.
+    """
+
+    def __call__(self, losses: Tensor, /) -> Tensor: ...
+
+
+@runtime_checkable
+class SpectralRisk(RiskFunctional, Protocol):
+    """A risk that weighs each loss by its rank alone."""
+
+    def cumulative_spectrum(self, levels: Tensor, /) -> Tensor:
+        """Return the total weight of the best ``levels`` share of the losses, from 0 to 1."""
+
+
+@runtime_checkable
+class RiskOptimizer(Protocol):
+    """Takes one step from the per-example losses of a batch.
+
+    ``indices`` are the batch's row numbers in the training set. For ``riskzoo train`` the
+    constructor takes a torch optimizer as ``optimizer`` and, if it names it, the ``risk``. The
+    class may also offer:
+
+    - the classmethod ``options_for(problem)``, which returns further constructor arguments or
+      raises :class:`~riskzoo_core.errors.UnsuitableError`;
+    - ``draw(batch_size)``, which returns the indices of the next batch.
+    """
+
+    def zero_grad(self) -> None: ...
+
+    def objective(self, losses: Tensor, indices: Tensor | None = None) -> Tensor:
+        """Advance the method's own state and return the scalar to backpropagate."""
+
+    def step(self, losses: Tensor, indices: Tensor | None = None) -> Tensor:
+        """Backpropagate the objective, update the model and return the detached objective."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> None: ...
+
+
+@runtime_checkable
+class Solver(Protocol):
+    """An optimizer that needs the whole problem. It may offer ``options_for`` too."""
+
+    def solve(self, problem: Problem, /) -> dict[str, Any]:
+        """Write the solution into ``problem.model`` and return diagnostics that fit in JSON."""
+
+
+@runtime_checkable
+class OptimizerChooser(Protocol):
+    """Stands for whichever optimizer suits the problem."""
+
+    def choose(self, problem: Problem, /) -> str:
+        """Return the spec of an optimizer."""
+
+
+@runtime_checkable
+class ShiftDataset(Protocol):
+    """Training and test rows, whose distributions may differ."""
+
+    def load(self, seed: int) -> Data:
+        """Return the splits. The same seed gives the same rows."""
+
+
+def traits_of(risk: object) -> frozenset[str]:
+    """Return the traits that a risk declares."""
+    return frozenset(getattr(risk, "traits", ()))

@@ -1,0 +1,56 @@
+"""What an optimizer is asked to solve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from riskzoo_core.data import Rows
+from riskzoo_core.losses import LOSSES
+from riskzoo_core.protocols import RiskFunctional
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise ``risk(criterion(model(inputs), targets)) / unit + (l2 / 2) * |w|^2``.
+
+    ``w`` holds the parameters of two or more dimensions, which spares intercepts.
+
+    Attributes:
+        inputs, targets: The training rows, standardised.
+        loss: A key of :data:`~riskzoo_core.losses.LOSSES`.
+        unit: Turns a loss on standardised targets into the user's units, in which the
+            parameters of a risk are meant.
+        groups: A group number for each row, counted from 0.
+        weights: Sample weights. Only solvers receive them.
+        batch_size: At most the number of rows.
+        epochs: None leaves it to a solver.
+    """
+
+    risk: RiskFunctional
+    model: nn.Module
+    inputs: Rows
+    targets: Tensor
+    loss: str
+    batch_size: int
+    unit: float = 1.0
+    l2: float = 0.0
+    groups: Tensor | None = None
+    weights: Tensor | None = None
+    epochs: int | None = None
+    seed: int = 0
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def criterion(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return per-example losses in the user's units."""
+        losses = LOSSES[self.loss](outputs, targets)
+        return losses if self.unit == 1 else losses * self.unit
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the model is one ``nn.Linear`` on a matrix of features."""
+        plain = type(self.model).forward is nn.Linear.forward
+        return plain and isinstance(self.inputs, Tensor) and self.inputs.ndim == 2
