@@ -1,0 +1,59 @@
+"""The entropic, or tilted, risk."""
+
+import torch
+from torch import Tensor
+
+from riskzoo_functionals.mean import mean_loss
+from riskzoo_functionals.risk import Risk, traits_where
+from riskzoo_functionals.sample import Sample
+
+
+class Entropic(Risk):
+    """A soft maximum of the losses for `t` above 0, and a soft minimum below.
+
+    The value is ``log(mean(exp(t * losses))) / t``, also called the tilted loss (Li et al., 2021).
+
+    Args:
+        t: The tilt, in units of 1 / loss. At 0 this is the mean.
+
+    >>> round(Entropic(t=1)(range(1, 11)).item(), 4)
+    8.156
+    """
+
+    name = "entropic"
+    parameter_names = ("t",)
+
+    def __init__(self, t: float = 1.0) -> None:
+        super().__init__()
+        self.t = self.checked("t", t)
+
+    def evaluate(self, sample: Sample) -> Tensor:
+        losses, limits = sample.losses, torch.finfo(sample.losses.dtype)
+        if abs(self.t) < limits.tiny / limits.eps:
+            return mean_loss(sample)
+        t = max(-limits.max, min(self.t, limits.max))
+        peak = (sample.largest(losses) if t > 0 else sample.smallest(losses)).nan_to_num()
+        tilted = sample.filled(losses - peak, 0).mul_(t).exp_()
+        value = peak + sample.mean(tilted).log() / t
+        if sample.on_host and abs(t) * value.detach().abs().min().item() > 0.1:
+            return value.squeeze(-1)
+        # A small tilt magnifies the rounding of the logarithm, so measure again from nearby.
+        rough = value.detach()
+        excess = sample.mean(sample.filled(losses.detach() - rough, 0).mul_(t).expm1_()).detach()
+        correction = (excess.log1p() / t).where(excess.abs() < 0.5, 0)
+        return (value + correction).squeeze(-1)
+
+    @property
+    def traits(self) -> frozenset[str]:
+        return traits_where(
+            monotone=True,
+            convex=self.t >= 0,
+            positively_homogeneous=self.t == 0,
+            risk_seeking=self.t < 0,
+        )
+
+    @property
+    def description(self) -> str:
+        if self.t == 0:
+            return "average"
+        return f"tilted to {'high' if self.t > 0 else 'low'} losses"

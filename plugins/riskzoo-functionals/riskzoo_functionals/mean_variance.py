@@ -1,0 +1,50 @@
+"""The mean plus a multiple of the variance."""
+
+from torch import Tensor
+
+from riskzoo_functionals.mean import mean_loss
+from riskzoo_functionals.risk import Risk, traits_where
+from riskzoo_functionals.sample import Sample
+
+
+class MeanVariance(Risk):
+    """The mean plus `c` times the variance of the losses.
+
+    The variance is the population's: it divides by n. An example's weight is negative where its
+    loss lies more than ``1 / (2c)`` below the mean, so this risk is not monotone.
+
+    Args:
+        c: The price of variance, in units of 1 / loss. It may be negative.
+
+    >>> MeanVariance(c=1)(range(1, 11)).item()
+    13.75
+    """
+
+    name = "mean_variance"
+    parameter_names = ("c",)
+
+    def __init__(self, c: float = 1.0) -> None:
+        super().__init__()
+        self.c = self.checked("c", c)
+
+    def evaluate(self, sample: Sample) -> Tensor:
+        if self.c == 0:
+            return mean_loss(sample)
+        mean = sample.mean(sample.losses)
+        # An infinite mean is kept out of the deviations, where it would give inf - inf.
+        centre = mean.nan_to_num(0, 0, 0)
+        deviations = sample.filled(sample.losses - centre, 0)
+        return centre.add(sample.mean(deviations.square()), alpha=self.c).squeeze(-1)
+
+    @property
+    def traits(self) -> frozenset[str]:
+        return traits_where(
+            monotone=self.c == 0,
+            convex=self.c >= 0,
+            positively_homogeneous=self.c == 0,
+            risk_seeking=self.c < 0,
+        )
+
+    @property
+    def description(self) -> str:
+        return f"mean {'-' if self.c < 0 else '+'} {abs(self.c):g} x variance"

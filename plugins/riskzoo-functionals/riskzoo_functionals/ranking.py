@@ -1,0 +1,126 @@
+"""The second primitive: weighing every loss by its rank."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import pad
+
+from riskzoo_functionals.sample import Sample, needs_gradient, widest_float
+from riskzoo_functionals.selection import weighted_sum
+
+Cumulative = Callable[[Tensor], Tensor]
+_CHUNK = 1 << 16
+_LONGEST_CACHED = 1 << 20
+
+
+def rank_weighted_sum(sample: Sample, cumulative: Cumulative, key: object) -> Tensor:
+    """Give each loss the rise of ``cumulative`` over its slice of [0, 1], and sum.
+
+    ``key`` must change whenever ``cumulative`` does.
+    """
+    if not sample.on_host or (sample.weights is not None and needs_gradient(sample.weights)):
+        return weighted_sum(sample, _weights_on_device(sample, cumulative))
+    losses = sample.losses.numpy(force=True)
+    masses = None
+    if sample.weights is None:
+        n = losses.shape[-1]
+        compute = _spectrum if n <= _LONGEST_CACHED else _spectrum.__wrapped__
+        if not needs_gradient(sample.losses):
+            ordered = Sample(torch.from_numpy(np.sort(losses)), None, True)
+            return weighted_sum(
+                ordered, torch.from_numpy(compute(cumulative, key, n, losses.dtype))
+            )
+        order, repeats = _sort(losses)
+        rises = np.tile(compute(cumulative, key, n, losses.dtype), losses.size // n)
+    else:
+        order, repeats = _sort(losses)
+        masses = sample.weights.numpy(force=True).take(order)
+        levels = _levels(torch.from_numpy(masses).view(losses.shape))
+        rises = cumulative(levels).diff().numpy().astype(losses.dtype).ravel()
+    _share_among_ties(rises, repeats, masses)
+    weights = np.empty_like(rises)
+    weights[order] = rises
+    return weighted_sum(sample, torch.from_numpy(weights.reshape(losses.shape)))
+
+
+@lru_cache(maxsize=16)
+def _spectrum(cumulative: Cumulative, key: object, n: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return the weight of each rank, in chunks so that the float64 levels take little memory."""
+    rises = np.empty(n, dtype)
+    for start in range(0, n, _CHUNK):
+        levels = np.arange(start, min(start + _CHUNK, n) + 1) / n
+        rises[start : start + _CHUNK] = cumulative(torch.from_numpy(levels)).diff().numpy()
+    return rises
+
+
+def _levels(masses: Tensor) -> Tensor:
+    totals = pad(masses, (1, 0)).cumsum(-1, dtype=widest_float(masses))
+    return totals / totals[..., -1:]
+
+
+def _sort(losses: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Return the flat indices that sort each row, and which sorted losses equal the one before."""
+    n = losses.shape[-1]
+    if losses.dtype == np.float32 and losses.size < 1 << 32:
+        # Sorting the bits of each loss packed with its index is much faster than argsort.
+        bits = np.add(losses, 0, order="C").view(np.int32)  # Adding zero turns -0.0 into 0.0.
+        bits ^= (bits >> 31) & 0x7FFFFFFF
+        order = bits.astype(np.int64)
+        order <<= 32
+        order |= np.arange(losses.size, dtype=np.uint32).reshape(losses.shape)
+        order.sort()
+        ordered = np.right_shift(order, 32, out=bits, casting="unsafe").ravel()
+        order &= 0xFFFFFFFF
+    else:
+        order = losses.argsort()
+        order += np.arange(0, losses.size, n).reshape(*losses.shape[:-1], 1)
+        ordered = losses.take(order).ravel()
+    repeats = np.empty(losses.size, bool)
+    np.equal(ordered[1:], ordered[:-1], out=repeats[1:])
+    repeats[::n] = False
+    return order.ravel(), repeats
+
+
+def _share_among_ties(
+    rises: NDArray[Any], repeats: NDArray[np.bool_], masses: NDArray[Any] | None
+) -> None:
+    """Spread the weight of each run of equal losses over its examples, in place."""
+    if not repeats.any():
+        return
+    tied = repeats.copy()
+    tied[:-1] |= repeats[1:]
+    starts = np.flatnonzero(~repeats[tied])
+    sizes = np.diff(starts, append=np.count_nonzero(tied))
+    totals = np.add.reduceat(rises[tied], starts)
+    if masses is None:
+        totals /= sizes
+        rises[tied] = totals.repeat(sizes)
+    else:
+        masses = masses[tied]
+        pooled = np.add.reduceat(masses, starts)
+        rises[tied] = masses / np.where(pooled > 0, pooled, 1).repeat(sizes) * totals.repeat(sizes)
+
+
+def _weights_on_device(sample: Sample, cumulative: Cumulative) -> Tensor:
+    """Use torch alone, never wait for the device, and stay differentiable in the weights."""
+    losses = sample.losses.detach().contiguous()
+    n, wide = losses.shape[-1], widest_float(losses)
+    ordered, order = losses.sort()
+    first = torch.searchsorted(ordered, losses)
+    end = torch.searchsorted(ordered, losses, right=True)
+    if sample.weights is None:
+        rises = cumulative(end.to(wide) / n) - cumulative(first.to(wide) / n)
+        return (rises / (end - first).clamp(min=1)).to(losses.dtype)
+    levels = _levels(sample.weights.gather(-1, order))
+    heights = cumulative(levels)
+    rises = heights.gather(-1, end) - heights.gather(-1, first)
+    # A difference of levels would lose a run's mass where it is tiny.
+    run = first.clamp(max=n - 1)
+    masses = sample.weights.to(wide)
+    pooled = torch.zeros_like(levels).scatter_add(-1, run, masses).gather(-1, run)
+    return (rises * (masses / pooled.where(pooled > 0, 1))).to(losses.dtype)

@@ -1,0 +1,90 @@
+"""What all the built-in risks share: their arguments, their spec and their validation."""
+
+import math
+from numbers import Real
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.specs import format_spec
+from riskzoo_functionals import sample as samples
+from riskzoo_functionals.sample import Dim, Sample, as_losses, as_rows, weighted_sample
+
+
+class Risk(nn.Module):
+    """A risk with ``mask``, ``weights`` and ``dim``. A subclass defines :meth:`evaluate`."""
+
+    name: ClassVar[str]
+    parameter_names: ClassVar[tuple[str, ...]] = ()
+
+    def evaluate(self, sample: Sample) -> Tensor:
+        """Reduce the last axis of the sample's losses."""
+        raise NotImplementedError
+
+    def forward(
+        self, losses: Any, *, mask: Any = None, weights: Any = None, dim: Dim = None
+    ) -> Tensor:
+        """Return the risk of the losses.
+
+        Args:
+            losses: One loss an example; higher is worse.
+            mask: True where an example counts. Broadcasts to the losses.
+            weights: How many rows each example stands for. Broadcasts to the losses.
+            dim: The dimensions to reduce. By default all of them.
+        """
+        sample, defined = self.read(as_losses(losses), mask, weights, dim)
+        value = self.evaluate(sample)
+        return value if defined is None else value.where(defined, math.nan)
+
+    @staticmethod
+    def read(losses: Tensor, mask: Any, weights: Any, dim: Dim) -> tuple[Sample, Tensor | None]:
+        """Return the sample, and which of its rows have a value. None means all."""
+        on_host = samples.is_on_host(losses)
+        if mask is None and weights is None:
+            return Sample(as_rows(losses, dim), None, on_host), None
+        return weighted_sample(losses, mask, weights, dim, on_host)
+
+    @property
+    def spec(self) -> str:
+        """The string that rebuilds this risk."""
+        return format_spec(self.name, {key: getattr(self, key) for key in self.parameter_names})
+
+    def __repr__(self) -> str:
+        return self.spec
+
+    def checked(
+        self,
+        argument: str,
+        value: object,
+        *,
+        above: float = -math.inf,
+        least: float = -math.inf,
+        most: float = math.inf,
+    ) -> float:
+        """Return a parameter as a float, if it is a finite number in its range."""
+        number = float(value) if isinstance(value, Real) else math.nan
+        if math.isfinite(number) and number > above and least <= number <= most:
+            return number
+        bounds = {"above": above, "at least": least, "at most": most}
+        limits = " and ".join(f"{word} {x:g}" for word, x in bounds.items() if math.isfinite(x))
+        wanted = f"a number {limits}" if limits else "a finite number"
+        raise RiskzooError(f"{self.name}: {argument} must be {wanted}, not {value!r}.")
+
+
+def traits_where(**conditions: bool) -> frozenset[str]:
+    """Return the traits that hold. Adding a constant to all losses adds it to every risk here."""
+    holding = (trait for trait, holds in conditions.items() if holds)
+    return frozenset(("translation_equivariant", *holding))
+
+
+COHERENT = traits_where(monotone=True, convex=True, positively_homogeneous=True)
+
+
+def percent(share: float) -> str:
+    """Write a share for a description.
+
+    >>> percent(1 - 0.9)
+    '10%'
+    """
+    return f"{100 * share:g}%"

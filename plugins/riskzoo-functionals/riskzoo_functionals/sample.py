@@ -1,0 +1,159 @@
+"""Turning whatever a user passes into rows of losses with their weights."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from riskzoo_core.errors import RiskzooError
+
+Dim = int | Sequence[int] | None
+
+
+class Sample:
+    """Losses in float32 or float64, one distribution along the last axis.
+
+    Attributes:
+        weights: Shaped like the losses, or None if all count alike. A loss of zero weight has
+            been replaced by zero, and every row has some weight.
+        on_host: Whether the numbers can be read for free, by NumPy or to choose a branch.
+    """
+
+    __slots__ = ("losses", "on_host", "weights")
+
+    def __init__(self, losses: Tensor, weights: Tensor | None, on_host: bool) -> None:
+        self.losses, self.weights, self.on_host = losses, weights, on_host
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Average one value an example, keeping the last axis."""
+        if self.weights is None:
+            # The gradient of a sum is a view, where that of a mean fills a new tensor.
+            return values.sum(-1, keepdim=True) / values.shape[-1]
+        weights = self.weights.to(values.dtype)
+        return (values * weights).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)
+
+    def filled(self, values: Tensor, fill: Tensor | float) -> Tensor:
+        """Replace the values of the examples that do not count."""
+        return values if self.weights is None else values.where(self.weights > 0, fill)
+
+    def largest(self, values: Tensor) -> Tensor:
+        """Return the largest value that counts, detached, keeping the last axis."""
+        return self.filled(values.detach(), -math.inf).amax(-1, keepdim=True)
+
+    def smallest(self, values: Tensor) -> Tensor:
+        """Return the smallest value that counts, detached, keeping the last axis."""
+        return self.filled(values.detach(), math.inf).amin(-1, keepdim=True)
+
+
+def is_on_host(losses: Tensor) -> bool:
+    """Tell plain CPU memory from an accelerator's, and from a tensor being traced or mapped."""
+    return (
+        not torch.compiler.is_compiling()
+        and losses.is_cpu
+        and type(losses) in (Tensor, torch.nn.Parameter)
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._is_tracing()
+    )
+
+
+def needs_gradient(tensor: Tensor) -> bool:
+    """Tell whether autograd follows this tensor, backwards or forwards."""
+    recorded = tensor.requires_grad and torch.is_grad_enabled()
+    return recorded or unpack_dual(tensor).tangent is not None
+
+
+def widest_float(tensor: Tensor) -> torch.dtype:
+    """Return the most precise type that the tensor's device has."""
+    return torch.float32 if tensor.is_mps else torch.float64
+
+
+def as_losses(losses: Any) -> Tensor:
+    """Return a tensor of float32 or float64 that holds at least one loss."""
+    tensor = losses if isinstance(losses, Tensor) else _as_tensor(losses, "losses")
+    if tensor.dtype not in (torch.float32, torch.float64):
+        if tensor.is_complex():
+            raise RiskzooError(f"losses must be real numbers, not {tensor.dtype}.")
+        tensor = tensor.float()
+    if not tensor.numel():
+        raise RiskzooError("losses is empty. A risk needs at least one loss.")
+    return tensor
+
+
+def beside(losses: Tensor, values: Any, name: str) -> Tensor:
+    """Give an argument the device and the shape of the losses."""
+    tensor = values if isinstance(values, Tensor) else _as_tensor(values, name)
+    if tensor.device != losses.device:
+        dtype = widest_float(losses) if tensor.dtype == torch.float64 else tensor.dtype
+        tensor = tensor.to(dtype).to(losses.device)
+    if tensor.shape == losses.shape:
+        return tensor
+    sizes = zip(tensor.shape[::-1], losses.shape[::-1], strict=False)
+    if tensor.ndim > losses.ndim or any(size not in (1, wanted) for size, wanted in sizes):
+        raise RiskzooError(
+            f"{name} has shape {tuple(tensor.shape)}, which does not broadcast to the shape of "
+            f"the losses, {tuple(losses.shape)}."
+        )
+    return tensor.expand(losses.shape)
+
+
+def as_rows(tensor: Tensor, dim: Dim) -> Tensor:
+    """Merge the dimensions to reduce into one, the last."""
+    if dim is None:
+        return tensor if tensor.ndim == 1 else tensor.reshape(-1)
+    if dim == -1 and tensor.ndim:
+        return tensor
+    dims, ndim = tuple(dim) if isinstance(dim, Sequence) else (dim,), max(tensor.ndim, 1)
+    valid = {d % ndim for d in dims if isinstance(d, int | np.integer) and -ndim <= d < ndim}
+    if not dims or len(valid) != len(dims):
+        raise RiskzooError(f"dim must be from {-ndim} to {ndim - 1}, each once, not {dim!r}.")
+    return tensor.movedim(dims, tuple(range(-len(dims), 0))).flatten(-len(dims))
+
+
+def weighted_sample(
+    losses: Tensor, mask: Any, weights: Any, dim: Dim, on_host: bool
+) -> tuple[Sample, Tensor | None]:
+    """Fold the mask into the weights, and say which rows have a value. None means all."""
+    if mask is not None:
+        mask = as_rows(beside(losses, mask, "mask"), dim).bool()
+    if weights is None:
+        weights = mask.to(losses.dtype)
+    else:
+        weights = as_rows(beside(losses, weights, "weights"), dim)
+        weights = weights.to(torch.promote_types(weights.dtype, losses.dtype))
+        weights = weights if mask is None else weights.where(mask, 0)
+    losses = as_rows(losses, dim)
+
+    least, most = weights.detach().amin(-1, keepdim=True), weights.detach().amax(-1, keepdim=True)
+    if on_host:
+        smallest, largest = least.min().item(), most.max().item()
+        if not 0 <= smallest <= largest < math.inf:
+            found = largest if smallest >= 0 else smallest
+            raise RiskzooError(f"weights must be finite and at least 0, not {found:g}.")
+        if smallest > 1e-9 and largest < 1e9:
+            return Sample(losses, weights, on_host), None
+    # A row without a value is computed on stand-ins, through which no gradient flows.
+    defined = (least >= 0) & (most > 0) & (most < math.inf)
+    counts = (weights > 0) & defined
+    # Dividing by a power of two keeps sums of weights in range and rounds nothing.
+    unit = most.where(defined, 1).log2().floor().exp2()
+    weights = (weights / unit).where(counts, (~defined).to(weights.dtype))
+    return Sample(losses.where(counts, 0), weights, on_host), defined.squeeze(-1)
+
+
+def _as_tensor(values: Any, name: str) -> Tensor:
+    try:
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+            return torch.stack(list(values))
+        if isinstance(values, np.ma.MaskedArray):
+            raise TypeError("give a masked array as its .data, with mask=~array.mask")
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"found {array.dtype.name}")
+        narrow = array.dtype in (np.float16, np.float32)
+        return torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, "CW"))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise RiskzooError(f"{name} must be an array of numbers: {error}") from None

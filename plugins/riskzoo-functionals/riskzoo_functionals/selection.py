@@ -1,0 +1,122 @@
+"""The first primitive: the mean of the losses between two ranks, without sorting them.
+
+Ranks are positions from 0 to n, and the example of rank i fills the slice from i to i + 1.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from riskzoo_functionals.sample import Sample, needs_gradient, widest_float
+
+_LONGEST_DOT = 1 << 16
+
+
+def mean_between(sample: Sample, start: float, stop: float) -> Tensor:
+    """Average the unweighted losses from position ``start`` to ``stop``."""
+    losses = sample.losses
+    if not sample.on_host:
+        return weighted_sum(sample, _weights_on_device(losses.detach(), start, stop))
+    array = losses.numpy(force=True)
+    if needs_gradient(losses):
+        return weighted_sum(sample, torch.from_numpy(_weights_on_host(array, start, stop)))
+    return torch.from_numpy(np.asarray(_value_on_host(array, start, stop), array.dtype))
+
+
+def weighted_sum(sample: Sample, weights: Tensor) -> Tensor:
+    """Sum the weighted losses. An infinite loss of zero weight adds nothing; NaN always counts."""
+    losses = sample.losses
+    if sample.on_host:
+        # A dot product is one autograd node, but unlike a sum it loses digits on long inputs.
+        short = losses.ndim == 1 and losses.numel() <= _LONGEST_DOT
+        value = losses.dot(weights) if short else (losses * weights).sum(-1)
+        if not math.isnan(value.item() if short else value.detach().sum().item()):
+            return value
+    return (losses.masked_fill(losses.isinf() & (weights == 0), 0) * weights).sum(-1)
+
+
+def _partition(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
+    """Put in place the losses that ``start`` and ``stop`` cut, or lie just inside of."""
+    first, last = math.floor(start), math.ceil(stop) - 1
+    parted = rest = losses.copy()
+    # One rank at a time: NumPy's vectorised selection does not take several.
+    if stop < losses.shape[-1]:
+        parted.partition(last)
+        rest = parted[..., :last]
+    if start > 0 and first < rest.shape[-1]:
+        rest.partition(first)
+    return parted
+
+
+def _value_on_host(losses: NDArray[Any], start: float, stop: float) -> Any:
+    parted = _partition(losses, start, stop)
+    first, end = math.ceil(start), math.floor(stop)
+    with np.errstate(all="ignore"):
+        total = parted[..., first:end].sum(-1)
+        if start < first:
+            total += (first - start) * parted[..., first - 1]
+        if end < stop:
+            total += (stop - end) * parted[..., end]
+        if end < losses.shape[-1]:
+            total = np.where(np.isnan(parted[..., end:].max(-1)), np.nan, total)
+        return total / (stop - start)
+
+
+def _weights_on_host(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
+    n, width = losses.shape[-1], stop - start
+    parted = _partition(losses, start, stop)
+    inside: Any = True
+    edges = []
+    if start > 0:
+        edge = parted[..., math.floor(start), None]
+        inside = losses > edge
+        tied = losses == edge
+        edges.append((tied, ties := _count(tied), n - ties - _count(inside)))
+    if stop < n:
+        edge = parted[..., math.ceil(stop) - 1, None]
+        better = losses < edge
+        tied = losses == edge
+        edges.append((tied, _count(tied), _count(better)))
+        inside &= better
+    weights = np.multiply(inside, losses.dtype.type(1 / width), out=parted)
+    least, most = (min, max) if losses.ndim == 1 else (np.minimum, np.maximum)
+    for tied, ties, rank in edges:
+        overlap = least(rank + ties, stop) - most(rank, start)
+        np.copyto(weights, overlap / (width * most(ties, 1)), where=tied)
+    return weights
+
+
+def _count(flags: NDArray[np.bool_]) -> Any:
+    if flags.ndim == 1:
+        return int(np.count_nonzero(flags))
+    return np.bitwise_count(np.packbits(flags, -1)).sum(-1, np.int64, keepdims=True)
+
+
+def _weights_on_device(losses: Tensor, start: float, stop: float) -> Tensor:
+    n, width = losses.shape[-1], stop - start
+    ranks = [math.floor(start)] * (start > 0) + [math.ceil(stop) - 1] * (stop < n)
+    edges = [_loss_of_rank(losses, rank) for rank in ranks]
+    weights = torch.full_like(losses, 1 / width)
+    if start > 0:
+        weights = weights * (losses > edges[0])
+    if stop < n:
+        weights = weights * (losses < edges[-1])
+    for edge in edges:
+        tied = losses == edge
+        ties = tied.sum(-1, keepdim=True)
+        rank = (losses < edge).sum(-1, keepdim=True).to(widest_float(losses))
+        overlap = (rank + ties).clamp(max=stop) - rank.clamp(min=start)
+        weights = torch.where(tied, (overlap / ties / width).to(losses.dtype), weights)
+    return weights
+
+
+def _loss_of_rank(losses: Tensor, rank: int) -> Tensor:
+    # On CUDA topk spreads a long row over the whole device, and kthvalue does not.
+    worse = losses.shape[-1] - rank
+    if worse <= rank:
+        return losses.topk(worse, sorted=False).values.amin(-1, keepdim=True)
+    return losses.topk(rank + 1, largest=False, sorted=False).values.amax(-1, keepdim=True)
