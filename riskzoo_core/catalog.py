@@ -54,7 +54,7 @@ class Catalog:
             self.problems.append(f"{entry.full_name} has an invalid hook: {cause(error)}")
 
     def collect(self, hook: str) -> list[tuple[str, Any]]:
-        """Call a hook that gives items, one plugin at a time, and pair each item with its plugin."""
+        """Call a hook one plugin at a time, and pair each item that it gives with its plugin."""
         items: list[tuple[str, Any]] = []
         for hookimpl in getattr(self.plugins.hook, hook).get_hookimpls():
             try:

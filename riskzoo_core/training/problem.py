@@ -51,6 +51,9 @@ class Problem:
 
     @property
     def is_linear(self) -> bool:
-        """Whether the model is one ``nn.Linear`` on a matrix of features."""
-        plain = type(self.model).forward is nn.Linear.forward
+        """Whether the model is one ``nn.Linear`` on a matrix of features.
+
+        A subclass may compute anything, so it counts only if it sets ``is_linear`` itself.
+        """
+        plain = type(self.model) is nn.Linear or vars(type(self.model)).get("is_linear", False)
         return plain and isinstance(self.inputs, Tensor) and self.inputs.ndim == 2

@@ -1,0 +1,1 @@
+"""Assessment: risks of fixed losses, with intervals, comparisons and groups."""

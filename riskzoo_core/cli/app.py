@@ -1,0 +1,82 @@
+"""The ``riskzoo`` command."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from riskzoo_core import registry
+from riskzoo_core.cli.browse import list_components, show
+from riskzoo_core.cli.evaluate import evaluate
+from riskzoo_core.cli.predict import predict
+from riskzoo_core.cli.terminal import tell
+from riskzoo_core.cli.train import train
+from riskzoo_core.errors import RiskzooError
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "list": list_components,
+    "show": show,
+    "train": train,
+    "evaluate": evaluate,
+    "predict": predict,
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("riskzoo", version("riskzoo"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train and judge models under CVaR and other risks."""
+
+
+def _without_traceback(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def guarded(**options: Any) -> None:
+        try:
+            command(**options)
+        except BrokenPipeError:
+            raise
+        except (RiskzooError, OSError) as error:
+            tell(f"Error: {error}")
+            raise typer.Exit(2) from error
+
+    return guarded
+
+
+def build_app() -> typer.Typer:
+    """Assemble the core's commands and those of the plugins."""
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    catalog, commands = registry.catalog(), dict(_COMMANDS)
+    for plugin, command in catalog.collect("riskzoo_commands"):
+        name = command.__name__.replace("_", "-")
+        if commands.setdefault(name, command) is not command:
+            catalog.problems.append(f"{plugin} adds the command {name!r}, which already exists.")
+    for name, command in commands.items():
+        app.command(name)(_without_traceback(command))
+    return app
+
+
+def main() -> None:
+    # Under torchrun every process computes the same results; the first prints them.
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and os.environ.get("RANK", "0") != "0":
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    build_app()(prog_name="riskzoo")

@@ -1,0 +1,35 @@
+"""Writing to the terminal, where users' text must stay text."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# Control characters, which start escape sequences, and those that reverse the writing direction.
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """Spell out the characters that a terminal would obey. Line breaks stay."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def tell(message: str) -> None:
+    """Say something on stderr, once a machine, so that stdout holds results alone."""
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        print(printable(message), file=sys.stderr)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Give a function of the work done and the total, which draws a bar only on a terminal."""
+    if not sys.stderr.isatty() or os.environ.get("RANK", "0") != "0":
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

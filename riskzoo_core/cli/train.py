@@ -1,0 +1,116 @@
+"""``riskzoo train``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from riskzoo_core.cli import options
+from riskzoo_core.cli.output import print_records
+from riskzoo_core.cli.terminal import progress, tell
+
+
+def train(
+    data: Annotated[str, options.DATA],
+    risk: Annotated[str, Option(metavar="SPEC", help="As in cvar:alpha=0.1.")] = "mean",
+    optimizer: Annotated[str, Option(metavar="SPEC", help="See riskzoo list.")] = "auto",
+    model: options.Model = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder [default: runs/train-N].")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the stopped run at --out.")] = False,
+    overwrite: options.Overwrite = False,
+    target: options.Target = None,
+    group: options.Groups = None,
+    drop: options.Drop = None,
+    test: options.Test = None,
+    test_fraction: options.TestFraction = None,
+    split_by: options.SplitBy = None,
+    test_value: options.TestValues = None,
+    cluster: options.Cluster = None,
+    id_column: options.Id = None,
+    task: options.Task = None,
+    shift: options.Shifts = None,
+    validation: Annotated[
+        float | None, Option(metavar="X", help="Hold out this share and keep the best epoch.")
+    ] = None,
+    select: Annotated[
+        str | None, Option(metavar="SPEC", help="What makes an epoch best [default: the risk].")
+    ] = None,
+    loss: options.Loss = None,
+    epochs: options.Epochs = None,
+    batch_size: options.BatchSize = None,
+    micro_batch_size: Annotated[
+        int | None, Option(metavar="N", help="Rows in memory at once; the gradient stays exact.")
+    ] = None,
+    lr: options.Lr = None,
+    l2: options.L2 = None,
+    torch_optimizer: Annotated[
+        str, Option(metavar="SPEC", help="A class in torch.optim, as in sgd:momentum=0.9.")
+    ] = "adam",
+    clip: Annotated[float | None, Option(metavar="X", help="The largest gradient norm.")] = None,
+    precision: Annotated[str, Option(metavar="float32|bfloat16", help="Of training.")] = "float32",
+    anneal: Annotated[
+        float | None, Option(metavar="X", help="The share of steps spent moving from the mean.")
+    ] = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+    config: options.Config = None,
+) -> None:
+    """Train a model under a risk, report on each split and save the run."""
+    dataset = options.open_dataset(
+        data,
+        loss,
+        target=target,
+        groups=group,
+        drop=drop,
+        test=test,
+        test_fraction=test_fraction,
+        split_by=split_by,
+        test_values=test_value,
+        cluster=cluster,
+        id_column=id_column,
+        task=task,
+    )
+    from riskzoo_core.training.checkpoints import checkpoint_path
+    from riskzoo_core.training.train import train as fit
+
+    if out is None and not resume:
+        out = options.unused_folder("train")
+    try:
+        with progress("Training") as advance:
+            run = fit(
+                dataset,
+                risk,
+                optimizer,
+                model,
+                shifts=shift or (),
+                validation=validation,
+                out=out,
+                resume=resume,
+                overwrite=overwrite,
+                callbacks=[lambda loop: advance(len(loop.history), loop.epochs)],
+                select=select,
+                loss=loss,
+                epochs=epochs,
+                batch_size=batch_size,
+                micro_batch_size=micro_batch_size,
+                lr=lr,
+                l2=l2 or 0.0,
+                torch_optimizer=torch_optimizer,
+                clip=clip,
+                precision=precision,
+                anneal=anneal,
+                seed=seed,
+                device=device,
+            )
+    except KeyboardInterrupt:
+        if out and checkpoint_path(out).exists():
+            tell(f"Stopped. To continue, repeat the command with --out {out} --resume")
+        raise
+    print_records(run.records, as_json)
+    for note in run.notes:
+        tell(f"Warning: {note}")
+    how = f"with the optimizer {run.training['optimizer']}" if run.training else "for no epochs"
+    tell(f"Trained {run.name} {how}. Saved to {out}")

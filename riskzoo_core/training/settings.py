@@ -1,0 +1,83 @@
+"""The settings of a training run, and the defaults that depend on the problem."""
+
+import math
+from dataclasses import dataclass
+
+from riskzoo_core.errors import RiskzooError
+
+_BATCH = 256
+_LARGEST_BATCH = 4096
+_TAIL_ROWS_A_BATCH = 50
+_STEPS = 2000
+_FEWEST_EPOCHS = 10
+_MOST_NETWORK_EPOCHS = 200
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to train. None picks a default from the problem.
+
+    Attributes:
+        loss: ``squared``, ``absolute`` or ``cross_entropy``.
+        epochs: 0 only assesses the model, as for a pretrained one.
+        batch_size: The most rows a step, over all processes.
+        micro_batch_size: The most rows whose activations are held at once.
+        lr: The first learning rate; it falls to zero along a cosine.
+        l2: Adds ``(l2 / 2) * |w|^2`` on standardised features and target, sparing intercepts.
+        torch_optimizer: A spec for a class in ``torch.optim``, such as ``sgd:momentum=0.9``.
+        clip: The largest gradient norm.
+        precision: ``bfloat16`` runs the forward passes of training under autocast.
+        anneal: The share of the steps over which the objective moves from the mean to the risk.
+            By default 0.3 for a risk that plays down hard examples, else 0.
+        select: Where the data has a validation split, the epoch that does best there on this
+            metric is kept. By default it is the training risk.
+        standardize: Whether to standardise a matrix of features and a numeric target.
+        confidence: The level of the intervals in the records; None leaves them out.
+    """
+
+    loss: str | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    micro_batch_size: int | None = None
+    lr: float | None = None
+    l2: float = 0.0
+    torch_optimizer: str = "adam"
+    clip: float | None = None
+    precision: str = "float32"
+    anneal: float | None = None
+    select: str | None = None
+    standardize: bool = True
+    confidence: float | None = 0.95
+    seed: int = 0
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "micro_batch_size", "lr", "clip"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise RiskzooError(f"{name} must be above 0, not {value}.")
+        for name, most in (("epochs", 10**9), ("l2", 1e30), ("anneal", 1), ("seed", 2**32 - 1)):
+            value = getattr(self, name)
+            if value is not None and not 0 <= value <= most:
+                raise RiskzooError(f"{name} must be from 0 to {most:,}, not {value}.")
+        if self.confidence is not None and not 0 < self.confidence < 1:
+            raise RiskzooError(f"confidence must be in (0, 1), not {self.confidence}.")
+        if self.precision not in ("float32", "bfloat16"):
+            raise RiskzooError(f"precision must be float32 or bfloat16, not {self.precision!r}.")
+
+
+def default_batch_size(risk: object, tabular: bool) -> int:
+    """Take enough rows that the tail of a batch stands for the tail of the data."""
+    wanted = math.ceil(_TAIL_ROWS_A_BATCH / (getattr(risk, "tail_fraction", None) or 1))
+    return min(max(wanted, _BATCH), _LARGEST_BATCH) if tabular else _BATCH
+
+
+def default_epochs(steps_an_epoch: int, linear: bool) -> int:
+    """Aim at a number of steps, but keep a network from memorising a small table."""
+    epochs = max(math.ceil(_STEPS / steps_an_epoch), _FEWEST_EPOCHS)
+    return epochs if linear else min(epochs, _MOST_NETWORK_EPOCHS)
+
+
+def default_lr(linear: bool) -> float:
+    """Return a rate for Adam on standardised data."""
+    return 0.05 if linear else 0.002
