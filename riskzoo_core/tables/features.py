@@ -1,0 +1,33 @@
+"""How one column becomes inputs. The fields of these classes are stored with a run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Number:
+    """A column of numbers, or of dates as days since 1970.
+
+    Attributes:
+        fill: What stands in for a missing cell: the median of the training rows.
+        flag_missing: Whether a second input marks missing cells, as training saw some.
+    """
+
+    name: str
+    fill: float = 0.0
+    flag_missing: bool = False
+    kind: Literal["number", "date"] = "number"
+
+
+@dataclass(frozen=True)
+class Category:
+    """A column of text, with one input for each level.
+
+    Attributes:
+        shares: How common each level was in training. A level that training never saw gets these
+            as its inputs, so that it counts as the average one.
+    """
+
+    name: str
+    levels: tuple[str, ...]
+    shares: tuple[float, ...]
