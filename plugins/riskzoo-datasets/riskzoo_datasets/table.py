@@ -1,0 +1,155 @@
+"""Users' own tables."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from riskzoo_core.data import Data, Split, split_rows
+from riskzoo_core.errors import RiskzooError, unknown
+from riskzoo_core.tables import columns
+from riskzoo_core.tables.encoder import TableEncoder, Task
+from riskzoo_core.tables.reader import read_table
+
+_SAVED_INDEX = "Unnamed: 0"
+
+Rows = NDArray[np.int64]
+
+
+class Table:
+    """Your own table: CSV, TSV, xlsx, Parquet, JSON Lines or a DataFrame.
+
+    Every column is a feature but the target and those named by ``drop``, ``split_by``, ``cluster``
+    and ``id_column``. Preprocessing is fitted on the training rows alone.
+
+    Args:
+        groups: Columns to report results by. One may be the target, or be dropped.
+        test: A second table to test on. Every row of the first then trains.
+        test_fraction: The share of the rows, or of the clusters, drawn for testing; 0 for none.
+        split_by: Test on the rows in which this column holds one of ``test_values``.
+        cluster: A column that is equal for rows that belong together, such as one person's.
+        id_column: What names each row. By default it is the row's position, counted from 0.
+        task: By default a text, boolean or two-valued target holds classes.
+        categorical: Columns whose values are codes, although they look like numbers.
+    """
+
+    traits = frozenset({"reads_files"})
+
+    def __init__(
+        self,
+        path: Path | pd.DataFrame,
+        target: str,
+        groups: tuple[str, ...] = (),
+        drop: tuple[str, ...] = (),
+        test: Path | pd.DataFrame | None = None,
+        test_fraction: float = 0.2,
+        split_by: str | None = None,
+        test_values: tuple[str, ...] = (),
+        cluster: str | None = None,
+        id_column: str | None = None,
+        task: Task | None = None,
+        categorical: tuple[str, ...] = (),
+    ) -> None:
+        self.path, self.test = _source(path), None if test is None else _source(test)
+        self.target, self.task, self.test_fraction = target, task, test_fraction
+        self.split_by, self.cluster, self.id_column = split_by, cluster, id_column
+        self.groups, self.drop, self.categorical = map(_tuple, (groups, drop, categorical))
+        self.test_values = tuple(map(columns.label_of, _tuple(test_values)))
+        self._frames: list[pd.DataFrame] = []
+        if not 0 <= test_fraction < 1:
+            raise RiskzooError(f"--test-fraction must be in [0, 1), not {test_fraction}.")
+        if (split_by is None) != (not self.test_values):
+            raise RiskzooError("Give --split-by COLUMN and --test-value VALUE together.")
+        if split_by is not None and test is not None:
+            raise RiskzooError("--test and --split-by each choose the test rows. Give only one.")
+
+    def load(self, seed: int) -> Data:
+        # The files are read once, however many seeds are tried.
+        self._frames = self._frames or [_read(s) for s in (self.path, self.test) if s is not None]
+        frame = self._frames[0]
+        features = self._features(frame)
+        columns.find_columns(frame, self.groups)
+        if self.test is None:
+            parts = {name: (frame, rows) for name, rows in self._divide(frame, seed).items()}
+        else:
+            named = zip(("train", "test"), self._frames, strict=True)
+            parts = {name: (whole, np.arange(len(whole))) for name, whole in named}
+        tables = {
+            name: whole if len(rows) == len(whole) else whole.iloc[rows]
+            for name, (whole, rows) in parts.items()
+        }
+        ids = {id(whole): self._ids(whole) for whole in self._frames}
+        encoder = TableEncoder.fit(
+            tables["train"], self.target, features, self.task, self.categorical
+        )
+        splits = {
+            name: self._split(tables[name], encoder, ids[id(whole)][rows])
+            for name, (whole, rows) in parts.items()
+        }
+        return Data(splits, encoder.classes, encoder)
+
+    def _features(self, frame: pd.DataFrame) -> list[str]:
+        roles = [name for name in (self.split_by, self.cluster, self.id_column) if name is not None]
+        target, *others = columns.find_columns(frame, [self.target, *self.drop, *roles])
+        if target in others[: len(self.drop)]:
+            raise RiskzooError(f"The target {target!r} cannot be dropped.")
+        # A saved index would let the model learn from the order of the rows.
+        excluded = {target, *others, _SAVED_INDEX}
+        return [name for name in frame.columns if name not in excluded]
+
+    def _divide(self, frame: pd.DataFrame, seed: int) -> dict[str, Rows]:
+        if self.split_by is not None:
+            found = columns.labels(frame, self.split_by, allow_missing=False)
+            present = np.unique(found).tolist()
+            for value in self.test_values:
+                if value not in present:
+                    raise unknown(f"value of {self.split_by!r}:", value, present)
+            held = np.isin(found, self.test_values)
+            if held.all():
+                raise RiskzooError(f"Every {self.split_by!r} is a --test-value; none would train.")
+            return {"train": np.flatnonzero(~held), "test": np.flatnonzero(held)}
+        if self.test_fraction == 0:
+            return {"train": np.arange(len(frame))}
+        train, test = split_rows(len(frame), self.test_fraction, seed, self._clusters(frame))
+        return {"train": train, "test": test}
+
+    def _clusters(self, frame: pd.DataFrame) -> NDArray[np.str_] | None:
+        if self.cluster is None:
+            return None
+        return columns.labels(frame, self.cluster, allow_missing=False)
+
+    def _ids(self, frame: pd.DataFrame) -> NDArray[Any]:
+        if self.id_column is None:
+            return np.arange(len(frame))
+        name = columns.find_column(frame, self.id_column)
+        ids = columns.labels(frame, name, allow_missing=False)
+        reason = "an earlier row has that id. Use --cluster for a column that rows share."
+        columns.refuse(frame, name, pd.Index(ids, dtype=object).duplicated(), reason)
+        return ids
+
+    def _split(self, frame: pd.DataFrame, encoder: TableEncoder, ids: NDArray[Any]) -> Split:
+        targets = encoder.targets(frame)
+        names = columns.find_columns(self._frames[0], self.groups)
+        groups = {str(name): columns.labels(frame, name) for name in names}
+        return Split(encoder.inputs(frame), targets, groups, ids, self._clusters(frame))
+
+
+def _source(source: Path | str | pd.DataFrame) -> Any:
+    """A path is kept as text, which a spec can hold."""
+    return source if isinstance(source, pd.DataFrame) else str(source)
+
+
+def _read(source: str | pd.DataFrame) -> pd.DataFrame:
+    if isinstance(source, str):
+        return read_table(source)
+    if source.empty:
+        raise RiskzooError("The DataFrame has no rows of data.")
+    return source.rename(columns=str)
+
+
+def _tuple(values: Any) -> tuple[Any, ...]:
+    several = isinstance(values, Sequence | np.ndarray | pd.Index) and not isinstance(values, str)
+    return tuple(values) if several else (values,)
