@@ -28,6 +28,11 @@ class Sample:
     def __init__(self, losses: Tensor, weights: Tensor | None, on_host: bool) -> None:
         self.losses, self.weights, self.on_host = losses, weights, on_host
 
+    def detached(self) -> "Sample":
+        """Return the same sample, outside autograd."""
+        weights = None if self.weights is None else self.weights.detach()
+        return Sample(self.losses.detach(), weights, self.on_host)
+
     def mean(self, values: Tensor) -> Tensor:
         """Average one value an example, keeping the last axis."""
         if self.weights is None:
@@ -49,15 +54,18 @@ class Sample:
         return self.filled(values.detach(), math.inf).amin(-1, keepdim=True)
 
 
-def is_on_host(losses: Tensor) -> bool:
-    """Tell plain CPU memory from an accelerator's, and from a tensor being traced or mapped."""
-    return (
-        not torch.compiler.is_compiling()
-        and losses.is_cpu
-        and type(losses) in (Tensor, torch.nn.Parameter)
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._is_tracing()
+def is_eager() -> bool:
+    """Tell whether tensors hold numbers, and are not being compiled, traced or mapped."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
     )
+
+
+def is_on_host(losses: Tensor) -> bool:
+    """Tell whether the losses lie in plain CPU memory."""
+    return is_eager() and losses.is_cpu and type(losses) in (Tensor, torch.nn.Parameter)
 
 
 def needs_gradient(tensor: Tensor) -> bool:

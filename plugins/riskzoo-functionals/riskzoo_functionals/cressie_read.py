@@ -1,0 +1,92 @@
+"""The worst case over a Cressie-Read divergence ball."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.specs import format_spec
+from riskzoo_functionals.risk import COHERENT, percent
+from riskzoo_functionals.sample import Sample
+from riskzoo_functionals.worst_case import DivergenceBall, balanced
+
+_LARGEST_EXPONENT = 700
+
+
+class CressieRead(DivergenceBall):
+    """The worst mean loss within a Cressie-Read divergence of `rho` from the data.
+
+    The value is the largest ``sum(q * losses)`` with ``mean(f(n * q)) <= rho``, where
+    ``f(t) = (t^k - kt + k - 1) / (k(k - 1))`` (Duchi and Namkoong, 2018). It is at least CVaR at
+    ``alpha``, and tends to it as ``k`` grows.
+
+    Args:
+        alpha: Sets the smallest ``rho`` whose ball holds every subpopulation of this share. It is
+            0.1 if neither is given.
+        rho: The radius, at least 0, in place of ``alpha``. At 0 this is the mean.
+        k: The order, above 1. At 2 this is the chi-square ball.
+
+    >>> round(CressieRead(rho=0.125)([0, 4]).item(), 4)
+    3.0
+    """
+
+    name = "cressie_read"
+    traits = COHERENT
+
+    def __init__(
+        self, alpha: float | None = None, rho: float | None = None, k: float = 2.0
+    ) -> None:
+        super().__init__()
+        self.k = k = self.checked("k", k, above=1)
+        self._radius = "alpha" if rho is None else "rho"
+        if rho is None:
+            self.alpha = self.checked("alpha", 0.1 if alpha is None else alpha, above=0, most=1)
+            exponent = (k - 1) * abs(math.log(self.alpha))
+            growth = math.expm1(exponent) if exponent < _LARGEST_EXPONENT else math.inf
+            self.rho = growth / (k * (k - 1))
+        elif alpha is None:
+            self.rho = self.checked("rho", rho, least=0)
+            exponent = math.log1p(k * (k - 1) * self.rho) / (k - 1)
+            self.alpha = math.exp(-min(exponent, _LARGEST_EXPONENT))
+        else:
+            raise RiskzooError("cressie_read: give alpha or rho, not both: each sets the radius.")
+
+    def bounds(self, tilt: Tensor, gap: Tensor) -> tuple[Tensor, Tensor]:
+        return tilt * (self.k - 1) / math.sqrt(self.k) / 2, 1 / gap
+
+    def divergence(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
+        power = 1 / (self.k - 1)
+        heights, terms = self._heights(sample, tilt)
+        below = sample.mean(terms)
+        total = sample.mean(terms.mul_(heights))
+        above = sample.mean(terms.mul_(heights))
+        divergence = power * above.log() - (power + 1) * total.log()
+        return divergence, power * (power + 1) * (below / total - total / above)
+
+    def tilted(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
+        heights, sensitivity = self._heights(sample, tilt)
+        density = sensitivity * heights
+        above = sample.mean(heights.mul_(density))
+        log_norm = (above.log() - math.log(self.alpha)) * (1 - 1 / self.k)
+        density.mul_((log_norm.exp() / above).detach())
+        return log_norm.expm1() / tilt, balanced(sample, density, sensitivity)
+
+    def _heights(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each loss's height over the threshold, and its weight divided by that height."""
+        heights = (sample.losses * tilt).add_(1).clamp_min_(0)
+        if self.k == 2:
+            return heights, heights.sign()
+        floored = heights.clamp(min=torch.finfo(heights.dtype).eps)
+        return heights, floored.log_().mul_(1 / (self.k - 1) - 1).exp_().masked_fill_(
+            heights == 0, 0
+        )
+
+    @property
+    def spec(self) -> str:
+        return format_spec(self.name, {self._radius: getattr(self, self._radius), "k": self.k})
+
+    @property
+    def description(self) -> str:
+        kind = "chi-square" if self.k == 2 else f"order-{self.k:g}"
+        return f"{kind} bound on the worst {percent(self.alpha)}"

@@ -1,0 +1,47 @@
+"""The mean plus a multiple of the upper semideviation."""
+
+import torch
+from torch import Tensor
+
+from riskzoo_functionals.mean import mean_loss
+from riskzoo_functionals.risk import Risk, traits_where
+from riskzoo_functionals.sample import Sample
+
+
+class MeanSemideviation(Risk):
+    """The mean plus `c` times the spread of the losses above the mean.
+
+    The spread is ``sqrt(mean(max(losses - mean, 0) ** 2))`` (Ogryczak and Ruszczynski, 1999).
+    Unlike the variance it has the units of the loss and does not punish a very good example.
+
+    Args:
+        c: The price of spread, at least 0. Up to 1 no example has a negative weight.
+
+    >>> MeanSemideviation(c=1)([0, 0, 0, 4]).item()
+    2.5
+    """
+
+    name = "mean_semideviation"
+    parameter_names = ("c",)
+
+    def __init__(self, c: float = 1.0) -> None:
+        super().__init__()
+        self.c = self.checked("c", c, least=0)
+
+    def evaluate(self, sample: Sample) -> Tensor:
+        if self.c == 0:
+            return mean_loss(sample)
+        mean = sample.mean(sample.losses)
+        excess = sample.filled(sample.losses - mean.nan_to_num(0, 0, 0), 0).relu_()
+        square = sample.mean(excess * excess)
+        # The root has an infinite slope at 0, where all losses are equal.
+        spread = square.clamp(min=torch.finfo(square.dtype).tiny).sqrt() * (square > 0)
+        return mean.add(spread, alpha=self.c).squeeze(-1)
+
+    @property
+    def traits(self) -> frozenset[str]:
+        return traits_where(monotone=self.c <= 1, convex=True, positively_homogeneous=True)
+
+    @property
+    def description(self) -> str:
+        return f"mean + {self.c:g} x upper deviation"
