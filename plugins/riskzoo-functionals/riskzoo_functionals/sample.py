@@ -159,8 +159,8 @@ def _as_tensor(values: Any, name: str) -> Tensor:
         if isinstance(values, np.ma.MaskedArray):
             raise TypeError("give a masked array as its .data, with mask=~array.mask")
         array = np.asarray(values)
-        if array.dtype.kind not in "biufO":
-            raise TypeError(f"found {array.dtype.name}")
+        if array.dtype.kind not in ("biufO" if array.ndim else "biuf"):
+            raise TypeError(f"found {type(values).__name__} of {array.dtype.name}")
         narrow = array.dtype in (np.float16, np.float32)
         return torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, "CW"))
     except (TypeError, ValueError, RuntimeError) as error:

@@ -1,0 +1,148 @@
+"""Values and gradients against oracles that share no code with the risks."""
+
+import numpy as np
+import pytest
+import torch
+from functionals.oracles import DUALS, exact, gradient_in_weights
+from functionals.zoo import (
+    EXTREME,
+    USUAL,
+    draw_losses,
+    on_both_paths,
+    taking,
+    value_and_gradient,
+)
+from numpy.testing import assert_allclose
+
+from riskzoo_core import registry
+
+TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}
+
+
+def draw_case(rng, kind, rows):
+    """Return losses, the keywords to pass, and the weights that those amount to."""
+    shape = (rows, rng.choice([1, 2, 5, 8, 10, 11]))
+    losses, keywords, weights = draw_losses(rng, shape), {}, np.ones(shape)
+    if kind in ("counts", "both"):
+        weights = rng.integers(0, 4, shape).astype(float)
+    elif kind == "reals":
+        weights = rng.lognormal(size=shape)
+    weights[:, 0] = 1
+    if kind in ("counts", "reals", "both"):
+        keywords["weights"] = torch.tensor(weights)
+    if kind in ("mask", "both"):
+        mask = rng.random(shape) < 0.7
+        mask[:, 0] = True
+        keywords["mask"], weights = torch.tensor(mask), weights * mask
+    losses[weights == 0] = rng.choice([np.nan, np.inf, -np.inf, 1e30])
+    return losses, keywords, weights
+
+
+def check_against_oracle(spec, seed, rows):
+    rng, risk = np.random.default_rng(seed), registry.get(spec)
+    for kind in ["plain", "plain", "mask", "counts", "reals", "both"]:
+        losses, keywords, weights = draw_case(rng, kind, rows)
+        results = [exact(spec, *row) for row in zip(losses, weights, strict=True)]
+        values, gradients = (np.array(part) for part in zip(*results, strict=True))
+        for path in ["host", "device"]:
+            for dtype, tolerance in TOLERANCE.items():
+                close = {"rtol": tolerance, "atol": tolerance, "err_msg": f"{kind} {path} {dtype}"}
+                tensor, dim = torch.tensor(losses, dtype=dtype), -1 if rows > 1 else None
+                with taking(path):
+                    value, gradient = value_and_gradient(risk, tensor, dim=dim, **keywords)
+                    if path == "host":
+                        assert_allclose(risk(tensor, dim=dim, **keywords), values, **close)
+                assert value.dtype == gradient.dtype == dtype
+                assert_allclose(value, values, **close)
+                assert_allclose(gradient, gradients, **close)
+
+
+@pytest.mark.parametrize("spec", USUAL + EXTREME)
+def test_value_and_gradient_match_the_definition(spec):
+    for seed in range(1 if spec.partition(":")[0] in DUALS else 4):
+        check_against_oracle(spec, seed, rows=1 + seed % 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spec", USUAL + EXTREME)
+def test_value_and_gradient_match_on_many_more_inputs(spec):
+    for seed in range(100, 112):
+        check_against_oracle(spec, seed, rows=1 + seed % 2)
+
+
+@on_both_paths
+@pytest.mark.parametrize("spec", [*USUAL, "trimmed:alpha=0.5", "entropic:t=1e-08"])
+def test_gradient_in_the_weights(spec, path):
+    losses = np.array([0.3, 2.0, -1.0, 2.0, 0.7, 3.5, 0.3, 1.1])
+    weights = torch.tensor(np.random.default_rng(0).uniform(0.2, 1, 8), requires_grad=True)
+    with taking(path):
+        registry.get(spec)(losses, weights=weights).backward()
+    expected = gradient_in_weights(spec, losses, weights.detach())
+    assert_allclose(weights.grad, expected, atol=1e-7)
+
+
+@on_both_paths
+@pytest.mark.parametrize("seed", range(12))
+def test_worst_group_is_the_largest_group_mean(seed, path):
+    rng = np.random.default_rng(seed)
+    losses, keywords, weights = draw_case(rng, ["plain", "both", "reals"][seed % 3], rows=2)
+    groups = rng.integers(0, 3, losses.shape) * [1, 10**9, -1, 0.5][seed % 4]
+    with taking(path):
+        value, gradient = value_and_gradient(
+            registry.get("worst_group"), losses, groups=torch.tensor(groups), dim=1, **keywords
+        )
+    for i, (x, w, g) in enumerate(zip(losses, weights, groups, strict=True)):
+        shares = [w * (g == code) / w[g == code].sum() for code in set(g[w > 0])]
+        means = np.array([share[w > 0] @ x[w > 0] for share in shares])
+        assert value[i].item() == pytest.approx(means.max())
+        assert_allclose(gradient[i], np.array(shares)[np.isclose(means, means.max())].mean(0))
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "cvar:alpha=0.23",
+        "evar:alpha=0.3",
+        "smooth_cvar:alpha=0.2,temperature=0.3",
+        "cressie_read:rho=0.7,k=2",
+        "cressie_read:alpha=0.3,k=3",
+    ],
+)
+def test_worst_case_matches_a_convex_solver(spec):
+    cp = pytest.importorskip("cvxpy")
+    n, risk = 30, registry.get(spec)
+    losses = np.random.default_rng(1).normal(size=n)
+    q = cp.Variable(n, nonneg=True)
+    objective, constraints = q @ losses, [cp.sum(q) == 1]
+    if risk.name == "cvar":
+        constraints.append(q <= 1 / (risk.alpha * n))
+    elif risk.name == "evar":
+        constraints.append(cp.sum(cp.rel_entr(q, 1 / n)) <= -np.log(risk.alpha))
+    elif risk.name == "smooth_cvar":
+        inside = risk.alpha * n * q
+        entropy = cp.sum(cp.entr(inside) + cp.entr(1 - inside)) / n
+        objective += risk.temperature / risk.alpha * entropy
+    else:
+        k = risk.k
+        constraints.append(cp.sum((n * q) ** k - k * n * q + k - 1) / n <= k * (k - 1) * risk.rho)
+    best = cp.Problem(cp.Maximize(objective), constraints).solve("CLARABEL")
+    value, gradient = value_and_gradient(risk, losses)
+    assert value.item() == pytest.approx(best, abs=1e-6)
+    assert_allclose(gradient, q.value, atol=1e-4)
+
+
+@pytest.mark.parametrize("spec", USUAL + EXTREME)
+@pytest.mark.parametrize("n", [3000, pytest.param(70_000, marks=pytest.mark.slow)])
+def test_long_inputs_agree_across_paths_and_precisions(spec, n):
+    rng, risk = np.random.default_rng(n), registry.get(spec)
+    rows = [rng.normal(size=n), rng.pareto(1.0, n), rng.normal(size=n).round(1)]
+    losses = torch.tensor(np.array(rows), dtype=torch.float32)
+    with taking("device"):
+        value, gradient = value_and_gradient(risk, losses.double(), dim=-1)
+    assert_allclose(gradient.sum(-1), 1, atol=1e-6)
+    for rows, dim in [(slice(None), -1), (2, None)]:
+        found, slopes = value_and_gradient(risk, losses[rows], dim=dim)
+        assert_allclose(found, value[rows], rtol=2e-5, atol=2e-6)
+        assert_allclose(risk(losses[rows], dim=dim), value[rows], rtol=2e-5, atol=2e-6)
+        error = (slopes - gradient[rows]).abs().sum(-1) / gradient[rows].abs().sum(-1)
+        assert error.max() < 2e-5
