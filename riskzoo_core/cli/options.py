@@ -123,6 +123,6 @@ def open_dataset(data: str, loss: str | None = None, **table: Any) -> Any:
 def unused_folder(stem: str) -> Path:
     """Return ``runs/<stem>-N`` for the first N that nothing has taken, checkpoints included."""
     number = 1
-    while any(Path("runs", f"{stem}-{number}{end}").exists() for end in ("", ".checkpoint")):
+    while Path("runs", f"{stem}-{number}").exists() or any(Path("runs").glob(f"{stem}-{number}.*")):
         number += 1
     return Path("runs", f"{stem}-{number}")

@@ -13,15 +13,13 @@ from torch import Tensor, nn
 
 from riskzoo_core.data import Data
 from riskzoo_core.errors import DivergedError
-from riskzoo_core.protocols import RiskOptimizer, traits_of
+from riskzoo_core.protocols import RiskOptimizer
 from riskzoo_core.training import launch
 from riskzoo_core.training.backward import backward
 from riskzoo_core.training.components import OptimizerPlan, build_torch_optimizer
 from riskzoo_core.training.devices import fetch, home, send
 from riskzoo_core.training.problem import Problem
-from riskzoo_core.training.settings import Settings, default_epochs, default_lr
-
-_ANNEAL = 0.3
+from riskzoo_core.training.settings import Settings, default_epochs, default_lr, share_of_mean
 
 
 class Callback(Protocol):
@@ -66,14 +64,12 @@ class Loop:
         self.steps_an_epoch = math.ceil(len(problem) / problem.batch_size)
         self.epochs = problem.epochs or default_epochs(self.steps_an_epoch, problem.is_linear)
         self.lr = settings.lr or default_lr(problem.is_linear)
-        self.anneal = settings.anneal
-        if self.anneal is None:
-            self.anneal = _ANNEAL if "risk_seeking" in traits_of(problem.risk) else 0.0
+        self.anneal = settings.anneal_for(problem.risk)
         self.torch_optimizer = build_torch_optimizer(
             settings.torch_optimizer, problem.model, self.lr
         )
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
-            self.torch_optimizer, lambda step: (1 + math.cos(math.pi * self._progress(step))) / 2
+            self.torch_optimizer, lambda step: settings.lr_factor(self._progress(step))
         )
         self.optimizer: RiskOptimizer = plan.build(optimizer=self.torch_optimizer)
         self.order = torch.Generator().manual_seed(problem.seed)
@@ -128,10 +124,8 @@ class Loop:
     def _step(self, batch: Tensor) -> Tensor:
         problem, objective = self.problem, self._objective
         objective.indices = send(batch, self._device)
-        if self.anneal:
-            remaining = 1 - self._progress(self.schedule.last_epoch) / self.anneal
-            # The first third of the annealing is spent on the mean alone.
-            objective.share_of_mean = min(max(1.5 * remaining, 0.0), 1.0)
+        progress = self._progress(self.schedule.last_epoch)
+        objective.share_of_mean = share_of_mean(progress, self.anneal)
         inputs = fetch(problem.inputs, launch.own_share(batch), self._device, self.data.transform)
         if self.data.augment is not None:
             inputs = self.data.augment(inputs)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from riskzoo_core.errors import RiskzooError
+from riskzoo_core.protocols import traits_of
 
 _BATCH = 256
 _LARGEST_BATCH = 4096
@@ -11,6 +12,7 @@ _TAIL_ROWS_A_BATCH = 50
 _STEPS = 2000
 _FEWEST_EPOCHS = 10
 _MOST_NETWORK_EPOCHS = 200
+_ANNEAL = 0.3
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Settings:
         epochs: 0 only assesses the model, as for a pretrained one.
         batch_size: The most rows a step, over all processes.
         micro_batch_size: The most rows whose activations are held at once.
-        lr: The first learning rate; it falls to zero along a cosine.
+        lr: The first learning rate.
+        schedule: ``cosine`` takes the rate to zero at the last step; ``constant`` keeps it.
         l2: Adds ``(l2 / 2) * |w|^2`` on standardised features and target, sparing intercepts.
         torch_optimizer: A spec for a class in ``torch.optim``, such as ``sgd:momentum=0.9``.
         clip: The largest gradient norm.
@@ -40,6 +43,7 @@ class Settings:
     batch_size: int | None = None
     micro_batch_size: int | None = None
     lr: float | None = None
+    schedule: str = "cosine"
     l2: float = 0.0
     torch_optimizer: str = "adam"
     clip: float | None = None
@@ -64,6 +68,23 @@ class Settings:
             raise RiskzooError(f"confidence must be in (0, 1), not {self.confidence}.")
         if self.precision not in ("float32", "bfloat16"):
             raise RiskzooError(f"precision must be float32 or bfloat16, not {self.precision!r}.")
+        if self.schedule not in ("cosine", "constant"):
+            raise RiskzooError(f"schedule must be cosine or constant, not {self.schedule!r}.")
+
+    def lr_factor(self, progress: float) -> float:
+        """Return the share of the first learning rate that is left, for progress from 0 to 1."""
+        return 1.0 if self.schedule == "constant" else (1 + math.cos(math.pi * progress)) / 2
+
+    def anneal_for(self, risk: object) -> float:
+        """Return ``anneal``, or its default for this risk."""
+        if self.anneal is not None:
+            return self.anneal
+        return _ANNEAL if "risk_seeking" in traits_of(risk) else 0.0
+
+
+def share_of_mean(progress: float, anneal: float) -> float:
+    """Return the mean's weight in the objective. The first third of the annealing is all mean."""
+    return min(max(1.5 * (1 - progress / anneal), 0.0), 1.0) if anneal else 0.0
 
 
 def default_batch_size(risk: object, tabular: bool) -> int:

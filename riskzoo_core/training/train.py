@@ -25,6 +25,7 @@ from riskzoo_core.training.devices import choose_device
 from riskzoo_core.training.diagnosis import collapse_note, require_converged
 from riskzoo_core.training.loop import Callback, Loop
 from riskzoo_core.training.predictor import Predictor
+from riskzoo_core.training.problem import Problem
 from riskzoo_core.training.scaling import is_matrix
 from riskzoo_core.training.settings import Settings
 from riskzoo_core.training.setup import build_predictor, build_problem, load_data, model_context
@@ -158,6 +159,7 @@ def _fit(
     run.training = {"optimizer": plan.spec}
     if isinstance(plan.factory, Solver):
         run.training |= plan.build().solve(problem)
+        run.notes += run.training.pop("notes", [])
     else:
         held_out = data.splits.get("validation")
         score = held_out and _scorer(predictor, held_out, settings.select or risk)
@@ -167,11 +169,18 @@ def _fit(
         hooked = [callback for _, callback in registry.catalog().collect("riskzoo_callbacks")]
         loop.run([*([checkpoints] if checkpoints else []), *hooked, *callbacks])
         run.training |= {"batch_size": problem.batch_size, **loop.diagnostics()}
+    conclude(run, problem, rows)
 
+
+def conclude(run: Run, problem: Problem, rows: Split) -> None:
+    """Score a trained model on its training rows, and catch a divergence or a collapse."""
+    predictor = run.predictor
     outputs = predictor.outputs(rows.inputs)
-    targets = rows.targets.cpu() if data.classes else rows.targets.cpu().double()
+    targets = rows.targets.cpu() if predictor.classes else rows.targets.cpu().double()
     require_converged(problem, predictor.scaling, targets, outputs)
-    run.notes += filter(None, [collapse_note(problem, targets, outputs)])
+    if note := collapse_note(problem, targets, outputs):
+        run.notes.append(note)
+        run.training["collapsed"] = True
     run.outcomes["train"] = predictor.outcomes(rows, outputs)
 
 
