@@ -9,7 +9,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from riskzoo_core.errors import RiskzooError, unknown
+from riskzoo_core.errors import MissingParameterError, RiskzooError, unknown
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _NOTHING = ("none", "null")
@@ -50,7 +50,7 @@ def construct(
         key for key, p in parameters.items() if p.default is p.empty and key not in arguments
     ]
     if missing:
-        raise RiskzooError(f"{name} needs a value for {' and '.join(missing)}.")
+        raise MissingParameterError(f"{name} needs a value for {' and '.join(missing)}.")
     try:
         return factory(**arguments)
     except RiskzooError:

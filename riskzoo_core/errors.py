@@ -10,6 +10,10 @@ class RiskzooError(ValueError):
     """A mistake in the input. The command line prints the message and exits with status 2."""
 
 
+class MissingParameterError(RiskzooError):
+    """A spec leaves out a parameter that has no default."""
+
+
 class UnsuitableError(RiskzooError):
     """An optimizer cannot solve this problem. The message says what it needs."""
 

@@ -80,7 +80,10 @@ class Solver(Protocol):
     """An optimizer that needs the whole problem. It may offer ``options_for`` too."""
 
     def solve(self, problem: Problem, /) -> dict[str, Any]:
-        """Write the solution into ``problem.model`` and return diagnostics that fit in JSON."""
+        """Write the solution into ``problem.model`` and return diagnostics that fit in JSON.
+
+        Sentences listed under ``notes`` are shown to the user.
+        """
 
 
 @runtime_checkable
@@ -93,12 +96,17 @@ class OptimizerChooser(Protocol):
 
 @runtime_checkable
 class ShiftDataset(Protocol):
-    """Training and test rows, whose distributions may differ."""
+    """Training and test rows, whose distributions may differ.
+
+    Its ``traits`` may hold ``fixed_rows``, if the seed changes nothing, and ``reads_files``, which
+    keeps ``riskzoo check`` from loading it unless it is named.
+    """
 
     def load(self, seed: int) -> Data:
         """Return the splits. The same seed gives the same rows."""
 
 
-def traits_of(risk: object) -> frozenset[str]:
-    """Return the traits that a risk declares."""
-    return frozenset(getattr(risk, "traits", ()))
+def traits_of(component: object) -> frozenset[str]:
+    """Return the traits that a component declares. A class lacks those that vary by instance."""
+    traits = getattr(component, "traits", ())
+    return frozenset(() if isinstance(traits, property) else traits)

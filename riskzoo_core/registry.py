@@ -6,6 +6,7 @@ cvar:alpha=0.1
 cvar:alpha=0.1
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from typing import Any, TypeVar
@@ -38,6 +39,17 @@ def names(kind: str | None = None) -> list[str]:
     found = entries(kind)
     plain = [entry.name for entry in found]
     return [entry.name if plain.count(entry.name) == 1 else entry.full_name for entry in found]
+
+
+def problems() -> list[str]:
+    """Describe what is wrong with the installed plugins, as far as shows without importing them."""
+    counts = Counter((entry.kind, entry.name) for entry in entries())
+    clashes = [
+        f"{entry.name!r} has several providers. For this one, write {entry.full_name}."
+        for entry in entries()
+        if counts[entry.kind, entry.name] > 1
+    ]
+    return [*catalog().problems, *clashes]
 
 
 def load(name: str, kind: str | None = None) -> Any:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from riskzoo_core import registry
+from riskzoo_core.cli.authoring import check, new_plugin
 from riskzoo_core.cli.browse import list_components, show
 from riskzoo_core.cli.evaluate import evaluate
 from riskzoo_core.cli.predict import predict
@@ -22,6 +23,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
     "evaluate": evaluate,
     "predict": predict,
+    "new-plugin": new_plugin,
+    "check": check,
 }
 
 

@@ -1,7 +1,6 @@
 """``riskzoo list`` and ``riskzoo show``."""
 
 import inspect
-from collections import Counter
 from typing import Annotated
 
 from typer import Argument
@@ -34,10 +33,7 @@ def list_components(
             lines = [f"  {r['name']:{width}}  {r['summary']}" for r in rows if r["kind"] == group]
             sections += ["\n".join([f"{noun.title()}s", *lines])] if lines else []
         print(printable("\n\n".join(sections)))
-    counts = Counter((entry.kind, entry.name) for entry in entries)
-    shared = [name for (_, name), count in counts.items() if count > 1]
-    clashes = [f"{name!r} has several providers. Write distribution/{name}." for name in shared]
-    for problem in [*registry.catalog().problems, *clashes]:
+    for problem in registry.problems():
         tell(f"Warning: {problem}")
 
 

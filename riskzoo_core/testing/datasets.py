@@ -1,0 +1,50 @@
+"""The promises of a dataset."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from riskzoo_core import registry
+from riskzoo_core.protocols import traits_of
+from riskzoo_core.testing.fixtures import require, small_data
+from riskzoo_core.training.setup import load_data
+
+_MOST_ROWS = 256
+
+
+def promises(spec: str) -> list[Callable[[str], None]]:
+    fixed = "fixed_rows" in traits_of(_build(spec))
+    return [gives_valid_splits, repeats_with_its_seed, *([] if fixed else [varies_with_its_seed])]
+
+
+def _build(spec: str) -> Any:
+    # A shift wraps another dataset.
+    return registry.resolve(spec, "datasets", {"dataset": small_data(classification=True)})
+
+
+def _contents(spec: str, seed: int) -> list[Tensor]:
+    contents = []
+    for split in _build(spec).load(seed).splits.values():
+        contents += [split.inputs[torch.arange(min(len(split), _MOST_ROWS))], split.targets]
+    return contents
+
+
+def gives_valid_splits(spec: str) -> None:
+    shapes = set()
+    for name, split in load_data(_build(spec), None, (), None, seed=0).splits.items():
+        inputs = split.inputs[torch.arange(min(len(split), _MOST_ROWS))]
+        require(inputs.isfinite().all(), f"the {name} inputs hold NaN or infinite values")
+        shapes.add(tuple(inputs.shape[1:]))
+    require(len(shapes) == 1, f"the inputs of its splits differ in shape: {sorted(shapes)}")
+
+
+def repeats_with_its_seed(spec: str) -> None:
+    same = map(torch.equal, _contents(spec, 1), _contents(spec, 1))
+    require(all(same), "the same seed gave other rows")
+
+
+def varies_with_its_seed(spec: str) -> None:
+    same = map(torch.equal, _contents(spec, 1), _contents(spec, 2))
+    require(not all(same), "two seeds gave the same rows; if they must, declare 'fixed_rows'")

@@ -1,0 +1,50 @@
+"""The promises of a model."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.testing.fixtures import require, require_close
+from riskzoo_core.training.components import build_model
+
+_OUTPUTS = 3
+
+
+def promises(spec: str) -> list[Callable[[str], None]]:
+    _build(spec)
+    return [gives_a_row_of_outputs, reloads_from_its_weights]
+
+
+def _build(spec: str) -> tuple[nn.Module, Tensor]:
+    """Build for a table or, if the model refuses one, for small images."""
+    try:
+        return _build_for(spec, (5,))
+    except RiskzooError:
+        return _build_for(spec, (3, 32, 32))
+
+
+def _build_for(spec: str, shape: tuple[int, ...]) -> tuple[nn.Module, Tensor]:
+    context = {
+        "input_shape": shape,
+        "in_features": math.prod(shape),
+        "out_features": _OUTPUTS,
+        "classes": tuple("abc"),
+        "pretrained": False,
+    }
+    return build_model(spec, context).eval(), torch.rand(2, *shape)
+
+
+def gives_a_row_of_outputs(spec: str) -> None:
+    model, inputs = _build(spec)
+    outputs = model(inputs)
+    require(outputs.shape == (2, _OUTPUTS), f"2 rows of 3 classes gave {tuple(outputs.shape)}")
+    require(outputs.requires_grad, "its outputs have no gradient")
+
+
+def reloads_from_its_weights(spec: str) -> None:
+    (model, inputs), (copy, _) = _build(spec), _build(spec)
+    copy.load_state_dict(model.state_dict())
+    require_close(copy(inputs), model(inputs), "a copy with the same state_dict differs", 1e-6)

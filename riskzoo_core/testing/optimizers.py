@@ -1,0 +1,97 @@
+"""The promises of an optimizer."""
+
+import io
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from riskzoo_core import registry
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.protocols import OptimizerChooser, RiskOptimizer, Solver
+from riskzoo_core.specs import parse_spec
+from riskzoo_core.testing.fixtures import require, require_close, small_data
+from riskzoo_core.training.components import OptimizerPlan
+from riskzoo_core.training.problem import Problem
+
+_BATCH = 128
+
+
+def promises(spec: str) -> list[Callable[[str], None]]:
+    factory = registry.load(parse_spec(spec)[0], "optimizers")
+    if isinstance(factory, Solver | OptimizerChooser):
+        return [lowers_the_loss]
+    return [lowers_the_loss, steps_along_its_objective, resumes_from_its_state]
+
+
+class _Trial:
+    """The optimizer on a small regression, under the first registered risk that it accepts."""
+
+    def __init__(self, spec: str) -> None:
+        rows = small_data(classification=False).splits["train"]
+        groups = torch.from_numpy(rows.groups["side"] == "right").long()
+        self.model = nn.Linear(3, 1)
+        nn.init.constant_(self.model.weight, 0.1)
+        nn.init.zeros_(self.model.bias)
+        for name in registry.names("functionals"):
+            with suppress(RiskzooError):
+                risk = registry.as_risk(name)
+                self.problem = Problem(
+                    risk, self.model, rows.inputs, rows.targets, "squared", _BATCH, groups=groups
+                )
+                self.plan = OptimizerPlan(spec, self.problem)
+                break
+        else:
+            raise AssertionError("it accepts none of the registered risks on a linear regression")
+        self.adam = torch.optim.Adam(self.model.parameters(), lr=0.05)
+        solver = isinstance(self.plan.factory, Solver)
+        self.optimizer: Any = self.plan.build(**({} if solver else {"optimizer": self.adam}))
+
+    def losses(self, rows: Tensor) -> Tensor:
+        outputs = self.model(self.problem.inputs[rows])
+        return self.problem.criterion(outputs, self.problem.targets[rows])
+
+    def run(self, steps: range, own_backward: bool = False) -> Tensor:
+        for step in steps:
+            draw = getattr(self.optimizer, "draw", None)
+            rows = draw(_BATCH) if draw else torch.arange(step % 2, 2 * _BATCH, 2)
+            self.optimizer.zero_grad()
+            if own_backward:
+                self.optimizer.objective(self.losses(rows), rows).backward()
+                self.adam.step()
+            else:
+                self.optimizer.step(self.losses(rows), rows)
+        return self.model.weight.detach()
+
+
+def lowers_the_loss(spec: str) -> None:
+    trial = _Trial(spec)
+    rows = torch.arange(len(trial.problem))
+    before = trial.losses(rows).mean()
+    if isinstance(trial.optimizer, Solver):
+        json.dumps(trial.optimizer.solve(trial.problem), allow_nan=False)
+    else:
+        require(isinstance(trial.optimizer, RiskOptimizer), "it lacks a method of RiskOptimizer")
+        trial.run(range(60))
+    after = trial.losses(rows).mean()
+    require(after < before / 2, f"the mean loss went from {before:.3g} to {after:.3g}")
+
+
+def steps_along_its_objective(spec: str) -> None:
+    stepped, owned = _Trial(spec).run(range(5)), _Trial(spec).run(range(5), own_backward=True)
+    require_close(owned, stepped, "step differs from objective, backward and the torch step", 1e-6)
+
+
+def resumes_from_its_state(spec: str) -> None:
+    first, second, file = _Trial(spec), _Trial(spec), io.BytesIO()
+    first.run(range(8))
+    torch.save([first.model.state_dict(), first.optimizer.state_dict()], file)
+    file.seek(0)
+    weights, state = torch.load(file, weights_only=True)
+    second.model.load_state_dict(weights)
+    second.optimizer.load_state_dict(state)
+    complaint = "after state_dict and load_state_dict it takes other steps"
+    require_close(second.run(range(8, 16)), first.run(range(8, 16)), complaint, 0)
