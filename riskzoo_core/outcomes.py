@@ -26,3 +26,11 @@ class Outcomes:
     groups: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     ids: NDArray[Any] | None = None
     clusters: NDArray[Any] | None = None
+
+    def take(self, rows: NDArray[np.int64]) -> "Outcomes":
+        """Return the given rows."""
+        columns = {name: values for name, values in vars(self).items() if name != "groups"}
+        return Outcomes(
+            groups={name: labels[rows] for name, labels in self.groups.items()},
+            **{name: values[rows] for name, values in columns.items() if values is not None},
+        )

@@ -1,0 +1,140 @@
+"""Metrics: risks and accuracies behind one face, on NumPy arrays, with lower always better."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from riskzoo_core import registry
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.outcomes import Outcomes
+from riskzoo_core.protocols import RiskFunctional, traits_of
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int64]
+
+_SMALLEST_REPEATED_SAMPLE = 1000
+
+
+class _Accuracy:
+    def __call__(self, scores: Tensor) -> Tensor:
+        return scores.mean()
+
+    def cumulative_spectrum(self, levels: Tensor) -> Tensor:
+        return levels
+
+
+class _WorstGroupAccuracy:
+    traits = frozenset({"needs_groups"})
+
+    def __call__(self, scores: Tensor, groups: Tensor) -> Tensor:
+        return (groups.bincount(scores) / groups.bincount()).max()
+
+
+ACCURACIES = {"accuracy": _Accuracy(), "worst_group_accuracy": _WorstGroupAccuracy()}
+
+
+class Metric:
+    """A risk of the losses, or an accuracy as the mean of -1 for a right row and 0 for a wrong one.
+
+    Attributes:
+        sign: Turns a value into the number that is reported.
+    """
+
+    def __init__(self, risk: RiskFunctional | str) -> None:
+        self.name = registry.spec_of(risk)
+        self.is_accuracy = isinstance(risk, str) and risk in ACCURACIES
+        self.sign = -1.0 if self.is_accuracy else 1.0
+        self.risk: Any = ACCURACIES[self.name] if self.is_accuracy else registry.as_risk(risk)
+        self.traits = traits_of(self.risk)
+        self.needs_groups = "needs_groups" in self.traits
+        self.is_spectral = callable(getattr(self.risk, "cumulative_spectrum", None))
+        self.tail_fraction = float(getattr(self.risk, "tail_fraction", None) or 1.0)
+        self.description: str | None = getattr(self.risk, "description", None)
+
+    def scores(self, outcomes: Outcomes) -> Floats:
+        """Return the numbers that this metric is taken of, one a row."""
+        if self.needs_groups and not outcomes.groups:
+            raise RiskzooError(f"{self.name} needs groups. Name a column with --group.")
+        if not self.is_accuracy:
+            return np.require(outcomes.losses, np.float64, "CW")
+        if outcomes.correct is None:
+            raise RiskzooError(f"{self.name} needs a target that holds classes.")
+        return -outcomes.correct.astype(np.float64)
+
+    def value(self, scores: Floats, groups: Codes | None = None) -> float:
+        """Evaluate on one sample, which is a single group unless ``groups`` are given."""
+        # A copy, since nothing stops a third party's risk from sorting its input in place.
+        with torch.no_grad():
+            result = self.risk(torch.from_numpy(scores.copy()), **self.keywords(scores, groups))
+        if np.prod(np.shape(result)) != 1:
+            raise RiskzooError(f"{self.name} must return one number, not {np.shape(result)}.")
+        return float(result)
+
+    def keywords(self, scores: Floats, groups: Codes | None = None) -> dict[str, Tensor]:
+        """Return what the risk is called with beside the scores."""
+        if not self.needs_groups:
+            return {}
+        return {"groups": torch.tensor(np.zeros(len(scores), int) if groups is None else groups)}
+
+    def reweighted(self, scores: Floats, counts: Floats) -> Floats:
+        """Evaluate once for each row of ``counts``, which says how often each score occurs."""
+        if self._takes_weights:
+            rows = torch.from_numpy(np.tile(scores, (len(counts), 1)))
+            with torch.no_grad():
+                values = self.risk(
+                    rows, weights=torch.from_numpy(counts), dim=-1, **self.keywords(scores)
+                )
+            return np.asarray(values.cpu(), np.float64)
+        if (counts != counts.round()).any():
+            counts = counts * max(1, _SMALLEST_REPEATED_SAMPLE / counts[0].sum())
+        return np.array([self.value(scores.repeat(row)) for row in counts.round().astype(int)])
+
+    def spectrum(self, levels: Floats) -> Floats:
+        """Return the total weight of the best ``levels`` share of the scores."""
+        return np.asarray(self.risk.cumulative_spectrum(torch.from_numpy(levels)), np.float64)
+
+    @cached_property
+    def quantile_level(self) -> float | None:
+        """The level, if this is a quantile: the one kind of risk that commutes with a power."""
+        grid = np.linspace(0, 1, 201)
+        with suppress(RuntimeError, ValueError, IndexError):
+            level = self.value(grid)
+            if 0 <= level <= 1 and all(
+                abs(self.value(9 * grid**power) - 9 * level**power) < 1e-3 for power in (1, 3)
+            ):
+                return self.value(np.linspace(0, 1, 100_001))
+        return None
+
+    @cached_property
+    def _takes_weights(self) -> bool:
+        function = self.risk.forward if isinstance(self.risk, nn.Module) else self.risk
+        try:
+            return {"weights", "dim"} <= inspect.signature(function).parameters.keys()
+        except (TypeError, ValueError):
+            return False
+
+
+def as_metrics(risks: Iterable[RiskFunctional | str] | RiskFunctional | str) -> list[Metric]:
+    """Drop repeats, and number different risks that share a name, as two lambdas do."""
+    listed = [risks] if isinstance(risks, str) or not isinstance(risks, Iterable) else list(risks)
+    if not listed:
+        raise RiskzooError("risks is empty. Name at least one, such as 'cvar:alpha=0.1'.")
+    metrics: dict[str, Metric] = {}
+    for metric in map(Metric, listed):
+        spec = getattr(metric.risk, "spec", "<")
+        earlier = metrics.get(metric.name)
+        if earlier and (earlier.risk is metric.risk or "<" not in spec):
+            continue
+        if earlier:
+            metric.name += f" #{len(metrics) + 1}"
+        metrics[metric.name] = metric
+    return list(metrics.values())
