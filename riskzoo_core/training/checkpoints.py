@@ -16,7 +16,7 @@ from riskzoo_core.training.loop import Loop
 
 FORMAT_VERSION = 1
 SECONDS_BETWEEN = 1.0
-_TRAINING_PER_WRITING = 50
+TRAINING_PER_WRITING = 50
 
 
 def checkpoint_path(out: Path) -> Path:
@@ -48,7 +48,7 @@ class Checkpoints:
             state = loop.state_dict()
             launch.on_first(lambda: self._write(state))
             spent = time.monotonic() - start
-            self._due = start + max(SECONDS_BETWEEN, _TRAINING_PER_WRITING * spent)
+            self._due = start + max(SECONDS_BETWEEN, TRAINING_PER_WRITING * spent)
 
     def restore(self, loop: Loop) -> None:
         """Continue from the checkpoint. A run that was stopped before its first starts afresh."""

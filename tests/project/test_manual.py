@@ -1,0 +1,53 @@
+"""The snippets in the manual and in docstrings run."""
+
+import doctest
+import re
+import shlex
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from project.optional import skip_without_optional_libraries
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCES = [*ROOT.glob("riskzoo_core/**/*.py"), *ROOT.glob("plugins/*/riskzoo_*/**/*.py")]
+
+
+def module_name(file):
+    parts = file.relative_to(ROOT).with_suffix("").parts
+    return ".".join(parts[2:] if parts[0] == "plugins" else parts).removesuffix(".__init__")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_snippets_of_a_page_run(page, cli, tmp_path, monkeypatch, fresh_registry):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
+        if language == "python":
+            skip_without_optional_libraries(code)
+            exec(compile(code, page.name, "exec"), namespace)
+        elif language == "yaml" and (named := re.match(r"# (\S+\.yaml)\n", code)):
+            Path(named[1]).write_text(code, "utf-8")
+        elif language == "bash":
+            for line in re.findall(r"(?:^|&& )riskzoo (.*)", code.replace("\\\n", " "), re.M):
+                result = cli(*shlex.split(line, comments=True))
+                assert result.exit_code == 0, f"riskzoo {line}: {result.stderr}"
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize(
+    "file", sorted(file for file in SOURCES if ">>> " in file.read_text("utf-8")), ids=module_name
+)
+def test_docstring_examples_show_their_real_output(file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    skip_without_optional_libraries(file.read_text("utf-8"))
+    results = doctest.testmod(import_module(module_name(file)), verbose=False)
+    assert results.attempted
+    assert not results.failed
