@@ -1,0 +1,151 @@
+"""Minimising a smoothed objective, by Newton's method or by L-BFGS."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+from scipy.sparse.linalg import LinearOperator, cg
+
+from riskzoo_optimizers.convex.arrays import Floats
+from riskzoo_optimizers.convex.smoothing import Point
+
+_MOST_TRIALS = 30
+_FLAT_ENOUGH = 0.3
+_MOST_CG_STEPS = 300
+_MEMORY = 20
+_LONG_ROUND = 8
+
+
+class _Trial(NamedTuple):
+    length: float
+    value: float
+    slope: float
+
+
+class NewtonDescent:
+    """Newton steps with a line search.
+
+    Attributes:
+        steps: The steps taken so far, which never exceed the ``budget``.
+        usual_steps: The steps that a smoothing of a well-chosen width takes.
+    """
+
+    method = "newton"
+    usual_tol = 1e-8
+    usual_steps = 5
+
+    def __init__(self) -> None:
+        self.budget, self.steps = 2000, 0
+
+    def minimize(self, point: Point, accuracy: float) -> tuple[Point, bool]:
+        """Descend until a step promises less than a share ``accuracy`` of the objective.
+
+        Also return whether that happened before the round ran out of steps.
+        """
+        for _ in range(min(_LONG_ROUND * self.usual_steps, self.budget - self.steps)):
+            step = _solve(point.hessian(), -point.gradient)
+            promise = -float(np.vdot(point.gradient, step))
+            self.steps += 1
+            found = _search(point, step, promise) if promise > 0 else None
+            if found is None or promise <= accuracy * point.weighted:
+                return found or point, True
+            point = found
+        return point, False
+
+    def step_at_fixed_weights(self, point: Point) -> Floats:
+        return _solve(point.hessian(fixed_weights=True), -point.gradient)
+
+
+class QuasiNewtonDescent:
+    """The same by L-BFGS and conjugate gradients, which never form a Hessian."""
+
+    method = "lbfgs"
+    usual_tol = 1e-5
+    usual_steps = 40
+
+    def __init__(self, budget: int | None) -> None:
+        self.budget, self.steps = budget or 5000, 0
+
+    def minimize(self, point: Point, accuracy: float) -> tuple[Point, bool]:
+        objective, shape = point.objective, point.coefficients.shape
+
+        def evaluate(flat: Floats) -> tuple[float, Floats]:
+            trial = Point(objective, flat.reshape(shape))
+            return trial.value, trial.gradient.ravel()
+
+        # On whitened features, a step promises about the squared norm of the gradient.
+        steepest = math.sqrt(accuracy * point.weighted / point.coefficients.size)
+        most = min(_LONG_ROUND * self.usual_steps, self.budget - self.steps)
+        options = {"maxcor": _MEMORY, "maxiter": most, "ftol": 0, "gtol": steepest, "maxls": 40}
+        result = optimize.minimize(
+            evaluate, point.coefficients.ravel(), jac=True, method="L-BFGS-B", options=options
+        )
+        self.steps += result.nit
+        return Point(objective, result.x.reshape(shape)), result.nit < most
+
+    def step_at_fixed_weights(self, point: Point) -> Floats:
+        problem, size = point.problem, point.coefficients.size
+        curve = problem.loss.curvature(point.active(point.scores))
+
+        def multiply(flat: Floats) -> Floats:
+            step = flat.reshape(problem.shape)
+            bent = point.weights[:, None] * curve(point.active(problem.matrix @ step))
+            pulled = problem.pull_back(bent, point.projection.rows)
+            return (pulled + (problem.penalties + 1e-14) * step).ravel()
+
+        hessian = LinearOperator((size, size), multiply, dtype=np.float64)
+        flat: Floats = cg(hessian, -point.gradient.ravel(), rtol=1e-7, maxiter=_MOST_CG_STEPS)[0]
+        return flat.reshape(problem.shape)
+
+
+Descent = NewtonDescent | QuasiNewtonDescent
+
+
+def _solve(hessian: Floats, right: Floats) -> Floats:
+    """Solve with as little damping as makes the Hessian definite.
+
+    It is singular when no row of some category is in the tail, and then the gradient is flat too.
+    """
+    damping = 1e-14 * np.trace(hessian) + 1e-12 * np.linalg.norm(right)
+    while 0 < damping < math.inf:
+        factor, failed = linalg.lapack.dpotrf(hessian + damping * np.eye(len(hessian)))
+        if not failed:
+            solution: Floats = linalg.lapack.dpotrs(factor, right.T.ravel())[0]
+            return solution.reshape(right.T.shape).T
+        damping *= 100
+    return np.zeros_like(right)
+
+
+def _search(start: Point, step: Floats, promise: float) -> Point | None:
+    """Go nearly to the lowest point on a step, or return None if rounding hides all progress.
+
+    Merely going down would stop short of the next kink, and the Hessian would never learn of it.
+    """
+    change = start.problem.matrix @ step
+
+    def at(length: float) -> Point:
+        coefficients = start.coefficients + length * step
+        return Point(start.objective, coefficients, start.scores + length * change)
+
+    low = high = _Trial(0.0, start.value, -promise)
+    length, flat, ceiling = 1.0, _FLAT_ENOUGH * promise, start.value + 1e-14 * start.weighted
+    for trial in range(_MOST_TRIALS):
+        point = at(length)
+        slope = point.derivative(step, change)
+        if point.value <= ceiling and slope <= flat and (trial == 0 or slope >= -flat):
+            return point
+        if slope >= 0:
+            high = _Trial(length, point.value, slope)
+        elif point.value <= ceiling:
+            low = _Trial(length, point.value, slope)
+        else:
+            break
+        del point
+        span, bend = high.length - low.length, high.slope - low.slope
+        # A parabola is lowest where its slope crosses zero, and a kink where its tangents meet.
+        share = (high.slope - (high.value - low.value) / span if trial % 2 else -low.slope) / bend
+        length = low.length + span * min(max(share, 0.02), 0.98)
+        if not low.length < length < high.length:
+            break
+    return at(low.length) if low.value < start.value else None

@@ -1,0 +1,106 @@
+"""The exact solver."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from riskzoo_core.errors import RiskzooError
+from riskzoo_optimizers.convex.certificate import Certificate
+from riskzoo_optimizers.convex.descent import Descent, NewtonDescent, QuasiNewtonDescent
+from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem
+from riskzoo_optimizers.convex.smoothing import Point, Smoothed
+
+_ALWAYS_NEWTON = 500
+_MOST_HESSIAN_WORK = 2e10
+_MOST_ROUNDS = 100
+_FINEST_ACCURACY = 1e-15
+_UNBOUNDED_NOTE = (
+    "Some rows can be separated from the other classes without error, as when a rare category "
+    "holds one class only. The risk then has no minimiser, so their weights are large and mean "
+    "little. A small l2, such as 1e-4, tames them."
+)
+
+
+class Newton(ConvexSolver):
+    """Solves a linear model under a convex spectral risk exactly, and proves how close it is.
+
+    It serves least squares, logistic and multinomial regression, with sample weights. Each round
+    smooths the risk around the last round's example weights and minimises that; this is the
+    proximal point method on the weights. Duality then bounds the distance to the optimum.
+
+    Args:
+        tol: The duality gap at which to stop, as a share of the objective, from 1e-10. By default
+            1e-8, or 1e-5 for L-BFGS.
+        method: `newton`, or `lbfgs`, which needs no Hessian and takes at most `--epochs` steps.
+            `auto` takes L-BFGS where there are too many features or classes for a Hessian.
+    """
+
+    def __init__(
+        self, tol: float | None = None, method: Literal["auto", "newton", "lbfgs"] = "auto"
+    ) -> None:
+        if tol is not None and not 1e-10 <= tol < 1:
+            raise RiskzooError(f"newton: tol must be at least 1e-10 and below 1, not {tol}.")
+        if method not in ("auto", "newton", "lbfgs"):
+            raise RiskzooError(f"newton: method must be auto, newton or lbfgs, not {method!r}.")
+        self.tol, self.method = tol, method
+
+    def fit(self, linear: LinearProblem) -> dict[str, Any]:
+        descent = self._descent(linear)
+        certificate = Certificate(linear, self.tol or descent.usual_tol)
+        _close_gap(linear, descent, certificate)
+        linear.write(certificate.best)
+        notes = [_UNBOUNDED_NOTE] if certificate.unbounded else []
+        if not certificate.holds:
+            more = ", and more epochs allow more steps" if descent.method == "lbfgs" else ""
+            notes.append(
+                f"newton stopped after {descent.steps} steps, having proved only that the "
+                f"objective is within {certificate.gap / certificate.upper:.2g} of its optimum, "
+                f"as a share of it, and not {certificate.tol:g}. A larger l2 makes the problem "
+                f"easier{more}."
+            )
+        return {
+            "method": descent.method,
+            "steps": descent.steps,
+            "objective": certificate.upper * linear.unit,
+            "gap": certificate.gap * linear.unit,
+            "converged": certificate.holds,
+            "notes": notes,
+        }
+
+    def _descent(self, linear: LinearProblem) -> Descent:
+        size = math.prod(linear.shape)
+        work = size**2 * (len(linear.masses) + size)
+        affordable = size <= _ALWAYS_NEWTON or work <= _MOST_HESSIAN_WORK
+        if self.method == "newton" or (self.method == "auto" and affordable):
+            return NewtonDescent()
+        return QuasiNewtonDescent(linear.source.epochs)
+
+
+def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate) -> None:
+    """Minimise ever narrower smoothings. The first is infinitely wide, which gives the mean."""
+    objective = Smoothed(linear, np.ones(len(linear.masses)), math.inf)
+    coefficients, accuracy, tol = certificate.best, 1e-2, certificate.tol
+    for _ in range(_MOST_ROUNDS):
+        if certificate.holds or descent.steps >= descent.budget:
+            return
+        before = descent.steps
+        point, settled = descent.minimize(Point(objective, coefficients), accuracy)
+        slack = certificate.improve(point, descent)
+        coefficients, center, width = point.coefficients, objective.center, objective.width
+        if width == math.inf:
+            deviations = point.losses - linear.masses @ point.losses
+            width = 0.2 * float(linear.masses @ np.abs(deviations)) + 1e-3 * certificate.upper
+        elif not settled:
+            width *= 3
+        else:
+            center = point.projection.densities
+            if slack > tol:
+                # A narrower smoothing gains more a round, but has sharper kinks.
+                ease = descent.usual_steps / max(descent.steps - before, 1)
+                width /= min(max(4 * ease, 1), 10)
+        if settled:
+            wanted = min(accuracy / 3, slack / 20) if slack > tol else min(accuracy, tol) / 30
+            accuracy = max(wanted, _FINEST_ACCURACY)
+        objective = Smoothed(linear, center, width)
+        del point

@@ -1,0 +1,121 @@
+"""The example weights that a convex spectral risk may choose from, and the projection on them.
+
+Weights are held as densities: a row's weight over its share of the sample, so the mean has all 1.
+The risk is the largest weighted mean of the losses that an allowed density gives.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import isotonic_regression
+
+from riskzoo_core.errors import UnsuitableError
+from riskzoo_core.protocols import RiskFunctional, SpectralRisk, traits_of
+from riskzoo_optimizers.convex.arrays import Floats, Indices
+
+_GRID = np.linspace(0, 1, 1025)
+_ROUNDING = 1e-12
+
+
+def require_convex_spectral(risk: RiskFunctional) -> SpectralRisk:
+    """Return the risk if its weights are positive, rise with the rank and sum to 1."""
+    if not isinstance(risk, SpectralRisk) or "convex" not in traits_of(risk):
+        raise UnsuitableError("It needs a convex spectral risk, such as mean, cvar or extremile.")
+    rises = np.diff(_cumulative(risk, _GRID))
+    # Loose enough for a spectrum that was normalised in float32.
+    if not (np.diff(rises, prepend=0).min() > -1e-7 and abs(rises.sum() - 1) < 1e-6):
+        raise UnsuitableError("It needs a cumulative_spectrum that is convex and rises by 1.")
+    return risk
+
+
+def _cumulative(risk: SpectralRisk, levels: Floats) -> Floats:
+    return risk.cumulative_spectrum(torch.tensor(levels)).double().numpy(force=True)
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Allowed densities, with the rows whose densities move together.
+
+    Attributes:
+        rows: The rows of positive density, or None for all.
+        pooled: The rows that share their ranks with others, pool by pool.
+        bounds: Where each pool starts in ``pooled``, and where the last one ends.
+    """
+
+    densities: Floats
+    rows: Indices | None
+    pooled: Indices
+    bounds: Indices
+
+    @classmethod
+    def fixed(cls, densities: Floats) -> "Projection":
+        """Return positive densities that do not move."""
+        return cls(densities, None, np.empty(0, np.intp), np.zeros(1, np.intp))
+
+
+class Spectrum:
+    """A convex spectral risk on rows of the given masses, which are positive and sum to 1."""
+
+    def __init__(self, risk: SpectralRisk, masses: Floats) -> None:
+        self.risk, self.masses = risk, masses
+        n, lightest = len(masses), max(masses.min(), _ROUNDING)
+        heights = _cumulative(risk, _GRID)
+        self.is_mean = n == 1 or bool(np.abs(heights - _GRID).max() < _ROUNDING)
+        self.largest = float(np.diff(_cumulative(risk, np.array([1 - lightest, 1])))[0] / lightest)
+        self._even = None
+        if lightest == masses.max():
+            self._even = np.diff(_cumulative(risk, np.arange(n + 1) / n)) * n
+        tail = 1 - _GRID[np.argmax(heights > heights[0]) - 1]
+        self._ignored = max(n - 1 - int(np.searchsorted(np.sort(masses).cumsum(), tail)), 0)
+
+    def value(self, losses: Floats) -> float:
+        """Return the risk."""
+        if self.is_mean:
+            return float(self.masses @ losses)
+        order = self._ranked(losses, reach=0)
+        masses = self.masses.take(order)
+        return float((masses * self._densities(masses)) @ losses.take(order))
+
+    def project(self, point: Floats) -> Projection:
+        """Return the allowed densities nearest to a point, with each row counted by its mass.
+
+        After sorting, this is an isotonic regression (Mehta et al., 2024).
+        """
+        order = self._ranked(point, reach=self.largest)
+        ordered, masses = point.take(order), self.masses.take(order)
+        nearest = self._densities(masses).copy()
+        sizes = np.diff(isotonic_regression(ordered - nearest, weights=masses).blocks)
+        inside = np.flatnonzero(np.repeat(sizes > 1, sizes))
+        sizes = sizes[sizes > 1]
+        bounds = np.concatenate([[0], sizes.cumsum()])
+        if len(inside):
+            # The point may be huge. Offsets within a pool are not, so each pool keeps its total.
+            starts, masses, offsets = bounds[:-1], masses.take(inside), ordered.take(inside)
+            offsets -= offsets.take(starts).repeat(sizes)
+            missing = np.add.reduceat(masses * (nearest.take(inside) - offsets), starts)
+            offsets += (missing / np.add.reduceat(masses, starts)).repeat(sizes)
+            nearest[inside] = np.maximum(offsets, 0)
+        densities = np.zeros(len(point))
+        densities[order] = nearest
+        active = densities > 0
+        rows = None if active.all() else np.flatnonzero(active)
+        return Projection(densities, rows, order.take(inside), bounds)
+
+    def _ranked(self, values: Floats, reach: float) -> Indices:
+        """Sort the rows, but for those more than ``reach`` below every rank that has weight."""
+        if not self._ignored:
+            return values.argsort()
+        threshold = np.partition(values, self._ignored)[self._ignored]
+        rows = np.flatnonzero(values >= threshold - reach)
+        return rows.take(values.take(rows).argsort())
+
+    def _densities(self, masses: Floats) -> Floats:
+        """Return the density of each of the worst rows, given their masses from best to worst."""
+        if self._even is not None:
+            return self._even[len(self._even) - len(masses) :]
+        levels = np.ones(len(masses) + 1)
+        levels[:-1] -= masses[::-1].cumsum()[::-1]
+        rises = np.diff(_cumulative(self.risk, np.maximum(levels, 0)))
+        densities: Floats = np.maximum(rises, 0) / masses
+        return densities
