@@ -11,6 +11,7 @@ import torch
 from functionals.zoo import (
     EVERY,
     EXTREME,
+    GROUPED,
     USUAL,
     build,
     draw_losses,
@@ -41,7 +42,7 @@ def test_every_built_in_risk_is_under_test_and_has_defaults():
 def test_integer_weights_equal_repeated_rows(spec, path):
     counts = torch.tensor([2, 0, 1, 3, 1, 1, 4, 2])
     groups = torch.arange(8).repeat_interleave(counts) % 3
-    keywords = {"groups": groups} if spec == "worst_group" else {}
+    keywords = {"groups": groups} if spec in GROUPED else {}
     with taking(path):
         repeated = registry.get(spec)(LOSSES.repeat_interleave(counts), **keywords)
         for scale in [1, 1e-37, 1e37]:
@@ -224,7 +225,7 @@ def test_risks_pickle_and_print_as_their_spec(spec):
     assert isinstance(risk, torch.nn.Module | RiskFunctional)
     assert repr(risk) == str(risk) == risk.spec == spec
     assert risk.description
-    keywords = {"groups": torch.arange(8) % 3} if spec == "worst_group" else {}
+    keywords = {"groups": torch.arange(8) % 3} if spec in GROUPED else {}
     expected = risk(LOSSES, **keywords)
     for twin in (pickle.loads(pickle.dumps(risk)), copy.deepcopy(risk).half()):
         assert twin(LOSSES, **keywords) == expected
@@ -252,7 +253,7 @@ def test_cressie_read_resolves_its_radius():
 @pytest.mark.parametrize("spec", EVERY + EXTREME)
 def test_only_rank_weighted_risks_have_a_spectrum(spec):
     risk = registry.get(spec)
-    others = ("entropic", "mean_", "evar", "smooth_cvar", "cressie_read", "worst_group")
+    others = ("entropic", "mean_", "evar", "smooth_cvar", "cressie_read", *GROUPED)
     assert isinstance(risk, SpectralRisk) != spec.startswith(others)
     if isinstance(risk, SpectralRisk):
         heights = risk.cumulative_spectrum(torch.arange(9, dtype=torch.float64) / 8)

@@ -49,7 +49,8 @@ EXTREME = [
     "cressie_read:alpha=0.45,k=8",
     "mean_semideviation:c=3",
 ]
-EVERY = [*USUAL, "worst_group"]
+GROUPED = ["worst_group", "group_balanced"]
+EVERY = USUAL + GROUPED
 
 on_both_paths = pytest.mark.parametrize("path", ["host", "device"])
 

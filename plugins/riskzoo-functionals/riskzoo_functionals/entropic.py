@@ -1,8 +1,11 @@
 """The entropic, or tilted, risk."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from riskzoo_functionals.closed_form import differentiate
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk, traits_where
 from riskzoo_functionals.sample import Sample
@@ -28,20 +31,24 @@ class Entropic(Risk):
         self.t = self.checked("t", t)
 
     def evaluate(self, sample: Sample) -> Tensor:
-        losses, limits = sample.losses, torch.finfo(sample.losses.dtype)
+        limits = torch.finfo(sample.losses.dtype)
         if abs(self.t) < limits.tiny / limits.eps:
             return mean_loss(sample)
-        t = max(-limits.max, min(self.t, limits.max))
+        return differentiate(self._formula, sample)
+
+    def _formula(self, sample: Sample) -> tuple[Tensor, Callable[[], Tensor]]:
+        losses, most = sample.losses, torch.finfo(sample.losses.dtype).max
+        t = max(-most, min(self.t, most))
         peak = (sample.largest(losses) if t > 0 else sample.smallest(losses)).nan_to_num()
         tilted = sample.filled(losses - peak, 0).mul_(t).exp_()
-        value = peak + sample.mean(tilted).log() / t
-        if sample.on_host and abs(t) * value.detach().abs().min().item() > 0.1:
-            return value.squeeze(-1)
-        # A small tilt magnifies the rounding of the logarithm, so measure again from nearby.
-        rough = value.detach()
-        excess = sample.mean(sample.filled(losses.detach() - rough, 0).mul_(t).expm1_()).detach()
-        correction = (excess.log1p() / t).where(excess.abs() < 0.5, 0)
-        return (value + correction).squeeze(-1)
+        total = sample.mean(tilted)
+        value = peak.add(total.log(), alpha=1 / t)
+        if not (sample.on_host and abs(t) * abs(value.numpy(force=True)).min() > 0.1):
+            # A small tilt magnifies the rounding of the logarithm, so measure again from nearby.
+            nearby = sample.filled(losses.detach() - value.detach(), 0).mul_(t).expm1_()
+            excess = sample.mean(nearby).detach()
+            value = value.add(excess.log1p().where(excess.abs() < 0.5, 0), alpha=1 / t)
+        return value, lambda: sample.shares_(tilted.div_(total))
 
     @property
     def traits(self) -> frozenset[str]:

@@ -1,8 +1,11 @@
 """The mean plus a multiple of the upper semideviation."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from riskzoo_functionals.closed_form import differentiate
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk, traits_where
 from riskzoo_functionals.sample import Sample
@@ -29,14 +32,20 @@ class MeanSemideviation(Risk):
         self.c = self.checked("c", c, least=0)
 
     def evaluate(self, sample: Sample) -> Tensor:
-        if self.c == 0:
-            return mean_loss(sample)
+        return differentiate(self._formula, sample) if self.c else mean_loss(sample)
+
+    def _formula(self, sample: Sample) -> tuple[Tensor, Callable[[], Tensor]]:
         mean = sample.mean(sample.losses)
         excess = sample.filled(sample.losses - mean.nan_to_num(0, 0, 0), 0).relu_()
         square = sample.mean(excess * excess)
         # The root has an infinite slope at 0, where all losses are equal.
-        spread = square.clamp(min=torch.finfo(square.dtype).tiny).sqrt() * (square > 0)
-        return mean.add(spread, alpha=self.c).squeeze(-1)
+        spread = square.clamp(min=torch.finfo(square.dtype).tiny).sqrt()
+
+        def gradient() -> Tensor:
+            centred = excess.sub_(sample.mean(excess))
+            return sample.shares_(torch.addcdiv(spread.sign(), centred, spread, value=self.c))
+
+        return mean.addcmul(spread, square.sign(), value=self.c), gradient
 
     @property
     def traits(self) -> frozenset[str]:

@@ -1,7 +1,10 @@
 """The mean plus a multiple of the variance."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
+from riskzoo_functionals.closed_form import differentiate
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk, traits_where
 from riskzoo_functionals.sample import Sample
@@ -28,13 +31,14 @@ class MeanVariance(Risk):
         self.c = self.checked("c", c)
 
     def evaluate(self, sample: Sample) -> Tensor:
-        if self.c == 0:
-            return mean_loss(sample)
-        mean = sample.mean(sample.losses)
+        return differentiate(self._formula, sample) if self.c else mean_loss(sample)
+
+    def _formula(self, sample: Sample) -> tuple[Tensor, Callable[[], Tensor]]:
         # An infinite mean is kept out of the deviations, where it would give inf - inf.
-        centre = mean.nan_to_num(0, 0, 0)
-        deviations = sample.filled(sample.losses - centre, 0)
-        return centre.add(sample.mean(deviations.square()), alpha=self.c).squeeze(-1)
+        mean = sample.mean(sample.losses).nan_to_num(0, 0, 0)
+        deviations = sample.filled(sample.losses - mean, 0)
+        value = mean.add(sample.mean(deviations * deviations), alpha=self.c)
+        return value, lambda: sample.shares_(deviations.mul_(2 * self.c).add_(1))
 
     @property
     def traits(self) -> frozenset[str]:

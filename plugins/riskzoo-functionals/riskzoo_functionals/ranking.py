@@ -15,6 +15,7 @@ from riskzoo_functionals.selection import weighted_sum
 
 Cumulative = Callable[[Tensor], Tensor]
 _CHUNK = 1 << 16
+_SHORTEST_PACKED = 1 << 10
 _LONGEST_CACHED = 1 << 20
 
 
@@ -66,7 +67,7 @@ def _levels(masses: Tensor) -> Tensor:
 def _sort(losses: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Return the flat indices that sort each row, and which sorted losses equal the one before."""
     n = losses.shape[-1]
-    if losses.dtype == np.float32 and losses.size < 1 << 32:
+    if losses.dtype == np.float32 and _SHORTEST_PACKED <= losses.size < 1 << 32:
         # Sorting the bits of each loss packed with its index is much faster than argsort.
         bits = np.add(losses, 0, order="C").view(np.int32)  # Adding zero turns -0.0 into 0.0.
         bits ^= (bits >> 31) & 0x7FFFFFFF

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.specs import format_spec
-from riskzoo_functionals import sample as samples
-from riskzoo_functionals.sample import Dim, Sample, as_losses, as_rows, weighted_sample
+from riskzoo_functionals.sample import Dim, Sample, as_losses, read
 
 
 class Risk(nn.Module):
@@ -33,17 +32,9 @@ class Risk(nn.Module):
             weights: How many rows each example stands for. Broadcasts to the losses.
             dim: The dimensions to reduce. By default all of them.
         """
-        sample, defined = self.read(as_losses(losses), mask, weights, dim)
+        sample, defined = read(as_losses(losses), mask, weights, dim, compact=True)
         value = self.evaluate(sample)
         return value if defined is None else value.where(defined, math.nan)
-
-    @staticmethod
-    def read(losses: Tensor, mask: Any, weights: Any, dim: Dim) -> tuple[Sample, Tensor | None]:
-        """Return the sample, and which of its rows have a value. None means all."""
-        on_host = samples.is_on_host(losses)
-        if mask is None and weights is None:
-            return Sample(as_rows(losses, dim), None, on_host), None
-        return weighted_sample(losses, mask, weights, dim, on_host)
 
     @property
     def spec(self) -> str:

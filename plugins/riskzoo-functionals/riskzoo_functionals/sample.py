@@ -18,32 +18,42 @@ class Sample:
     """Losses in float32 or float64, one distribution along the last axis.
 
     Attributes:
-        weights: Shaped like the losses, or None if all count alike. A loss of zero weight has
-            been replaced by zero, and every row has some weight.
+        weights: Shaped like the losses, or None if all count alike. Every row has some weight.
         on_host: Whether the numbers can be read for free, by NumPy or to choose a branch.
+        padded: Whether a weight may be zero. Such an example's loss has been replaced by zero.
     """
 
-    __slots__ = ("losses", "on_host", "weights")
+    __slots__ = ("losses", "on_host", "padded", "weights")
 
-    def __init__(self, losses: Tensor, weights: Tensor | None, on_host: bool) -> None:
-        self.losses, self.weights, self.on_host = losses, weights, on_host
+    def __init__(
+        self, losses: Tensor, weights: Tensor | None, on_host: bool, padded: bool = False
+    ) -> None:
+        self.losses, self.weights, self.on_host, self.padded = losses, weights, on_host, padded
 
     def detached(self) -> "Sample":
         """Return the same sample, outside autograd."""
         weights = None if self.weights is None else self.weights.detach()
-        return Sample(self.losses.detach(), weights, self.on_host)
+        return Sample(self.losses.detach(), weights, self.on_host, self.padded)
 
     def mean(self, values: Tensor) -> Tensor:
         """Average one value an example, keeping the last axis."""
         if self.weights is None:
-            # The gradient of a sum is a view, where that of a mean fills a new tensor.
-            return values.sum(-1, keepdim=True) / values.shape[-1]
-        weights = self.weights.to(values.dtype)
-        return (values * weights).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)
+            return values.mean(-1, keepdim=True)
+        total = self.weights.sum(-1, keepdim=True)
+        return ((values * self.weights).sum(-1, keepdim=True) / total).to(values.dtype)
 
-    def filled(self, values: Tensor, fill: Tensor | float) -> Tensor:
+    def shares_(self, density: Tensor) -> Tensor:
+        """Multiply, in place, by each example's share of its row."""
+        if self.weights is None:
+            return density.mul_(1 / density.shape[-1])
+        weights = self.weights.detach()
+        return density.mul_(weights).div_(weights.sum(-1, keepdim=True))
+
+    def filled(self, values: Tensor, fill: float) -> Tensor:
         """Replace the values of the examples that do not count."""
-        return values if self.weights is None else values.where(self.weights > 0, fill)
+        if self.weights is None or not self.padded:
+            return values
+        return values.where(self.weights > 0, fill)
 
     def largest(self, values: Tensor) -> Tensor:
         """Return the largest value that counts, detached, keeping the last axis."""
@@ -68,10 +78,14 @@ def is_on_host(losses: Tensor) -> bool:
     return is_eager() and losses.is_cpu and type(losses) in (Tensor, torch.nn.Parameter)
 
 
+def has_tangent(tensor: Tensor) -> bool:
+    """Tell whether forward-mode autograd follows this tensor."""
+    return unpack_dual(tensor).tangent is not None
+
+
 def needs_gradient(tensor: Tensor) -> bool:
     """Tell whether autograd follows this tensor, backwards or forwards."""
-    recorded = tensor.requires_grad and torch.is_grad_enabled()
-    return recorded or unpack_dual(tensor).tangent is not None
+    return (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)
 
 
 def widest_float(tensor: Tensor) -> torch.dtype:
@@ -121,19 +135,28 @@ def as_rows(tensor: Tensor, dim: Dim) -> Tensor:
     return tensor.movedim(dims, tuple(range(-len(dims), 0))).flatten(-len(dims))
 
 
-def weighted_sample(
-    losses: Tensor, mask: Any, weights: Any, dim: Dim, on_host: bool
+def read(
+    losses: Tensor, mask: Any, weights: Any, dim: Dim, compact: bool = False
 ) -> tuple[Sample, Tensor | None]:
-    """Fold the mask into the weights, and say which rows have a value. None means all."""
+    """Fold the mask into the weights, and say which rows have a value. None means all.
+
+    With ``compact``, masked losses may be dropped instead.
+    """
+    on_host, rows = is_on_host(losses), as_rows(losses, dim)
+    if mask is None and weights is None:
+        return Sample(rows, None, on_host), None
     if mask is not None:
         mask = as_rows(beside(losses, mask, "mask"), dim).bool()
+        if compact and on_host and weights is None and not any(mask.stride()[:-1]):
+            kept = np.flatnonzero(mask.numpy()[(0,) * (mask.ndim - 1)])
+            if len(kept):
+                return Sample(rows.index_select(-1, torch.from_numpy(kept)), None, True), None
     if weights is None:
         weights = mask.to(losses.dtype)
     else:
         weights = as_rows(beside(losses, weights, "weights"), dim)
         weights = weights.to(torch.promote_types(weights.dtype, losses.dtype))
         weights = weights if mask is None else weights.where(mask, 0)
-    losses = as_rows(losses, dim)
 
     least, most = weights.detach().amin(-1, keepdim=True), weights.detach().amax(-1, keepdim=True)
     if on_host:
@@ -142,14 +165,14 @@ def weighted_sample(
             found = largest if smallest >= 0 else smallest
             raise RiskzooError(f"weights must be finite and at least 0, not {found:g}.")
         if smallest > 1e-9 and largest < 1e9:
-            return Sample(losses, weights, on_host), None
+            return Sample(rows, weights, on_host), None
     # A row without a value is computed on stand-ins, through which no gradient flows.
     defined = (least >= 0) & (most > 0) & (most < math.inf)
     counts = (weights > 0) & defined
     # Dividing by a power of two keeps sums of weights in range and rounds nothing.
     unit = most.where(defined, 1).log2().floor().exp2()
     weights = (weights / unit).where(counts, (~defined).to(weights.dtype))
-    return Sample(losses.where(counts, 0), weights, on_host), defined.squeeze(-1)
+    return Sample(rows.where(counts, 0), weights, on_host, True), defined.squeeze(-1)
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor
 from riskzoo_functionals.sample import Sample, needs_gradient, widest_float
 
 _LONGEST_DOT = 1 << 16
+_SHORTEST_PROBED = 1 << 13
 
 
 def mean_between(sample: Sample, start: float, stop: float) -> Tensor:
@@ -34,7 +35,7 @@ def weighted_sum(sample: Sample, weights: Tensor) -> Tensor:
         # A dot product is one autograd node, but unlike a sum it loses digits on long inputs.
         short = losses.ndim == 1 and losses.numel() <= _LONGEST_DOT
         value = losses.dot(weights) if short else (losses * weights).sum(-1)
-        if not math.isnan(value.item() if short else value.detach().sum().item()):
+        if not math.isnan(value.item() if short else value.sum().item()):
             return value
     return (losses.masked_fill(losses.isinf() & (weights == 0), 0) * weights).sum(-1)
 
@@ -42,6 +43,8 @@ def weighted_sum(sample: Sample, weights: Tensor) -> Tensor:
 def _partition(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
     """Put in place the losses that ``start`` and ``stop`` cut, or lie just inside of."""
     first, last = math.floor(start), math.ceil(stop) - 1
+    if losses.size >= _SHORTEST_PROBED and _is_mostly_ties(losses):
+        return np.sort(losses)
     parted = rest = losses.copy()
     # One rank at a time: NumPy's vectorised selection does not take several.
     if stop < losses.shape[-1]:
@@ -50,6 +53,12 @@ def _partition(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
     if start > 0 and first < rest.shape[-1]:
         rest.partition(first)
     return parted
+
+
+def _is_mostly_ties(losses: NDArray[Any]) -> bool:
+    """Spot inputs such as 0-1 losses, on which NumPy selects many times slower than it sorts."""
+    probe = losses.flat[:: losses.size // 64 | 1].tolist()
+    return len(set(probe)) < 0.7 * len(probe)
 
 
 def _value_on_host(losses: NDArray[Any], start: float, stop: float) -> Any:
@@ -67,39 +76,45 @@ def _value_on_host(losses: NDArray[Any], start: float, stop: float) -> Any:
 
 
 def _weights_on_host(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
-    n, width = losses.shape[-1], stop - start
+    n, width, flat = losses.shape[-1], stop - start, losses.ndim == 1
     parted = _partition(losses, start, stop)
-    inside: Any = True
     edges = []
+    for rank in _boundary_ranks(start, stop, n):
+        edge = parted[rank] if flat else parted[..., rank, None]
+        tied = losses == edge
+        if np.count_nonzero(tied) * n == losses.size and (flat or not math.isnan(edge.max())):
+            overlap = min(rank + 1, stop) - max(rank, start)
+        else:
+            ties, better = _count(tied), _count(losses < edge)
+            overlap = np.minimum(better + ties, stop) - np.maximum(better, start)
+            overlap = overlap / np.maximum(ties, 1)
+        edges.append((edge, tied, overlap / width))
     if start > 0:
-        edge = parted[..., math.floor(start), None]
-        inside = losses > edge
-        tied = losses == edge
-        edges.append((tied, ties := _count(tied), n - ties - _count(inside)))
-    if stop < n:
-        edge = parted[..., math.ceil(stop) - 1, None]
-        better = losses < edge
-        tied = losses == edge
-        edges.append((tied, _count(tied), _count(better)))
-        inside &= better
+        inside = losses > edges[0][0]
+        if stop < n:
+            inside &= losses < edges[1][0]
+    else:
+        inside = losses < edges[0][0] if edges else True
     weights = np.multiply(inside, losses.dtype.type(1 / width), out=parted)
-    least, most = (min, max) if losses.ndim == 1 else (np.minimum, np.maximum)
-    for tied, ties, rank in edges:
-        overlap = least(rank + ties, stop) - most(rank, start)
-        np.copyto(weights, overlap / (width * most(ties, 1)), where=tied)
+    for _, tied, share in edges:
+        np.copyto(weights, share, where=tied)
     return weights
+
+
+def _boundary_ranks(start: float, stop: float, n: int) -> list[int]:
+    return [math.floor(start)] * (start > 0) + [math.ceil(stop) - 1] * (stop < n)
 
 
 def _count(flags: NDArray[np.bool_]) -> Any:
     if flags.ndim == 1:
-        return int(np.count_nonzero(flags))
-    return np.bitwise_count(np.packbits(flags, -1)).sum(-1, np.int64, keepdims=True)
+        return np.count_nonzero(flags)
+    # Unlike sum, einsum is quick on short rows too.
+    return np.einsum("...i->...", flags.view(np.uint8), dtype=np.int32)[..., None]
 
 
 def _weights_on_device(losses: Tensor, start: float, stop: float) -> Tensor:
     n, width = losses.shape[-1], stop - start
-    ranks = [math.floor(start)] * (start > 0) + [math.ceil(stop) - 1] * (stop < n)
-    edges = [_loss_of_rank(losses, rank) for rank in ranks]
+    edges = [_loss_of_rank(losses, rank) for rank in _boundary_ranks(start, stop, n)]
     weights = torch.full_like(losses, 1 / width)
     if start > 0:
         weights = weights * (losses > edges[0])

@@ -34,7 +34,7 @@ class WorstCase(Risk):
         if sample.weights is not None:
             shares = sample.weights.to(wide)
             shares = shares / shares.sum(-1, keepdim=True)
-        precise = Sample(losses.to(wide, copy=True), shares, sample.on_host)
+        precise = Sample(losses.to(wide, copy=True), shares, sample.on_host, sample.padded)
         value, density = self.solve(precise)
 
         if not (sample.on_host and math.isfinite(losses.sum().item())):
@@ -84,7 +84,9 @@ class DivergenceBall(WorstCase):
         gaps = sample.filled(sample.losses.sub_(peak), 0)
         scale = gaps.nan_to_num(0, 0, 0).amin(-1, keepdim=True).neg().clamp(min=limits.tiny)
         variance = _variance(sample, gaps.div_(scale).clamp(min=-1))
-        scaled = Sample(gaps.clamp_min_(-(limits.max**0.25)), sample.weights, sample.on_host)
+        scaled = Sample(
+            gaps.clamp_min_(-(limits.max**0.25)), sample.weights, sample.on_host, sample.padded
+        )
         fixed, at_peak = scaled.detached(), gaps == 0
         # With a share of alpha at the worst loss, all the weight can go there.
         saturated = fixed.mean(at_peak.to(gaps.dtype)) >= self.alpha * (1 - 4 * limits.eps)

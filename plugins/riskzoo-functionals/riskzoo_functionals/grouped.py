@@ -1,0 +1,102 @@
+"""Risks of the groups' mean losses."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.groups import intersect
+from riskzoo_functionals.closed_form import differentiate
+from riskzoo_functionals.risk import COHERENT, Risk
+from riskzoo_functionals.sample import (
+    Dim,
+    Sample,
+    as_losses,
+    as_rows,
+    beside,
+    read,
+    widest_float,
+)
+
+
+class Grouped(Risk):
+    """The average of some groups' mean losses. A subclass defines :meth:`choose`."""
+
+    traits = COHERENT | {"needs_groups"}
+
+    def choose(self, means: Tensor, present: Tensor) -> Tensor:
+        """Flag the groups to average, among those that have an example that counts."""
+        raise NotImplementedError
+
+    def forward(
+        self,
+        losses: Any,
+        *,
+        groups: Any = None,
+        mask: Any = None,
+        weights: Any = None,
+        dim: Dim = None,
+    ) -> Tensor:
+        """Return the risk. ``groups`` holds codes or labels and broadcasts to the losses."""
+        if groups is None:
+            raise RiskzooError(
+                f"{self.name} needs each example's group: call it with groups=..., or give "
+                "--group COLUMN on the command line."
+            )
+        losses = as_losses(losses)
+        sample, defined = read(losses, mask, weights, dim)
+        slots, count = _slots(as_rows(beside(losses, _codes(groups), "groups"), dim), sample)
+        value = differentiate(partial(self._formula, slots, count), sample)
+        return value if defined is None else value.where(defined, math.nan)
+
+    def _formula(
+        self, slots: Tensor, count: int, sample: Sample
+    ) -> tuple[Tensor, Callable[[], Tensor]]:
+        # These sums add one term at a time, which loses digits in float32.
+        dtype, losses = sample.losses.dtype, sample.losses.to(widest_float(sample.losses))
+        zeros = losses.new_zeros(*losses.shape[:-1], count)
+        if sample.weights is None:
+            weights = losses.new_ones(()).expand(losses.shape)
+        else:
+            weights = sample.weights.to(losses.dtype)
+            losses = losses * weights
+        masses = zeros.scatter_add(-1, slots, weights)
+        present = masses > 0
+        masses = masses.where(present, 1)
+        means = zeros.scatter_add(-1, slots, losses) / masses
+        chosen = self.choose(means.detach(), present)
+        number = chosen.sum(-1, keepdim=True)
+
+        def gradient() -> Tensor:
+            shares = (chosen / (number * masses)).to(dtype)
+            spread = shares.index_select(0, slots) if slots.ndim == 1 else shares.gather(-1, slots)
+            return spread if sample.weights is None else spread.mul_(sample.weights)
+
+        return (means.where(chosen, 0).sum(-1, keepdim=True) / number).to(dtype), gradient
+
+
+def _codes(groups: Any) -> Tensor:
+    if isinstance(groups, Tensor):
+        return groups
+    labels = np.asarray(groups)
+    codes = labels if labels.dtype.kind in "biu" else intersect({"": labels.ravel()})[0]
+    return torch.from_numpy(np.require(codes, np.int64, "CW").reshape(labels.shape))
+
+
+def _slots(codes: Tensor, sample: Sample) -> tuple[Tensor, int]:
+    """Number the groups of each row from 0, and return a bound on their count."""
+    n = codes.shape[-1]
+    if not codes.is_floating_point():
+        codes = codes.long()
+        if sample.on_host:
+            least, most = int(codes.numpy().min()), int(codes.numpy().max())
+            if most - least < n:
+                return codes - least if least else codes, most - least + 1
+    # Counting the groups would wait for the device, so each takes the rank of its first member.
+    codes = codes.contiguous()
+    return torch.searchsorted(codes.sort().values, codes).clamp(max=n - 1), n
