@@ -1,23 +1,86 @@
-"""The exact gradient of a risk."""
+"""The exact gradient of a risk, by the fastest way that the model allows."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
 
 from riskzoo_core import registry
-from riskzoo_core.protocols import RiskFunctional
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.training.gradient.batch import Batch
+from riskzoo_core.training.gradient.planner import Planner, is_lazy, planner_of
+from riskzoo_core.training.gradient.probe import Profile
+from riskzoo_core.training.gradient.step import Step
+from riskzoo_core.weights import AnyRisk
 
 
 def backward(
-    risk: RiskFunctional | str,
+    risk: AnyRisk | str,
     model: nn.Module,
     criterion: Callable[..., Tensor],
     inputs: Any,
     targets: Any,
     micro_batch_size: int | None = None,
+    *,
+    scaler: GradScaler | None = None,
+    **columns: Any,
 ) -> Tensor:
-    """Add the gradient of the risk to ``.grad`` and return the detached risk."""
-    value = registry.as_risk(risk)(criterion(model(inputs), targets))
-    value.backward()
-    return value.detach()
+    """Add the gradient of the batch's risk to ``.grad``, and return the detached risk.
+
+    The result is that of ``risk(criterion(model(inputs), targets).flatten()).backward()``. Rows of
+    zero weight are left out of the backward pass where that is exact and faster. With a
+    DistributedDataParallel model, the batch is the rows of all the processes.
+
+    Args:
+        risk: A spec, a risk or an optimizer's ``objective``.
+        criterion: Returns one loss a row, or one a token or pixel with the rows first.
+        inputs: A tensor, a tuple of the model's arguments or a dict of its keywords.
+        micro_batch_size: The most rows in any pass. The risk still sees the whole batch.
+        scaler: Scales the gradient, as ``scaler.scale(risk).backward()`` does.
+        columns: Keywords of the risk with one value a loss, such as ``mask`` or ``indices``.
+
+    >>> import torch
+    >>> model = nn.Linear(1, 1, bias=False)
+    >>> _ = nn.init.ones_(model.weight)
+    >>> x = torch.tensor([[1.0], [2.0], [3.0], [4.0]])
+    >>> backward("cvar:alpha=0.5", model, nn.L1Loss(reduction="none"), x, 0 * x, micro_batch_size=2)
+    tensor(3.5000)
+    >>> model.weight.grad
+    tensor([[3.5000]])
+    """
+    planner = planner_of(model)
+    batch = Batch(model, criterion, inputs, targets)
+    step = Step(registry.as_risk(risk), batch, planner, scaler, columns)
+    if micro_batch_size is not None:
+        if not isinstance(micro_batch_size, Integral) or micro_batch_size < 1:
+            raise RiskzooError(
+                f"micro_batch_size must be a whole number of at least 1, not {micro_batch_size!r}."
+            )
+        if micro_batch_size < batch.rows:
+            size = int(micro_batch_size)
+            return step.micro_batches(size, _splittable(planner, batch, size))
+    if not batch.rows:
+        return step.without_rows()
+    if profile := planner.choose(step.risk, batch):
+        return step.tail_only(profile)
+    return step.single_pass(planner.watching)
+
+
+def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:
+    """Return the model's profile, unless micro-batches would change the objective or hang."""
+    if is_lazy(batch.model):
+        raise RiskzooError("Run the model once before micro-batches, to create its lazy weights.")
+    profile = planner.profile(batch, size)
+    if profile.criterion_mixes:
+        raise RiskzooError(
+            "The criterion gives a row a loss that depends on the other rows, so micro-batches "
+            "would change the objective. Leave out micro_batch_size."
+        )
+    if profile.communicates:
+        raise RiskzooError(
+            "The model or criterion exchanges data between processes, as SyncBatchNorm does, and "
+            "their micro-batches would fall out of step. Leave out micro_batch_size."
+        )
+    return profile

@@ -18,6 +18,7 @@ from riskzoo_core.training import launch
 from riskzoo_core.training.backward import backward
 from riskzoo_core.training.components import OptimizerPlan, build_torch_optimizer
 from riskzoo_core.training.devices import fetch, home, send
+from riskzoo_core.training.gradient.planner import planner_of
 from riskzoo_core.training.problem import Problem
 from riskzoo_core.training.settings import Settings, default_epochs, default_lr, share_of_mean
 
@@ -155,6 +156,7 @@ class Loop:
             "schedule": self.schedule.state_dict(),
             "order": self.order.get_state(),
             "random": launch.from_everyone([part.get_rng_state() for part in self._generators()]),
+            "planner": launch.from_everyone(planner_of(self._model).state_dict()),
             "history": self.history,
             "scores": self.scores,
             "best": self._best,
@@ -168,6 +170,7 @@ class Loop:
         self.order.set_state(state["order"])
         for part, saved in zip(self._generators(), state["random"][launch.rank()], strict=True):
             part.set_rng_state(saved)
+        planner_of(self._model).load_state_dict(state["planner"][launch.rank()])
         self.history, self.scores, self._best = state["history"], state["scores"], state["best"]
 
     def _generators(self) -> list[Any]:

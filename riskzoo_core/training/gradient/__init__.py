@@ -1,0 +1,1 @@
+"""The parts of :func:`riskzoo_core.backward`."""

@@ -1,0 +1,117 @@
+"""What a forward pass can change besides its result."""
+
+import random
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_Source = tuple[Callable[[], Any], Callable[[Any], Any]]
+_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+
+
+class Snapshot:
+    """The random state, and the buffers and attributes of some modules, at one moment.
+
+    Args:
+        owners: Modules, or other objects whose attributes are kept.
+        device: The accelerator, if any, whose generator is kept beside the CPU's.
+        parameters: Whether to copy the parameters too, for a model that writes to them.
+    """
+
+    def __init__(
+        self, owners: Iterable[object], device: torch.device, parameters: bool = False
+    ) -> None:
+        self._tables: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        values: list[Any] = []
+        for owner in owners:
+            for part in owner.modules() if isinstance(owner, nn.Module) else [owner]:
+                for table in (getattr(part, "__dict__", None), getattr(part, "_buffers", None)):
+                    if isinstance(table, dict):
+                        self._tables.append((table, saved := _entries(table)))
+                        values += saved.values()
+            if parameters and isinstance(owner, nn.Module):
+                values += owner.parameters()
+        tensors = {id(v): v for v in values if isinstance(v, Tensor) and v.layout == torch.strided}
+        self._tensors = [(tensor, tensor.detach().clone()) for tensor in tensors.values()]
+        sources = _global_sources(device)
+        sources += [_source(value) for value in values if isinstance(value, _GENERATORS)]
+        self._random = [(source, source[0]()) for source in sources]
+
+    def drew(self) -> bool:
+        """Tell whether a random number has been drawn since."""
+        return not all(_same(read(), saved) for (read, _), saved in self._random)
+
+    def changed(self) -> bool:
+        """Tell whether anything differs now."""
+        if self.drew() or not all(_same(_entries(table), saved) for table, saved in self._tables):
+            return True
+        if any(tensor.shape != saved.shape for tensor, saved in self._tensors):
+            return True
+        # All the comparisons are queued before the first waits for the device.
+        flags = [((now != old) & (old == old)).any() for now, old in self._tensors]
+        return any(flags)
+
+    def restore_random(self) -> None:
+        for (_, write), saved in self._random:
+            write(saved)
+
+    def restore(self) -> None:
+        self.restore_random()
+        for table, saved in self._tables:
+            for name in _entries(table).keys() - saved.keys():
+                del table[name]
+            table.update(saved)
+        for tensor, values in self._tensors:
+            # Through .data, so that a graph which holds an unchanged tensor stays valid.
+            if tensor.shape != values.shape:
+                tensor.data = values.clone()
+            elif 0 not in tensor.stride():
+                tensor.data.copy_(values)
+
+
+def _entries(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: table[name] for name in table.keys() - _MODULE_INTERNALS}
+
+
+def _global_sources(device: torch.device) -> list[_Source]:
+    sources: list[_Source] = [
+        (torch.get_rng_state, torch.set_rng_state),
+        (np.random.get_state, np.random.set_state),
+        (random.getstate, random.setstate),
+    ]
+    if device.type != "cpu":
+        module = torch.get_device_module(device)
+        sources.append(
+            (partial(module.get_rng_state, device), partial(module.set_rng_state, device=device))
+        )
+    return sources
+
+
+def _source(generator: Any) -> _Source:
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        return partial(getattr, bits, "state"), partial(setattr, bits, "state")
+    if isinstance(generator, random.Random):
+        return generator.getstate, generator.setstate
+    return generator.get_state, generator.set_state
+
+
+def _same(now: Any, saved: Any) -> bool:
+    if now is saved:
+        return True
+    if type(now) is not type(saved):
+        return False
+    if isinstance(now, dict):
+        return now.keys() == saved.keys() and all(_same(now[key], saved[key]) for key in now)
+    if isinstance(now, tuple):
+        return len(now) == len(saved) and all(map(_same, now, saved))
+    if isinstance(now, np.ndarray):
+        return np.array_equal(now, saved)
+    if isinstance(now, Tensor):
+        return not now.requires_grad and now.device == saved.device and torch.equal(now, saved)
+    return isinstance(now, int | float | str) and now == saved
