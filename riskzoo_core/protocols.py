@@ -59,6 +59,7 @@ class RiskOptimizer(Protocol):
 
     - the classmethod ``options_for(problem)``, which returns further constructor arguments or
       raises :class:`~riskzoo_core.errors.UnsuitableError`;
+    - the classmethod ``notes_for(problem)``, which returns warnings for the user;
     - ``draw(batch_size)``, which returns the indices of the next batch.
     """
 

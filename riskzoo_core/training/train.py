@@ -157,6 +157,8 @@ def _fit(
     problem = build_problem(rows, predictor, risk, settings)
     plan = OptimizerPlan(run.config["optimizer"], problem)
     run.training = {"optimizer": plan.spec}
+    if hasattr(plan.factory, "notes_for"):
+        run.notes += plan.factory.notes_for(problem)
     if isinstance(plan.factory, Solver):
         run.training |= plan.build().solve(problem)
         run.notes += run.training.pop("notes", [])
