@@ -1,0 +1,49 @@
+"""Following the loss at which the tail begins, from batch to batch."""
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from riskzoo_optimizers.requirements import tail_share
+from riskzoo_optimizers.stochastic import Stochastic, tiny
+
+_RATE = 0.05
+_SCALE_RATE = 0.1
+
+
+class ThresholdMethod(Stochastic):
+    """A method that descends on the threshold ``eta`` of a dual form, beside the model.
+
+    Its steps are in units of ``scale``, a running distance of the losses from the threshold, so
+    the weights do not depend on the units of the loss.
+    """
+
+    def __init__(self, optimizer: Optimizer, alpha: float) -> None:
+        super().__init__(optimizer)
+        self.alpha = tail_share(alpha)
+
+    def first_threshold(self, losses: Tensor) -> Tensor:
+        return losses.sort(descending=True).values[int(self.alpha * (len(losses) - 1))].clone()
+
+    def excess(self, losses: Tensor, importance: Tensor | None = None) -> Tensor:
+        """Return how far each loss is above the threshold, and update the scale.
+
+        ``importance`` undoes the bias of a batch that was not drawn uniformly.
+        """
+        state = self.state
+        if "eta" not in state:
+            state["eta"] = self.first_threshold(losses)
+        excess = losses - state["eta"]
+        distance = (excess.abs() if importance is None else excess.abs() * importance).mean()
+        scale = torch.lerp(state.get("scale", distance), distance, _SCALE_RATE)
+        state["scale"] = scale.clamp_min_(tiny(losses))
+        return excess
+
+    def in_tail(self, excess: Tensor) -> Tensor:
+        """Return 1 above the threshold and 0 below. Ties, as of a blank model, get ``alpha``."""
+        return excess.sign().clamp_min_(0).masked_fill_(excess == 0, self.alpha)
+
+    def move_threshold(self, surplus: Tensor, pace: float) -> None:
+        """Raise the threshold by the ``surplus`` of the weights' sum over 1, or lower it."""
+        state = self.state
+        state["eta"] = state["eta"].addcmul(state["scale"], surplus, value=_RATE * pace)

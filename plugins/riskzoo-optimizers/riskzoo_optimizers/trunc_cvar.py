@@ -1,0 +1,44 @@
+"""Stochastic descent on the Rockafellar-Uryasev form of CVaR."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from riskzoo_core.training.problem import Problem
+from riskzoo_optimizers.requirements import risk_parameters
+from riskzoo_optimizers.stochastic import uniform
+from riskzoo_optimizers.threshold import ThresholdMethod
+
+
+class TruncCVaR(ThresholdMethod):
+    """Minimise CVaR by training on the losses above a learned threshold.
+
+    The objective is ``eta + mean(relu(losses - eta)) / alpha``, over the model and ``eta``
+    (Rockafellar and Uryasev, 2000). Its gradient on a batch of any size is unbiased.
+
+    Args:
+        optimizer: Any torch optimizer.
+        alpha: The size of the tail, above 0 and at most 1.
+
+    >>> import torch
+    >>> losses = torch.tensor([1.0, 2.0, 3.0, 4.0], requires_grad=True)
+    >>> TruncCVaR(torch.optim.SGD([losses]), alpha=0.5).objective(losses).item()
+    3.5
+    """
+
+    def __init__(self, optimizer: Optimizer, alpha: float = 0.1) -> None:
+        super().__init__(optimizer, alpha)
+
+    @classmethod
+    def options_for(cls, problem: Problem) -> dict[str, Any]:
+        return risk_parameters(problem, cvar=("alpha",))
+
+    def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
+        if self.alpha == 1:
+            return uniform(losses)
+        excess = self.excess(losses)
+        weights = self.in_tail(excess).div_(self.alpha * len(losses))
+        value = self.state["eta"] + weights.dot(excess)
+        self.move_threshold(weights.sum() - 1, self.pace())
+        return value, weights
