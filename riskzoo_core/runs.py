@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -155,6 +156,7 @@ def load_run(folder: str | Path, model: nn.Module | None = None, device: str = "
         )
 
 
+@cache
 def _versions() -> dict[str, str]:
     plugins: Sequence[str] = sorted({e.distribution for e in registry.entries()} - {"local"})
     versions = {}

@@ -101,7 +101,7 @@ def train(
         except DivergedError:
             _discard(checkpoints)
             raise
-        _assess(run, loaded, risk, settings)
+        assess_splits(run, loaded, risk, settings)
         if folder:
             launch.on_first(lambda: run.save(folder, overwrite))
             _discard(checkpoints)
@@ -190,7 +190,8 @@ def _scorer(predictor: Predictor, rows: Split, metric: RiskFunctional | str) -> 
     return lambda: goal_score(metric, predictor.outcomes(rows))
 
 
-def _assess(run: Run, data: Data, risk: RiskFunctional | str, settings: Settings) -> None:
+def assess_splits(run: Run, data: Data, risk: RiskFunctional | str, settings: Settings) -> None:
+    """Add the records of every split: the training risk, the mean and, for classes, accuracy."""
     metrics = [risk, *(["mean"] if registry.spec_of(risk) != "mean" else [])]
     metrics += ["accuracy"] if data.classes else []
     for name, rows in data.splits.items():
