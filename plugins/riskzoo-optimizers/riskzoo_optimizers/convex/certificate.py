@@ -1,25 +1,29 @@
 """Bounds on the best objective: from above by a model, and from below by duality."""
 
+from typing import Any
+
 import numpy as np
 
 from riskzoo_optimizers.convex.arrays import Floats
-from riskzoo_optimizers.convex.descent import Descent
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.smoothing import Point
 
 _PERFECT_FIT = 1e-6
+_NO_GAIN = 1e-5
+_VISIBLE = 1e-3
 _STILL_MOVING = 0.3
+_UNBOUNDED_NOTE = (
+    "Some rows can be separated from the other classes without error, as when a rare category "
+    "holds one class only. The risk then has no minimiser, so their weights are large and mean "
+    "little. A small l2, such as 1e-4, tames them."
+)
 
 
 class Certificate:
-    """The best coefficients so far, and a proof of how far they are from the optimum.
-
-    Attributes:
-        unbounded: Whether some scores would go on growing if the tolerance were smaller.
-    """
+    """The best coefficients so far, and a proof of how far they are from the optimum."""
 
     def __init__(self, problem: LinearProblem, tol: float) -> None:
-        self.problem, self.tol, self.unbounded = problem, tol, False
+        self.problem, self.tol, self._still_moving = problem, tol, False
         self.best = np.zeros(problem.shape)
         self.upper = self._at_zero = problem.objective(self.best)
         self.lower = 0.0 if self.best.size else self.upper
@@ -31,30 +35,51 @@ class Certificate:
     @property
     def holds(self) -> bool:
         """Whether the gap is within the tolerance."""
-        return self.gap <= self.tol * self._scale
+        return self.gap <= self.tol * self.scale
 
     @property
-    def _scale(self) -> float:
-        # The objective of a perfect fit is rounding error, of which no share can be proved.
+    def scale(self) -> float:
+        """What the tolerance is a share of: the objective, unless that is mere rounding error."""
         return max(self.upper, _PERFECT_FIT * self._at_zero)
 
-    def improve(self, point: Point, descent: Descent) -> float:
-        """Tighten the bounds. Return the relative gap that the example weights account for."""
-        problem = self.problem
-        value = problem.spectrum.value(point.losses) + problem.penalty(point.coefficients)
-        if value < self.upper:
-            self.best, self.upper = point.coefficients, value
-        slack = (self.upper - point.weighted) / self._scale
-        if slack <= self.tol or descent.steps >= descent.budget:
-            step = descent.step_at_fixed_weights(point)
-            change = point.active(problem.matrix @ step)
-            self.lower = max(self.lower, _lower_bound(point, step, change))
-            moving = bool(np.abs(change).max() > _STILL_MOVING)
-            self.unbounded = problem.may_separate and self.holds and moving
-        if self._at_zero - self.lower <= self.tol * self._at_zero:
+    def offer(self, coefficients: Floats, objective: float) -> None:
+        """Keep these coefficients if they are the best so far."""
+        if objective < self.upper:
+            self.best, self.upper = coefficients, objective
+
+    def prove(self, point: Point, step: Floats) -> None:
+        """Raise the lower bound, given the Newton step of the loss at a point's example weights."""
+        change = point.active(self.problem.matrix @ step)
+        self.lower = max(self.lower, _lower_bound(point, step, change))
+        self._still_moving = bool(np.abs(change).max() > _STILL_MOVING)
+
+    def conclude(self, solver: str, advice: str) -> dict[str, Any]:
+        """Write the best coefficients into the model, and return diagnostics."""
+        problem, notes = self.problem, []
+        if self._at_zero - self.lower <= min(self.tol, _NO_GAIN) * self._at_zero:
             # Say plainly that the features are of no use, rather than leave noise in the weights.
-            self.best, self.upper, self.unbounded = np.zeros(problem.shape), self._at_zero, False
-        return slack
+            self.best, self.upper = np.zeros(problem.shape), self._at_zero
+        elif problem.may_separate and self.holds and self._still_moving:
+            notes.append(_UNBOUNDED_NOTE)
+        if not self.holds:
+            notes.append(
+                f"{solver} proved only that the objective is within "
+                f"{100 * self.gap / self.upper:.2g}% of its optimum, and not {100 * self.tol:g}%. "
+                + advice
+            )
+        problem.write(self.best)
+        if (lost := problem.objective_as_stored(self.best) - self.upper) > _VISIBLE * self.scale:
+            notes.append(
+                f"Rounding to {problem.model.weight.dtype} raised the objective by "
+                f"{100 * lost / self.scale:.2g}%, as large weights cancel one another. Set a small "
+                "l2, drop features that nearly repeat others, or use a float64 model."
+            )
+        return {
+            "objective": self.upper * problem.unit,
+            "gap": self.gap * problem.unit,
+            "converged": self.holds,
+            "notes": notes,
+        }
 
 
 def _lower_bound(point: Point, step: Floats, change: Floats) -> float:

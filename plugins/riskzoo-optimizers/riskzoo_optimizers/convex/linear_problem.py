@@ -71,17 +71,18 @@ class LinearProblem:
     def __init__(self, source: Problem, separable: bool = False) -> None:
         self.source, self.model = source, cast(nn.Linear, source.model)
         inputs, targets, self.masses = _rows_with_weight(source)
+        self._inputs = inputs
         bias, outputs = self.model.bias is not None, self.model.out_features
         l2 = SEPARATION_L2 if separable else source.l2
         self.design = build_design(inputs, self.masses, bias, l2, l2_on_standardized=separable)
         self.matrix, self.penalties = self.design.matrix, self.design.penalties[:, None]
         self.spectrum = Spectrum(require_convex_spectral(source.risk), self.masses)
-        self.classifies = source.loss == "cross_entropy"
-        self.may_separate = self.classifies and l2 == 0
+        classifies = source.loss == "cross_entropy"
+        self.may_separate = classifies and l2 == 0
         self._center, self._scale = 0.0, 1.0
         self.loss: Loss
         self.targets: Targets
-        if self.classifies:
+        if classifies:
             self.loss = Logistic() if outputs == 2 else Softmax(outputs)
             self.targets = targets.long().numpy()
         else:
@@ -103,8 +104,9 @@ class LinearProblem:
     def penalty(self, coefficients: Floats) -> float:
         return float(np.vdot(self.penalties * coefficients, coefficients)) / 2
 
-    def objective(self, coefficients: Floats) -> float:
-        losses = self.losses(self.matrix @ coefficients)
+    def objective(self, coefficients: Floats, losses: Floats | None = None) -> float:
+        if losses is None:
+            losses = self.losses(self.matrix @ coefficients)
         return self.spectrum.value(losses) + self.penalty(coefficients)
 
     def features(self, rows: Indices | None, copies: int = 1) -> Iterator[tuple[slice, Floats]]:
@@ -130,6 +132,15 @@ class LinearProblem:
         for parameter, values in pairs:
             if parameter is not None:
                 parameter.copy_(torch.from_numpy(values).to(parameter.dtype))
+
+    @torch.no_grad()
+    def objective_as_stored(self, coefficients: Floats) -> float:
+        """Return the objective that the model reaches with the written coefficients."""
+        scores = np.empty((len(self.masses), self.shape[1]))
+        for rows in chunks(*self._inputs.shape):
+            outputs = self.model(self._inputs[rows].to(self.model.weight)).cpu().double().numpy()
+            scores[rows] = (outputs - self._center) / self._scale @ self.loss.basis.T
+        return self.objective(coefficients, self.loss.values(scores, self.targets))
 
 
 def _rows_with_weight(problem: Problem) -> tuple[Tensor, Tensor, Floats]:

@@ -15,11 +15,6 @@ _ALWAYS_NEWTON = 500
 _MOST_HESSIAN_WORK = 2e10
 _MOST_ROUNDS = 100
 _FINEST_ACCURACY = 1e-15
-_UNBOUNDED_NOTE = (
-    "Some rows can be separated from the other classes without error, as when a rare category "
-    "holds one class only. The risk then has no minimiser, so their weights are large and mean "
-    "little. A small l2, such as 1e-4, tames them."
-)
 
 
 class Newton(ConvexSolver):
@@ -49,24 +44,11 @@ class Newton(ConvexSolver):
         descent = self._descent(linear)
         certificate = Certificate(linear, self.tol or descent.usual_tol)
         _close_gap(linear, descent, certificate)
-        linear.write(certificate.best)
-        notes = [_UNBOUNDED_NOTE] if certificate.unbounded else []
-        if not certificate.holds:
-            more = ", and more epochs allow more steps" if descent.method == "lbfgs" else ""
-            notes.append(
-                f"newton stopped after {descent.steps} steps, having proved only that the "
-                f"objective is within {certificate.gap / certificate.upper:.2g} of its optimum, "
-                f"as a share of it, and not {certificate.tol:g}. A larger l2 makes the problem "
-                f"easier{more}."
-            )
-        return {
-            "method": descent.method,
-            "steps": descent.steps,
-            "objective": certificate.upper * linear.unit,
-            "gap": certificate.gap * linear.unit,
-            "converged": certificate.holds,
-            "notes": notes,
-        }
+        advice = "A larger l2 makes the problem easier."
+        if descent.method == "lbfgs":
+            advice += f" L-BFGS took {descent.steps} steps, and more epochs allow more."
+        report = certificate.conclude("newton", advice)
+        return {"method": descent.method, "steps": descent.steps, **report}
 
     def _descent(self, linear: LinearProblem) -> Descent:
         size = math.prod(linear.shape)
@@ -81,13 +63,17 @@ def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate
     """Minimise ever narrower smoothings. The first is infinitely wide, which gives the mean."""
     objective = Smoothed(linear, np.ones(len(linear.masses)), math.inf)
     coefficients, accuracy, tol = certificate.best, 1e-2, certificate.tol
-    for _ in range(_MOST_ROUNDS):
+    for remaining in reversed(range(_MOST_ROUNDS)):
         if certificate.holds or descent.steps >= descent.budget:
             return
         before = descent.steps
         point, settled = descent.minimize(Point(objective, coefficients), accuracy)
-        slack = certificate.improve(point, descent)
         coefficients, center, width = point.coefficients, objective.center, objective.width
+        certificate.offer(coefficients, linear.objective(coefficients, point.losses))
+        # This part of the gap is due to the example weights, and costs no Hessian to know.
+        slack = (certificate.upper - point.weighted) / certificate.scale
+        if slack <= tol or descent.steps >= descent.budget or remaining == 0:
+            certificate.prove(point, descent.step_at_fixed_weights(point))
         if width == math.inf:
             deviations = point.losses - linear.masses @ point.losses
             width = 0.2 * float(linear.masses @ np.abs(deviations)) + 1e-3 * certificate.upper
