@@ -69,6 +69,9 @@ Groups = Annotated[
     list[str] | None, _option("COL", "Report by this column; several mean their intersections.")
 ]
 Drop = Annotated[list[str] | None, _option("COL", "Keep these columns out of the features.")]
+Categorical = Annotated[
+    list[str] | None, _option("COL", "Read the numbers in this column as codes.")
+]
 Test = Annotated[Path | None, _option("FILE", "Test on this table, and train on all of DATA.")]
 TestFraction = Annotated[
     float | None, _option("X", "The share held out to test on [default: 0.2].")
@@ -93,6 +96,12 @@ Model = Annotated[
 Loss = Annotated[str | None, _option("NAME", "squared, absolute or cross_entropy.")]
 Epochs = Annotated[int | None, _option("N", "Passes over the data; 0 only assesses the model.")]
 BatchSize = Annotated[int | None, _option("N", "Rows a step, over all processes.")]
+MicroBatchSize = Annotated[
+    int | None, _option("N", "Rows in memory at once; the gradient stays exact.")
+]
+TorchOptimizer = Annotated[str, _option("SPEC", "A class in torch.optim, as in sgd:momentum=0.9.")]
+Precision = Annotated[str, _option("float32|bfloat16", "Of training.")]
+Anneal = Annotated[float | None, _option("X", "The share of steps spent moving from the mean.")]
 Lr = Annotated[float | None, _option("X", "The first learning rate.")]
 L2 = Annotated[float | None, _option("X", "Add (X/2)|w|^2, sparing intercepts.", "--l2")]
 

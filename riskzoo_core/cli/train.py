@@ -23,6 +23,7 @@ def train(
     target: options.Target = None,
     group: options.Groups = None,
     drop: options.Drop = None,
+    categorical: options.Categorical = None,
     test: options.Test = None,
     test_fraction: options.TestFraction = None,
     split_by: options.SplitBy = None,
@@ -40,19 +41,13 @@ def train(
     loss: options.Loss = None,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = None,
-    micro_batch_size: Annotated[
-        int | None, Option(metavar="N", help="Rows in memory at once; the gradient stays exact.")
-    ] = None,
+    micro_batch_size: options.MicroBatchSize = None,
     lr: options.Lr = None,
     l2: options.L2 = None,
-    torch_optimizer: Annotated[
-        str, Option(metavar="SPEC", help="A class in torch.optim, as in sgd:momentum=0.9.")
-    ] = "adam",
+    torch_optimizer: options.TorchOptimizer = "adam",
     clip: Annotated[float | None, Option(metavar="X", help="The largest gradient norm.")] = None,
-    precision: Annotated[str, Option(metavar="float32|bfloat16", help="Of training.")] = "float32",
-    anneal: Annotated[
-        float | None, Option(metavar="X", help="The share of steps spent moving from the mean.")
-    ] = None,
+    precision: options.Precision = "float32",
+    anneal: options.Anneal = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     as_json: options.Json = False,
@@ -65,6 +60,7 @@ def train(
         target=target,
         groups=group,
         drop=drop,
+        categorical=categorical,
         test=test,
         test_fraction=test_fraction,
         split_by=split_by,
