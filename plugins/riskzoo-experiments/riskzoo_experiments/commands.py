@@ -1,0 +1,215 @@
+"""``riskzoo compare`` and ``riskzoo reproduce``. Nothing heavy is imported until one runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from riskzoo_core import RiskzooError
+from riskzoo_core.cli import options
+from riskzoo_core.cli.terminal import progress, tell
+from riskzoo_core.records import to_json
+
+Jobs = Annotated[
+    int | None, Option(metavar="N", help="Processes [default: several only for a long grid].")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Train on the Dask cluster with this scheduler.")
+]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with figures.")]
+
+
+def compare(
+    data: Annotated[str, options.DATA] = "minority_group",
+    goal: Annotated[
+        str | None,
+        Option(
+            metavar="SPEC",
+            help="A risk, accuracy or worst_group_accuracy [default: cvar:alpha=0.1 for numbers; "
+            "for classes accuracy, the worst group's if there are groups].",
+        ),
+    ] = None,
+    risk: Annotated[
+        list[str] | None,
+        Option(metavar="SPEC", help="Try this, not the default set: cvar:alpha=[0.1,0.5]."),
+    ] = None,
+    optimizer: Annotated[
+        list[str] | None, Option(metavar="SPEC", help="Try each risk with this; repeatable.")
+    ] = None,
+    model: options.Model = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The winner's run [default: runs/compare-N].")
+    ] = None,
+    report: Report = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the grid of --out.")] = False,
+    overwrite: options.Overwrite = False,
+    target: options.Target = None,
+    group: options.Groups = None,
+    drop: options.Drop = None,
+    categorical: options.Categorical = None,
+    test: options.Test = None,
+    test_fraction: options.TestFraction = None,
+    split_by: options.SplitBy = None,
+    test_value: options.TestValues = None,
+    cluster: options.Cluster = None,
+    id_column: options.Id = None,
+    task: options.Task = None,
+    shift: options.Shifts = None,
+    validation: Annotated[
+        float, Option(metavar="X", help="The share of the training rows to choose on.")
+    ] = 0.2,
+    seeds: Annotated[
+        int | None, Option(metavar="N", help="Repeats of each model [default: 3; 1 for images].")
+    ] = None,
+    l2: Annotated[
+        list[float] | None, Option("--l2", metavar="X", help="A penalty to tune over; repeatable.")
+    ] = None,
+    lr: Annotated[
+        list[float] | None, Option(metavar="X", help="A learning rate to tune over; repeatable.")
+    ] = None,
+    loss: options.Loss = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data.")] = None,
+    batch_size: options.BatchSize = None,
+    micro_batch_size: options.MicroBatchSize = None,
+    torch_optimizer: options.TorchOptimizer = "adam",
+    precision: options.Precision = "float32",
+    anneal: options.Anneal = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: options.Json = False,
+    config: options.Config = None,
+) -> None:
+    """Find the training risk that suits your data and goal, and save the winner."""
+    dataset = options.open_dataset(
+        data,
+        loss,
+        target=target,
+        groups=group,
+        drop=drop,
+        categorical=categorical,
+        test=test,
+        test_fraction=test_fraction,
+        split_by=split_by,
+        test_values=test_value,
+        cluster=cluster,
+        id_column=id_column,
+        task=task,
+    )
+    if out is None and not resume:
+        out = options.unused_folder("compare")
+    _require_free_report(report, overwrite or resume)
+    from riskzoo_experiments.comparison import search
+    from riskzoo_experiments.engine.grid import on_cluster
+
+    try:
+        with on_cluster(scheduler), progress("Training") as advance:
+            comparison = search.compare(
+                dataset,
+                goal,
+                risk,
+                model,
+                optimizers=optimizer or (),
+                l2=l2,
+                lr=lr,
+                seeds=seeds,
+                shifts=shift or (),
+                validation=validation,
+                out=out,
+                resume=resume,
+                overwrite=overwrite,
+                jobs=jobs,
+                progress=advance,
+                loss=loss,
+                epochs=epochs,
+                batch_size=batch_size,
+                micro_batch_size=micro_batch_size,
+                torch_optimizer=torch_optimizer,
+                precision=precision,
+                anneal=anneal,
+                seed=seed,
+                device=device,
+            )
+    except KeyboardInterrupt:
+        if out and search.cells_folder(out).exists():
+            tell(f"Stopped. To continue, repeat the command with --out {out} --resume")
+        raise
+    if as_json:
+        print(to_json(comparison.records()))
+        tell(comparison.verdict)
+    else:
+        print(comparison, end="\n\n", flush=True)
+    for name, reasons in comparison.failures.items():
+        tell(f"Warning: {len(reasons)} of the models for {name} failed. {reasons[0]}")
+    tell(f"Saved {comparison.winner.name} to {out}")
+    if report:
+        comparison.write_report(report)
+        tell(f"Wrote {report}")
+
+
+def reproduce(
+    table: Annotated[
+        list[int] | None,
+        Option(metavar="N", help="1 or 3 to 16; repeatable [default: 3 to 14, with the figures]."),
+    ] = None,
+    optimizers: Annotated[
+        bool, Option("--optimizers", help="Compare the CVaR optimizers, without other tables.")
+    ] = False,
+    seed: Annotated[int, Option(metavar="N", help="The first of the five seeds.")] = 0,
+    report: Report = None,
+    overwrite: options.Overwrite = False,
+    data: Annotated[
+        str | None, Option(metavar="SPEC", help="For an image table, as in imagenet:root=DIR.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="SPEC", help="For an image table.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="For tables 15 and 16.")] = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help="For tables 15 and 16.")] = None,
+    micro_batch_size: options.MicroBatchSize = None,
+    cells: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep each model here, and resume from it.")
+    ] = None,
+    device: options.Device = "auto",
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: options.Json = False,
+    config: options.Config = None,
+) -> None:
+    """Redo the RiskyZoo paper's experiments, and print our numbers beside its own."""
+    everything = not (table or optimizers)
+    if everything and not (as_json or report):
+        report = options.unused_folder("reproduce").with_suffix(".html")
+    _require_free_report(report, overwrite)
+    from riskzoo_experiments.engine.grid import on_cluster
+    from riskzoo_experiments.paper import reproduction
+
+    with on_cluster(scheduler), progress("Training") as advance:
+        result = reproduction.reproduce(
+            reproduction.SYNTHETIC_TABLES if everything else table or (),
+            optimizers=optimizers or (everything and not as_json),
+            seed=seed,
+            data=data,
+            model=model,
+            epochs=epochs,
+            batch_size=batch_size,
+            micro_batch_size=micro_batch_size,
+            device=device,
+            jobs=jobs,
+            cells=cells,
+            progress=advance,
+        )
+    print(to_json(result.records()) if as_json else result, flush=True)
+    for failure in result.failures():
+        tell(f"Warning: {failure}")
+    if report:
+        result.write_report(report)
+        tell(f"Wrote the tables and figures to {report}")
+
+
+def _require_free_report(report: Path | None, overwrite: bool) -> None:
+    if report is None:
+        return
+    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+        raise RiskzooError(f"--report takes the name of an .html file, not {report}.")
+    if report.exists() and not overwrite:
+        raise RiskzooError(f"{report} already exists. Choose another --report, or add --overwrite.")

@@ -1,0 +1,1 @@
+"""Finding the risk that suits a dataset and a goal."""

@@ -1,0 +1,122 @@
+"""The risks that a comparison tries."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riskzoo_core import Data, RiskFunctional, RiskzooError, registry
+from riskzoo_core.arguments import parameters_of
+from riskzoo_core.goals import ACCURACIES
+from riskzoo_core.protocols import traits_of
+from riskzoo_core.specs import format_spec, parse_spec
+from riskzoo_core.training.scaling import is_matrix
+
+MEAN, BALANCED = "mean", "group_balanced"
+TAIL = "cvar:alpha=0.1"
+MAX_CELLS = 10_000
+
+_FOR_IMAGES = ("cvar:alpha=0.5", "entropic:t=0.5", "entropic:t=-0.5", "entropic:t=-1")
+_BY_RANK = ("cvar:alpha=0.5", TAIL, "trimmed:alpha=0.1", "inverted_cvar:alpha=0.9")
+# Cross-entropy is in nats whatever the data, so these parameters need no scaling.
+_FOR_CLASSES = ("entropic:t=0.5", "mean_variance:c=0.5", "entropic:t=-0.5", "entropic:t=-1")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A way to train: a risk and, where the user named one, an optimizer."""
+
+    risk: RiskFunctional
+    optimizer: str | None = None
+
+    @property
+    def name(self) -> str:
+        spec = registry.spec_of(self.risk)
+        return f"{spec} by {self.optimizer}" if self.optimizer else spec
+
+
+def default_goal(data: Data) -> str:
+    """Aim at the tail for numbers, and for classes at accuracy, the worst group's if any."""
+    if data.classes is None:
+        return TAIL
+    return "worst_group_accuracy" if data.splits["train"].groups else "accuracy"
+
+
+def baseline_names(data: Data) -> list[str]:
+    """What a risk has to beat."""
+    return [MEAN, BALANCED] if data.splits["train"].groups else [MEAN]
+
+
+def default_risks(
+    data: Data, goal: RiskFunctional | str, pilot: Callable[[], NDArray[np.float64]]
+) -> list[RiskFunctional | str]:
+    """Return risks that stress hard rows, risks that discount them, and the goal itself.
+
+    Args:
+        pilot: Gives the losses of a mean-loss model, whose scale sets the parameters with units.
+    """
+    rows = data.splits["train"]
+    risks: list[RiskFunctional | str] = [] if goal in ACCURACIES else [goal]
+    risks += ["worst_group"] if rows.groups else []
+    if data.classes is None:
+        return [*risks, *_BY_RANK, *_scaled_to(pilot())]
+    return [*risks, *((*_BY_RANK, *_FOR_CLASSES) if is_matrix(rows.inputs) else _FOR_IMAGES)]
+
+
+def _scaled_to(losses: NDArray[np.float64]) -> Iterator[str]:
+    """A tilt towards high losses must suit their spread, and one away from them their level."""
+    for name, key, size, scale in [
+        ("entropic", "t", 0.25, losses.std()),
+        ("mean_variance", "c", 0.25, losses.std()),
+        ("entropic", "t", -0.25, losses.mean()),
+    ]:
+        if 0 < scale < math.inf:
+            yield format_spec(name, {key: float(f"{size / scale:.3g}")})
+
+
+def expand(risk: RiskFunctional | str) -> Iterator[RiskFunctional]:
+    """Give one risk for each value where a spec has a list in place of a number.
+
+    >>> list(expand("cvar:alpha=[0.1,0.5]"))
+    [cvar:alpha=0.1, cvar:alpha=0.5]
+    """
+    if not isinstance(risk, str):
+        yield registry.as_risk(risk)
+        return
+    name, given = parse_spec(risk)
+    parameters = parameters_of(registry.load(name, "functionals"))
+    numbers = {key for key, known in parameters.items() if known.annotation in (float, int)}
+    axes = [v if key in numbers and isinstance(v, list) else [v] for key, v in given.items()]
+    require_few(math.prod(map(len, axes)))
+    for values in product(*axes):
+        yield registry.as_risk(format_spec(name, dict(zip(given, values, strict=True))))
+
+
+def require_few(count: int) -> None:
+    """Refuse a grid that is empty or could not be finished."""
+    if not 0 < count <= MAX_CELLS:
+        raise RiskzooError(f"A grid must hold from 1 to {MAX_CELLS:,} models, not {count:,}.")
+
+
+def list_candidates(
+    data: Data, risks: Sequence[RiskFunctional | str], optimizers: Sequence[str]
+) -> list[Candidate]:
+    """Return the baselines, then each risk with each optimizer."""
+    found = {name: Candidate(registry.as_risk(name)) for name in baseline_names(data)}
+    baselines = set(found)
+    for risk in (each for listed in risks for each in expand(listed)):
+        spec = registry.spec_of(risk)
+        if "needs_groups" in traits_of(risk) and not data.splits["train"].groups:
+            raise RiskzooError(f"{spec} needs groups. Name a column with --group.")
+        for optimizer in [] if spec in baselines else optimizers or [None]:
+            candidate = Candidate(risk, None if optimizer == "auto" else optimizer)
+            earlier = found.setdefault(candidate.name, candidate).risk
+            if earlier is not risk and spec.partition(":")[0] not in registry.names("functionals"):
+                raise RiskzooError(f"Two risks are called {spec}. Give each a `spec` of its own.")
+            require_few(len(found))
+    return list(found.values())

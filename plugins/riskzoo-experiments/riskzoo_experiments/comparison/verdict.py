@@ -1,0 +1,163 @@
+"""Saying in plain words what a comparison found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from riskzoo_core.goals import ACCURACIES, goal_score
+from riskzoo_core.records import Record, reason_of
+from riskzoo_experiments.comparison.candidates import BALANCED, MEAN
+from riskzoo_experiments.comparison.result import Comparison
+from riskzoo_experiments.comparison.selection import Standing
+from riskzoo_experiments.layout import number
+
+_TITLES = {MEAN: "mean-loss training", BALANCED: "the group-balanced mean"}
+
+
+def goal_in_words(comparison: Comparison) -> str:
+    """Name the goal, with what its parameters mean and which way is better."""
+    description = getattr(comparison.goal, "description", None)
+    name = f"{comparison.goal_name} ({description})" if description else comparison.goal_name
+    return f"{name}, {'lower' if comparison.sign > 0 else 'higher'} is better"
+
+
+def change(comparison: Comparison, model: str, metric: str, baseline: str) -> tuple[str, str, str]:
+    """Write a paired difference and its bounds: for a loss, as a share of the baseline's."""
+    difference = comparison.on_test(model, metric, baseline)
+    level = comparison.on_test(baseline, metric)["value"]
+
+    def written(value: float | None) -> str:
+        if value is None:
+            return ""
+        if metric in ACCURACIES:
+            return f"{value:+.3f}"
+        if level is None or level <= 0:
+            return f"{value:+.2g}"
+        share = value / level
+        return f"{share:+.2g}x" if abs(share) >= 100 else f"{share:+.{int(abs(share) < 0.1)}%}"
+
+    return written(difference["value"]), written(difference["low"]), written(difference["high"])
+
+
+def verdict(comparison: Comparison) -> Iterator[str]:
+    """Give the conclusion a sentence at a time, the headline first."""
+    winner, (mean, *others) = comparison.winner, comparison.baselines
+    if winner is mean:
+        yield "Nothing beats mean-loss training."
+        level = number(comparison.on_test(MEAN, comparison.goal_name)["value"])
+        yield f"No candidate did better on the validation rows; on the test rows it has {level}."
+    else:
+        beats = _beats(comparison, mean)
+        yield (
+            f"Training on {winner.name} beats mean-loss training."
+            if beats
+            else "Nothing clearly beats mean-loss training."
+        )
+        if not beats:
+            yield f"The validation rows chose {winner.name}."
+        yield from _evidence(comparison, mean)
+        if beats:
+            yield from _side_effects(comparison)
+            yield from (_against(comparison, other) for other in others if other is not winner)
+    yield from _cautions(comparison)
+
+
+def _direction(comparison: Comparison, difference: Record) -> int:
+    """Return -1 where the whole interval says better, 1 where it says worse, and otherwise 0."""
+    if difference["low"] is None or difference["high"] is None:
+        return 0
+    return comparison.sign * int((difference["low"] > 0) - (difference["high"] < 0))
+
+
+def _difference(comparison: Comparison, model: Standing, baseline: Standing) -> Record:
+    return comparison.on_test(model.name, comparison.goal_name, baseline.name)
+
+
+def _seeds_won(comparison: Comparison, baseline: Standing) -> int:
+    goal, winner = comparison.goal, comparison.winner
+    return sum(
+        goal_score(goal, winner.tested(repeat)) < goal_score(goal, baseline.tested(repeat))
+        for repeat in range(len(winner.runs))
+    )
+
+
+def _beats(comparison: Comparison, baseline: Standing) -> bool:
+    """The interval covers the luck of the test rows, and the seeds that of training."""
+    clear = _direction(comparison, _difference(comparison, comparison.winner, baseline)) < 0
+    return clear and _seeds_won(comparison, baseline) == len(comparison.winner.runs)
+
+
+def _with_interval(comparison: Comparison, baseline: Standing) -> str:
+    value, low, high = change(
+        comparison, comparison.winner.name, comparison.goal_name, baseline.name
+    )
+    bounds = f"{100 * comparison.confidence:g}% interval {low} to {high}"
+    return f"{value or 'undefined'}, {bounds if low and high else 'no interval'}"
+
+
+def _evidence(comparison: Comparison, mean: Standing) -> Iterator[str]:
+    winner, seeds = comparison.winner, len(comparison.winner.runs)
+    before, after = (comparison.on_test(s.name, comparison.goal_name) for s in (mean, winner))
+    yield (
+        f"On {after['n']:,} test rows the goal goes from {number(before['value'])} to "
+        f"{number(after['value'])} ({_with_interval(comparison, mean)})"
+        + (f"; better under {_seeds_won(comparison, mean)} of {seeds} seeds." * (seeds > 1) or ".")
+    )
+    difference = _difference(comparison, winner, mean)
+    if difference["low"] is None or difference["high"] is None:
+        reason = reason_of(difference)
+        yield "The test rows cannot settle it" + (f": {reason.rstrip('.')}." if reason else ".")
+    elif _direction(comparison, difference) > 0:
+        yield "That is worse, so keep the mean loss."
+    elif not _beats(comparison, mean):
+        yield "That could be chance, so the mean loss is a sound choice."
+
+
+def _side_effects(comparison: Comparison) -> Iterator[str]:
+    """Say what the choice does to the average row, and to the group that was served worst."""
+    winner, goal = comparison.winner, comparison.goal_name
+    metric = "accuracy" if winner.run.predictor.classes else MEAN
+    words = "accuracy" if metric == "accuracy" else "mean loss"
+
+    def journey(group: str | None) -> str:
+        ends = (comparison.on_test(name, metric, None, group) for name in (MEAN, winner.name))
+        return "from {} to {}".format(*(number(end["value"]) for end in ends))
+
+    parts = [] if metric == goal else [f"{journey(None)} over all rows"]
+    groups = [
+        row
+        for row in comparison.assessment.records()
+        if (row["model"], row["metric"]) == (MEAN, metric) and row["group"] is not None
+        if row["value"] is not None
+    ]
+    if groups:
+        worst = (min if metric == "accuracy" else max)(groups, key=lambda row: row["value"])
+        parts.append(f"{journey(worst['group'])} in the group served worst ({worst['group']})")
+    if parts:
+        yield f"The {words} goes {', and '.join(parts)}."
+
+
+def _against(comparison: Comparison, baseline: Standing) -> str:
+    outcome = "also beats" if _beats(comparison, baseline) else "does not clearly beat"
+    return f"It {outcome} {_TITLES[baseline.name]} ({_with_interval(comparison, baseline)})."
+
+
+def _cautions(comparison: Comparison) -> Iterator[str]:
+    winner, mean = comparison.winner, comparison.baselines[0]
+    if winner.collapsed:
+        yield "It gives nearly the same prediction for every row: the features may hold no signal."
+    elif any(each.collapsed and each.score < winner.score for each in comparison.standings):
+        yield (
+            "A collapsed model scores better still and was passed over: this goal rewards "
+            "giving up, so consider a milder one."
+        )
+    if winner is mean or not _beats(comparison, mean):
+        rivals = [each for each in comparison.standings[1:] if each is not mean]
+        ahead = [s for s in rivals if _direction(comparison, _difference(comparison, s, mean)) < 0]
+        if ahead := [each for each in ahead if not each.collapsed]:
+            best = min(ahead, key=lambda each: goal_score(comparison.goal, each.tested()))
+            yield (
+                f"On the test rows {best.name} does better than the mean loss. They must not make "
+                "the choice: if they differ in kind from the training rows, validate on rows like "
+                "them."
+            )

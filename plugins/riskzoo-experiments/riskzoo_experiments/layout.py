@@ -1,0 +1,31 @@
+"""Numbers and columns as plain text."""
+
+from collections.abc import Sequence
+
+from riskzoo_core.cli.terminal import printable
+
+
+def number(value: float | None) -> str:
+    """Write three significant digits, or whole units up to a billion.
+
+    >>> [number(x) for x in (0.8, 2.6e6, 1.234e-7, None)]
+    ['0.800', '2,600,000', '1.23e-07', 'undefined']
+    """
+    if value is None:
+        return "undefined"
+    return f"{value:,.0f}" if 99.95 <= abs(value) < 1e9 else f"{value:#.3g}"
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,), gap: int = 2) -> list[str]:
+    """Pad cells into columns, to the right except for the columns in ``left``."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        (" " * gap)
+        .join(
+            cell.ljust(width) if place in left else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        .rstrip()
+        for row in cells
+    ]

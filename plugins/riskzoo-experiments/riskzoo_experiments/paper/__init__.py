@@ -1,0 +1,1 @@
+"""The experiments of RiskyZoo (Wong et al., 2022), redone."""
