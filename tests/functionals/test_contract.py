@@ -96,7 +96,9 @@ def test_nan_and_infinity_stay_in_their_row(spec, weights, path):
 @pytest.mark.parametrize("spec", [s for s in USUAL if not s.startswith(("entropic", "mean_"))])
 def test_minus_infinity_counts_where_it_cannot_be_avoided(spec, path):
     with taking(path):
-        assert registry.get(spec)([-math.inf] * 7 + [1]) == -math.inf
+        losses = [-math.inf] * 7 + [1]
+        assert value_and_gradient(registry.get(spec), losses)[0] == -math.inf
+        assert registry.get(spec)(losses) == -math.inf
 
 
 @on_both_paths
@@ -238,11 +240,9 @@ def test_a_spectrum_from_a_lambda_pickles_but_its_spec_does_not_rebuild_another(
         registry.get(risk.spec)
 
 
-def test_a_parameter_changed_between_steps_takes_effect():
-    risk = registry.get("extremile:r=2")
-    risk(LOSSES)
-    risk.r = 1.0
-    assert_close(risk(LOSSES), LOSSES.mean())
+def test_parameters_cannot_be_changed():
+    with pytest.raises(RiskzooError, match="r is fixed"):
+        registry.get("extremile:r=2").r = 1.0
 
 
 def test_cressie_read_resolves_its_radius():

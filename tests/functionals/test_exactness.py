@@ -6,7 +6,9 @@ import torch
 from functionals.oracles import DUALS, exact, gradient_in_weights
 from functionals.zoo import (
     EXTREME,
+    GROUPED,
     USUAL,
+    build,
     draw_losses,
     on_both_paths,
     taking,
@@ -82,20 +84,33 @@ def test_gradient_in_the_weights(spec, path):
 
 
 @on_both_paths
+@pytest.mark.parametrize("spec", GROUPED)
 @pytest.mark.parametrize("seed", range(12))
-def test_worst_group_is_the_largest_group_mean(seed, path):
+def test_group_risks_match_a_loop_over_the_groups(seed, spec, path):
     rng = np.random.default_rng(seed)
     losses, keywords, weights = draw_case(rng, ["plain", "both", "reals"][seed % 3], rows=2)
     groups = rng.integers(0, 3, losses.shape) * [1, 10**9, -1, 0.5][seed % 4]
     with taking(path):
         value, gradient = value_and_gradient(
-            registry.get("worst_group"), losses, groups=torch.tensor(groups), dim=1, **keywords
+            registry.get(spec), losses, groups=torch.tensor(groups), dim=1, **keywords
         )
     for i, (x, w, g) in enumerate(zip(losses, weights, groups, strict=True)):
         shares = [w * (g == code) / w[g == code].sum() for code in set(g[w > 0])]
         means = np.array([share[w > 0] @ x[w > 0] for share in shares])
-        assert value[i].item() == pytest.approx(means.max())
-        assert_allclose(gradient[i], np.array(shares)[np.isclose(means, means.max())].mean(0))
+        chosen = np.isclose(means, means.max()) | (spec == "group_balanced")
+        assert value[i].item() == pytest.approx(means[chosen].mean())
+        assert_allclose(gradient[i], np.array(shares)[chosen].mean(0))
+
+
+@on_both_paths
+@pytest.mark.parametrize("spec", GROUPED)
+def test_gradient_of_group_risks_in_the_weights(spec, path):
+    losses = torch.tensor([0.3, 2.0, -1.0, 2.0, 0.7, 3.5], dtype=torch.float64, requires_grad=True)
+    weights = torch.linspace(0.5, 2, 6, dtype=torch.float64, requires_grad=True)
+    with taking(path):
+        assert torch.autograd.gradcheck(
+            lambda x, w: build(spec, 6)(x, weights=w), (losses, weights)
+        )
 
 
 @pytest.mark.parametrize(

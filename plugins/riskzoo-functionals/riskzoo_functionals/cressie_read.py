@@ -32,6 +32,7 @@ class CressieRead(DivergenceBall):
     """
 
     name = "cressie_read"
+    parameter_names = ("alpha", "rho", "k")
     traits = COHERENT
 
     def __init__(
@@ -52,12 +53,15 @@ class CressieRead(DivergenceBall):
         else:
             raise RiskzooError("cressie_read: give alpha or rho, not both: each sets the radius.")
 
-    def bounds(self, tilt: Tensor, gap: Tensor) -> tuple[Tensor, Tensor]:
-        return tilt * (self.k - 1) / math.sqrt(self.k) / 2, 1 / gap
+    def guess(self, sample: Sample, small: Tensor, depth: Tensor) -> Tensor:
+        return 1 / (depth + math.sqrt(self.k) / (self.k - 1) / small)
+
+    def steepest(self, gap: Tensor) -> Tensor:
+        return 1 / gap
 
     def divergence(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
         power = 1 / (self.k - 1)
-        heights, terms = self._heights(sample, tilt)
+        heights, terms = self._heights(sample.losses * tilt)
         below = sample.mean(terms)
         total = sample.mean(terms.mul_(heights))
         above = sample.mean(terms.mul_(heights))
@@ -65,22 +69,20 @@ class CressieRead(DivergenceBall):
         return divergence, power * (power + 1) * (below / total - total / above)
 
     def tilted(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
-        heights, sensitivity = self._heights(sample, tilt)
+        heights, sensitivity = self._heights(sample.losses.mul_(tilt))
         density = sensitivity * heights
         above = sample.mean(heights.mul_(density))
         log_norm = (above.log() - math.log(self.alpha)) * (1 - 1 / self.k)
         density.mul_((log_norm.exp() / above).detach())
         return log_norm.expm1() / tilt, balanced(sample, density, sensitivity)
 
-    def _heights(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
+    def _heights(self, tilted: Tensor) -> tuple[Tensor, Tensor]:
         """Return each loss's height over the threshold, and its weight divided by that height."""
-        heights = (sample.losses * tilt).add_(1).clamp_min_(0)
+        heights = tilted.add_(1).clamp_min_(0)
         if self.k == 2:
             return heights, heights.sign()
-        floored = heights.clamp(min=torch.finfo(heights.dtype).eps)
-        return heights, floored.log_().mul_(1 / (self.k - 1) - 1).exp_().masked_fill_(
-            heights == 0, 0
-        )
+        logs = heights.clamp(min=torch.finfo(heights.dtype).eps).log_()
+        return heights, logs.mul_(1 / (self.k - 1) - 1).exp_().masked_fill_(heights == 0, 0)
 
     @property
     def spec(self) -> str:

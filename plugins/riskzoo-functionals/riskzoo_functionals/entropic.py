@@ -43,7 +43,7 @@ class Entropic(Risk):
         tilted = sample.filled(losses - peak, 0).mul_(t).exp_()
         total = sample.mean(tilted)
         value = peak.add(total.log(), alpha=1 / t)
-        if not (sample.on_host and abs(t) * abs(value.numpy(force=True)).min() > 0.1):
+        if not (sample.on_host and abs(t) * float(abs(value.numpy(force=True)).min()) > 0.1):
             # A small tilt magnifies the rounding of the logarithm, so measure again from nearby.
             nearby = sample.filled(losses.detach() - value.detach(), 0).mul_(t).expm1_()
             excess = sample.mean(nearby).detach()

@@ -31,8 +31,12 @@ class EVaR(DivergenceBall):
         super().__init__()
         self.alpha = self.checked("alpha", alpha, above=0, most=1)
 
-    def bounds(self, tilt: Tensor, gap: Tensor) -> tuple[Tensor, Tensor]:
-        return tilt, (40 - math.log(self.alpha)) / gap
+    def guess(self, sample: Sample, small: Tensor, depth: Tensor) -> Tensor:
+        # An outlier takes most of the weight once its term outgrows the number of the others.
+        return small.minimum(0.7 * math.log(1 + sample.losses.shape[-1]) / depth)
+
+    def steepest(self, gap: Tensor) -> Tensor:
+        return (40 - math.log(self.alpha)) / gap
 
     def divergence(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
         terms = (sample.losses * tilt).exp_()

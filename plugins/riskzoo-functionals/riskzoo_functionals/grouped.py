@@ -60,13 +60,14 @@ class Grouped(Risk):
         # These sums add one term at a time, which loses digits in float32.
         dtype, losses = sample.losses.dtype, sample.losses.to(widest_float(sample.losses))
         zeros = losses.new_zeros(*losses.shape[:-1], count)
-        if sample.weights is None:
-            weights = losses.new_ones(()).expand(losses.shape)
-        else:
+        if sample.weights is not None:
             weights = sample.weights.to(losses.dtype)
-            losses = losses * weights
-        masses = zeros.scatter_add(-1, slots, weights)
-        present = masses > 0
+            masses, losses = zeros.scatter_add(-1, slots, weights), losses * weights
+        elif sample.on_host and not any(slots.stride()[:-1]):
+            masses = slots[(0,) * (slots.ndim - 1)].bincount(minlength=count).to(losses.dtype)
+        else:
+            masses = zeros.scatter_add(-1, slots, torch.ones_like(losses))
+        present = (masses > 0).expand_as(zeros)
         masses = masses.where(present, 1)
         means = zeros.scatter_add(-1, slots, losses) / masses
         chosen = self.choose(means.detach(), present)
@@ -85,7 +86,7 @@ def _codes(groups: Any) -> Tensor:
         return groups
     labels = np.asarray(groups)
     codes = labels if labels.dtype.kind in "biu" else intersect({"": labels.ravel()})[0]
-    return torch.from_numpy(np.require(codes, np.int64, "CW").reshape(labels.shape))
+    return torch.from_numpy(np.require(codes, np.int64, ["C", "W"]).reshape(labels.shape))
 
 
 def _slots(codes: Tensor, sample: Sample) -> tuple[Tensor, int]:
@@ -94,7 +95,7 @@ def _slots(codes: Tensor, sample: Sample) -> tuple[Tensor, int]:
     if not codes.is_floating_point():
         codes = codes.long()
         if sample.on_host:
-            least, most = int(codes.numpy().min()), int(codes.numpy().max())
+            least, most = map(int, codes.aminmax())
             if most - least < n:
                 return codes - least if least else codes, most - least + 1
     # Counting the groups would wait for the device, so each takes the rank of its first member.

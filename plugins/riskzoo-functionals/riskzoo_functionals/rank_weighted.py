@@ -27,8 +27,7 @@ class RankWeighted(Risk):
         raise NotImplementedError
 
     def evaluate(self, sample: Sample) -> Tensor:
-        parameters = tuple(getattr(self, key) for key in self.parameter_names)
-        return rank_weighted_sum(sample, self.cumulative_spectrum, parameters)
+        return rank_weighted_sum(sample, self.cumulative_spectrum)
 
 
 class Window(RankWeighted):

@@ -19,11 +19,8 @@ _SHORTEST_PACKED = 1 << 10
 _LONGEST_CACHED = 1 << 20
 
 
-def rank_weighted_sum(sample: Sample, cumulative: Cumulative, key: object) -> Tensor:
-    """Give each loss the rise of ``cumulative`` over its slice of [0, 1], and sum.
-
-    ``key`` must change whenever ``cumulative`` does.
-    """
+def rank_weighted_sum(sample: Sample, cumulative: Cumulative) -> Tensor:
+    """Give each loss the rise of ``cumulative`` over its slice of [0, 1], and sum."""
     if not sample.on_host or (sample.weights is not None and needs_gradient(sample.weights)):
         return weighted_sum(sample, _weights_on_device(sample, cumulative))
     losses = sample.losses.numpy(force=True)
@@ -33,11 +30,9 @@ def rank_weighted_sum(sample: Sample, cumulative: Cumulative, key: object) -> Te
         compute = _spectrum if n <= _LONGEST_CACHED else _spectrum.__wrapped__
         if not needs_gradient(sample.losses):
             ordered = Sample(torch.from_numpy(np.sort(losses)), None, True)
-            return weighted_sum(
-                ordered, torch.from_numpy(compute(cumulative, key, n, losses.dtype))
-            )
+            return weighted_sum(ordered, torch.from_numpy(compute(cumulative, n, losses.dtype)))
         order, repeats = _sort(losses)
-        rises = np.tile(compute(cumulative, key, n, losses.dtype), losses.size // n)
+        rises = np.tile(compute(cumulative, n, losses.dtype), losses.size // n)
     else:
         order, repeats = _sort(losses)
         masses = sample.weights.numpy(force=True).take(order)
@@ -50,7 +45,7 @@ def rank_weighted_sum(sample: Sample, cumulative: Cumulative, key: object) -> Te
 
 
 @lru_cache(maxsize=16)
-def _spectrum(cumulative: Cumulative, key: object, n: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _spectrum(cumulative: Cumulative, n: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return the weight of each rank, in chunks so that the float64 levels take little memory."""
     rises = np.empty(n, dtype)
     for start in range(0, n, _CHUNK):

@@ -41,6 +41,12 @@ class Risk(nn.Module):
         """The string that rebuilds this risk."""
         return format_spec(self.name, {key: getattr(self, key) for key in self.parameter_names})
 
+    def __setattr__(self, key: str, value: Any) -> None:
+        # Spectra and radii are derived from the parameters once, and specs share their risks.
+        if key in self.parameter_names and key in self.__dict__:
+            raise RiskzooError(f"{self.name}: {key} is fixed. Build another risk to change it.")
+        super().__setattr__(key, value)
+
     def __repr__(self) -> str:
         return self.spec
 

@@ -8,6 +8,8 @@ from torch import Tensor
 
 _STEPS_ON_DEVICE = 40
 _STEPS_ON_HOST = 100
+_NEAR = 1e-6
+"""From this near the root, one more Newton step reaches it to within rounding."""
 
 
 def find_root(
@@ -22,18 +24,19 @@ def find_root(
     ``function`` rises with x and returns its value and its slope. Where it jumps across zero, the
     result lies just below the jump. A row whose value is NaN stays where it is.
     """
-    tolerance = torch.finfo(start.dtype).eps ** 0.7
+    resolution = torch.finfo(start.dtype).eps ** 0.7
+    tolerance = max(resolution, _NEAR)
     x = start.clamp(low, high)
     last = before_last = torch.full_like(x, math.inf)
     for _ in range(_STEPS_ON_HOST if on_host else _STEPS_ON_DEVICE):
         value, slope = function(x)
-        unsolved = value.abs() > tolerance
-        if on_host and not (unsolved & (high - low > tolerance)).any():
+        unsolved, step = value.abs() > tolerance, value / slope
+        if on_host and not (unsolved & (high - low > resolution)).any():
             break
         above = value > 0
         low, high = low.where(above, x), x.where(above, high)
-        newton = x - value / slope
-        trusted = (newton > low) & (newton < high) & (2 * (newton - x).abs() < before_last)
+        newton = x - step
+        trusted = (newton > low) & (newton < high) & (2 * step.abs() < before_last)
         moved = newton.where(trusted, (low + high) / 2).where(unsolved, x)
         x, last, before_last = moved, (moved - x).abs(), last
-    return low.where(unsolved, x)
+    return low.where(unsolved, x - step.where(step.abs() < math.sqrt(tolerance), 0))

@@ -185,6 +185,6 @@ def _as_tensor(values: Any, name: str) -> Tensor:
         if array.dtype.kind not in ("biufO" if array.ndim else "biuf"):
             raise TypeError(f"found {type(values).__name__} of {array.dtype.name}")
         narrow = array.dtype in (np.float16, np.float32)
-        return torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, "CW"))
+        return torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, ["C", "W"]))
     except (TypeError, ValueError, RuntimeError) as error:
         raise RiskzooError(f"{name} must be an array of numbers: {error}") from None

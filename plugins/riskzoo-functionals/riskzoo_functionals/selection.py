@@ -13,6 +13,7 @@ from torch import Tensor
 
 from riskzoo_functionals.sample import Sample, needs_gradient, widest_float
 
+_LONGEST_SORTED = 1 << 10
 _LONGEST_DOT = 1 << 16
 _SHORTEST_PROBED = 1 << 13
 
@@ -24,7 +25,12 @@ def mean_between(sample: Sample, start: float, stop: float) -> Tensor:
         return weighted_sum(sample, _weights_on_device(losses.detach(), start, stop))
     array = losses.numpy(force=True)
     if needs_gradient(losses):
-        return weighted_sum(sample, torch.from_numpy(_weights_on_host(array, start, stop)))
+        weigh = (
+            _weights_of_few
+            if array.ndim == 1 and len(array) <= _LONGEST_SORTED
+            else _weights_on_host
+        )
+        return weighted_sum(sample, torch.from_numpy(weigh(array, start, stop)))
     return torch.from_numpy(np.asarray(_value_on_host(array, start, stop), array.dtype))
 
 
@@ -75,30 +81,55 @@ def _value_on_host(losses: NDArray[Any], start: float, stop: float) -> Any:
         return total / (stop - start)
 
 
-def _weights_on_host(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
-    n, width, flat = losses.shape[-1], stop - start, losses.ndim == 1
-    parted = _partition(losses, start, stop)
-    edges = []
+def _weights_of_few(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
+    """Sort after all: for one small batch the cost lies in the number of calls to NumPy."""
+    n, width, order = len(losses), stop - start, losses.argsort()
+    weights = np.zeros(n, losses.dtype)
+    weights[order[math.floor(start) : math.ceil(stop)]] = 1 / width
     for rank in _boundary_ranks(start, stop, n):
-        edge = parted[rank] if flat else parted[..., rank, None]
-        tied = losses == edge
-        if np.count_nonzero(tied) * n == losses.size and (flat or not math.isnan(edge.max())):
-            overlap = min(rank + 1, stop) - max(rank, start)
-        else:
-            ties, better = _count(tied), _count(losses < edge)
-            overlap = np.minimum(better + ties, stop) - np.maximum(better, start)
-            overlap = overlap / np.maximum(ties, 1)
-        edges.append((edge, tied, overlap / width))
-    if start > 0:
-        inside = losses > edges[0][0]
-        if stop < n:
-            inside &= losses < edges[1][0]
-    else:
-        inside = losses < edges[0][0] if edges else True
-    weights = np.multiply(inside, losses.dtype.type(1 / width), out=parted)
-    for _, tied, share in edges:
-        np.copyto(weights, share, where=tied)
+        around = order[max(rank - 1, 0) : rank + 2].tolist()
+        if len(set(map(losses.item, around))) < len(around):
+            return _weights_on_host(losses, start, stop)
+        weights[order.item(rank)] = (min(rank + 1, stop) - max(rank, start)) / width
     return weights
+
+
+def _weights_on_host(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
+    n, width = losses.shape[-1], stop - start
+    weights = _partition(losses, start, stop)
+    inside: Any = True
+    boundaries = []
+    if start > 0:
+        edge, tied, part = _boundary(losses, weights, math.floor(start), start, stop)
+        inside = losses > edge
+        boundaries.append((tied, part))
+    if stop < n:
+        edge, tied, part = _boundary(losses, weights, math.ceil(stop) - 1, start, stop)
+        inside &= losses < edge
+        boundaries.append((tied, part))
+    weights[...] = inside
+    for tied, part in boundaries:
+        if isinstance(part, np.ndarray):
+            np.copyto(weights, part, where=tied)
+        else:
+            weights[tied] = part
+    weights *= 1 / width
+    return weights
+
+
+def _boundary(
+    losses: NDArray[Any], parted: NDArray[Any], rank: int, start: float, stop: float
+) -> tuple[Any, NDArray[np.bool_], Any]:
+    """Return the loss of a rank, the examples that have it, and the part of each that counts."""
+    flat = losses.ndim == 1
+    edge = parted[rank] if flat else parted[..., rank, None]
+    tied = losses == edge
+    # A row whose edge is NaN matches nothing, and could hide a tie in another.
+    if np.count_nonzero(tied) == edge.size and (flat or not math.isnan(edge.max())):
+        return edge, tied, min(rank + 1, stop) - max(rank, start)
+    ties, better = _count(tied), _count(losses < edge)
+    overlap = np.minimum(better + ties, stop) - np.maximum(better, start)
+    return edge, tied, overlap / np.maximum(ties, 1)
 
 
 def _boundary_ranks(start: float, stop: float, n: int) -> list[int]:

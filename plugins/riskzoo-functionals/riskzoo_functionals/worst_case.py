@@ -9,7 +9,7 @@ from riskzoo_core.errors import RiskzooError
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk
 from riskzoo_functionals.roots import find_root
-from riskzoo_functionals.sample import Sample, is_eager, widest_float
+from riskzoo_functionals.sample import Sample, is_eager, needs_gradient, widest_float
 from riskzoo_functionals.selection import weighted_sum
 
 
@@ -43,8 +43,9 @@ class WorstCase(Risk):
             # The worst case cannot avoid a loss of -inf if too few examples are left.
             finite = precise.mean((losses != -math.inf).to(wide)) >= self.alpha
             value = value.where(finite, -math.inf).where(peak.isfinite(), peak)
-        density = density / losses.shape[-1] if shares is None else density * shares.detach()
-        linear = weighted_sum(sample, density.to(losses.dtype))
+        if sample.on_host and not needs_gradient(sample.losses):
+            return value.squeeze(-1).to(losses.dtype)
+        linear = weighted_sum(sample, precise.shares_(density).to(losses.dtype))
         offset = (value.squeeze(-1) - linear.detach()).nan_to_num(0, math.inf, -math.inf)
         result = (linear + offset).to(losses.dtype)
         if result.requires_grad and is_eager():
@@ -72,26 +73,33 @@ class DivergenceBall(WorstCase):
         raise NotImplementedError
 
     def tilted(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
-        """Return what :meth:`solve` does, at this tilt."""
+        """Return what :meth:`solve` does, at this tilt. This too may overwrite the losses."""
         raise NotImplementedError
 
-    def bounds(self, tilt: Tensor, gap: Tensor) -> tuple[Tensor, Tensor]:
-        """Adapt a guess at the tilt, and bound it given the gap below the worst loss."""
+    def guess(self, sample: Sample, small: Tensor, depth: Tensor) -> Tensor:
+        """Guess the tilt from EVaR's in a small ball, and from the mean's depth below 0."""
+        raise NotImplementedError
+
+    def steepest(self, gap: Tensor) -> Tensor:
+        """Return a tilt that leaves no weight to a loss ``gap`` below the worst."""
         raise NotImplementedError
 
     def solve(self, sample: Sample) -> tuple[Tensor, Tensor]:
         peak, limits = sample.largest(sample.losses), torch.finfo(sample.losses.dtype)
         gaps = sample.filled(sample.losses.sub_(peak), 0)
-        scale = gaps.nan_to_num(0, 0, 0).amin(-1, keepdim=True).neg().clamp(min=limits.tiny)
-        variance = _variance(sample, gaps.div_(scale).clamp(min=-1))
-        scaled = Sample(
-            gaps.clamp_min_(-(limits.max**0.25)), sample.weights, sample.on_host, sample.padded
-        )
-        fixed, at_peak = scaled.detached(), gaps == 0
+        spare = gaps.nan_to_num(0, 0, 0)
+        scale = spare.amin(-1, keepdim=True).neg().clamp(min=limits.tiny)
+        gaps.div_(scale).clamp_min_(-(limits.max**0.25))
+        scaled = Sample(gaps, sample.weights, sample.on_host)
+        fixed, radius = scaled.detached(), -math.log(self.alpha)
+        mean = fixed.mean(spare)
+        variance = fixed.mean(spare.sub_(mean).div_(scale).pow_(2)) + limits.eps**2
+        start = self.guess(fixed, (2 * radius / variance).sqrt(), mean.abs() / scale).log()
+        at_peak = spare.copy_(gaps).sign_().add_(1)
         # With a share of alpha at the worst loss, all the weight can go there.
-        saturated = fixed.mean(at_peak.to(gaps.dtype)) >= self.alpha * (1 - 4 * limits.eps)
-        gap = gaps.masked_fill(at_peak, -1).amax(-1, keepdim=True).neg().clamp(min=limits.eps**2)
-        radius = -math.log(self.alpha)
+        saturated = fixed.mean(at_peak) >= self.alpha * (1 - 4 * limits.eps)
+        gap = at_peak.sub_(gaps).amin(-1, keepdim=True).clamp(min=limits.eps**2)
+        del spare, at_peak
 
         def imbalance(log_tilt: Tensor) -> tuple[Tensor, Tensor]:
             # The divergence starts as the square of the tilt, so on log scales it is nearly linear.
@@ -99,12 +107,12 @@ class DivergenceBall(WorstCase):
             divergence = divergence.clamp(min=limits.tiny)
             return (divergence / radius).log().masked_fill(saturated, 0), slope / divergence
 
-        guess, most = self.bounds((2 * radius / (variance + limits.eps**2)).sqrt(), gap)
-        start = guess.log()
-        log_tilt = find_root(imbalance, start, start.clamp(max=0) - 12, most.log(), sample.on_host)
+        low, high = start.clamp(max=0) - 8, self.steepest(gap).log()
+        log_tilt = find_root(imbalance, start, low, high, sample.on_host)
+        worst = gaps == 0 if not sample.on_host or saturated.any() else None
         value, density = self.tilted(scaled, log_tilt.exp())
-        if not sample.on_host or saturated.any():
-            density = density.where(~saturated, _spread_over(at_peak, fixed))
+        if worst is not None:
+            density = density.where(~saturated, _spread_over(worst, fixed))
         return peak + scale * value.masked_fill(saturated, 0), density
 
 
@@ -116,11 +124,6 @@ def balanced(sample: Sample, density: Tensor, sensitivity: Tensor) -> Tensor:
     fixed = sample.detached()
     step = (1 - fixed.mean(density)) / fixed.mean(sensitivity)
     return density.add_(sensitivity.mul_(step.nan_to_num(0, 0, 0))).clamp_min_(0)
-
-
-def _variance(sample: Sample, values: Tensor) -> Tensor:
-    fixed = sample.detached()
-    return fixed.mean(values.sub_(fixed.mean(values)).pow_(2))
 
 
 def _spread_over(chosen: Tensor, sample: Sample) -> Tensor:
