@@ -1,0 +1,6 @@
+"""Linear estimators under any risk, and a scorer for any estimator."""
+
+from riskzoo_integrations.sklearn.estimators import RiskClassifier, RiskRegressor
+from riskzoo_integrations.sklearn.scorer import risk_scorer
+
+__all__ = ["RiskClassifier", "RiskRegressor", "risk_scorer"]

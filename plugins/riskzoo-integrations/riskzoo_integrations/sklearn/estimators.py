@@ -1,0 +1,197 @@
+"""Linear regression and classification under any risk."""
+
+import math
+import warnings
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse, special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from riskzoo_core import registry
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.protocols import RiskFunctional
+from riskzoo_core.training.problem import Problem
+from riskzoo_core.training.settings import default_batch_size
+from riskzoo_integrations.sklearn.fitting import blank_model, fit_linear
+from riskzoo_integrations.sklearn.rows import read_groups, read_weights
+
+Floats = NDArray[np.float64]
+Regressor = TypeVar("Regressor", bound="RiskRegressor")
+Classifier = TypeVar("Classifier", bound="RiskClassifier")
+
+_FEATURES = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+_MOST_CELLS_FROM_SPARSE = 250_000_000
+
+
+class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        risk: RiskFunctional | str = "mean",
+        *,
+        l2: float = 0.0,
+        fit_intercept: bool = True,
+        optimizer: str = "auto",
+        epochs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.risk = risk
+        self.l2 = l2
+        self.fit_intercept = fit_intercept
+        self.optimizer = optimizer
+        self.epochs = epochs
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit(
+        self, X: Any, y: NDArray[Any], outputs: int, sample_weight: Any, row_groups: Any
+    ) -> tuple[Floats, Floats]:
+        """Return a row of weights and an intercept for each output."""
+        self._check_parameters()
+        risk, model = (
+            registry.as_risk(self.risk),
+            blank_model(X.shape[1], outputs, self.fit_intercept),
+        )
+        problem = Problem(
+            risk=risk,
+            model=model,
+            inputs=torch.from_numpy(_dense(X)),
+            targets=torch.from_numpy(y),
+            loss="squared" if outputs == 1 else "cross_entropy",
+            batch_size=min(default_batch_size(risk, tabular=True), len(y)),
+            # Two logits have the weights -coef / 2 and coef / 2, and so half its squared norm.
+            l2=float(self.l2) * (2 if outputs == 2 else 1),
+            groups=read_groups(row_groups, len(y), risk),
+            weights=read_weights(sample_weight, len(y)),
+            epochs=self.epochs and int(self.epochs),
+            seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
+        )
+        self.diagnostics_ = fit_linear(problem, self.optimizer)
+        for note in self.diagnostics_["notes"]:
+            warnings.warn(note, ConvergenceWarning, stacklevel=3)
+        intercepts = model.bias.numpy(force=True) if self.fit_intercept else np.zeros(outputs)
+        return model.weight.numpy(force=True).copy(), intercepts.copy()
+
+    def _check_parameters(self) -> None:
+        if not (isinstance(self.l2, Real) and 0 <= float(self.l2) < math.inf):
+            raise RiskzooError(f"l2 must be a finite number of at least 0, not {self.l2!r}.")
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise RiskzooError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        if self.epochs is not None and not (isinstance(self.epochs, Integral) and self.epochs > 0):
+            raise RiskzooError(f"epochs must be a whole number above 0, not {self.epochs!r}.")
+
+    def _scores(self, X: Any) -> Floats:
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, reset=False, **_FEATURES)
+        scores: Floats = X @ self.coef_.T + self.intercept_
+        return scores
+
+
+class RiskRegressor(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
+    """Linear regression that minimises ``risk(squared errors) + (l2 / 2) * |coef_|^2``.
+
+    With the mean, this is ``Ridge(alpha=n * l2 / 2)``, where ``n`` is the total sample weight.
+
+    Args:
+        risk: A spec such as ``cvar:alpha=0.1``, or a risk. Its parameters are in the units of
+            the squared error.
+        l2: The penalty on ``coef_``, in the units of the features as they are given.
+        optimizer: The spec of an optimizer. ``auto`` takes the exact solver where it applies.
+        epochs: The budget of an optimizer that has one. None leaves it to the optimizer.
+        random_state: Seeds the batches of a stochastic optimizer.
+
+    Attributes:
+        diagnostics_: The optimizer's report. Each of its ``notes`` is also a warning.
+
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0.0, 1.0, 2.0, 7.0]
+    >>> worst_case = RiskRegressor("cvar:alpha=0.25").fit(X, y)
+    >>> abs(worst_case.predict(X) - y).round(3)
+    array([1.333, 0.   , 1.333, 1.333])
+    """
+
+    def fit(
+        self: Regressor, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None
+    ) -> Regressor:
+        """Fit the model. ``row_groups`` labels each row for a risk such as ``worst_group``."""
+        X, y = validate_data(self, X, y, y_numeric=True, **_FEATURES)
+        weights, intercepts = self._fit(X, y.astype(np.float64), 1, sample_weight, row_groups)
+        self.coef_, self.intercept_ = weights[0], float(intercepts[0])
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        return self._scores(X)
+
+
+class RiskClassifier(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
+    """Logistic regression that minimises ``risk(cross-entropies) + (l2 / 2) * |coef_|^2``.
+
+    With the mean, this is ``LogisticRegression(C=1 / (n * l2))``, where ``n`` is the total sample
+    weight. It has the parameters of :class:`RiskRegressor`. ``coef_`` has one row for two classes,
+    and a row for each of more.
+
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> RiskClassifier("cvar:alpha=0.5", l2=0.01).fit(X, y).predict([[0.5], [2.5]]).tolist()
+    ['low', 'high']
+    """
+
+    def fit(
+        self: Classifier, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None
+    ) -> Classifier:
+        """Fit the model. ``row_groups`` labels each row for a risk such as ``worst_group``."""
+        X, y = validate_data(self, X, y, **_FEATURES)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise RiskzooError(
+                f"y needs two classes or more, and has only one class: {classes[0]}."
+            )
+        weights, intercepts = self._fit(X, codes, len(classes), sample_weight, row_groups)
+        if len(classes) == 2:
+            weights, intercepts = np.diff(weights, axis=0), np.diff(intercepts)
+        self.classes_, self.coef_, self.intercept_ = classes, weights, intercepts
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return the log-odds of the second of two classes, or a logit for each of more."""
+        scores = self._scores(X)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        logs: Floats = special.log_softmax(self._logits(X), axis=1)
+        return logs
+
+    def predict_proba(self, X: Any) -> Floats:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        chosen = self._logits(X).argmax(1)
+        labels: NDArray[Any] = self.classes_[chosen]
+        return labels
+
+    def _logits(self, X: Any) -> Floats:
+        scores = self._scores(X)
+        return np.hstack([np.zeros_like(scores), scores]) if len(self.classes_) == 2 else scores
+
+
+def _dense(X: Any) -> NDArray[Any]:
+    """Return an array that torch can share, which must be writable though nothing writes to it."""
+    if sparse.issparse(X):
+        if math.prod(X.shape) > _MOST_CELLS_FROM_SPARSE:
+            raise RiskzooError(
+                f"Sparse features are made dense, and {X.shape[0]:,} by {X.shape[1]:,} is past the "
+                f"limit of {_MOST_CELLS_FROM_SPARSE:,} cells. Use fewer columns, or pass a dense "
+                "array if there is memory for it."
+            )
+        X = X.toarray()
+    return X if X.flags.writeable and min(X.strides) > 0 else X.copy()
