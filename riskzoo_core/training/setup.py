@@ -1,6 +1,7 @@
 """Loading the data, and putting model and rows in the form that optimizers take."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,11 @@ from riskzoo_core.training.settings import Settings, default_batch_size
 def resolve_dataset(data: ShiftDataset | str, model: nn.Module | str | None) -> Any:
     """Build a dataset, with the image preprocessing that the model asks for."""
     preprocess = model_preprocessing(model) if isinstance(model, str) else None
-    return registry.resolve(data, "datasets", {"preprocess": preprocess} if preprocess else {})
+    dataset = registry.resolve(data, "datasets")
+    if preprocess and getattr(dataset, "preprocess", True) is None:
+        dataset = copy(dataset)
+        dataset.preprocess = preprocess
+    return dataset
 
 
 def load_data(
