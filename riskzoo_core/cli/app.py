@@ -13,7 +13,7 @@ from riskzoo_core.cli.authoring import check, new_plugin
 from riskzoo_core.cli.browse import list_components, show
 from riskzoo_core.cli.evaluate import evaluate
 from riskzoo_core.cli.predict import predict
-from riskzoo_core.cli.terminal import tell
+from riskzoo_core.cli.terminal import tell, tell_logged_warnings
 from riskzoo_core.cli.train import train
 from riskzoo_core.errors import RiskzooError
 
@@ -82,4 +82,5 @@ def main() -> None:
     # Under torchrun every process computes the same results; the first prints them.
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and os.environ.get("RANK", "0") != "0":
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    tell_logged_warnings()
     build_app()(prog_name="riskzoo")

@@ -118,7 +118,8 @@ def open_dataset(data: str, loss: str | None = None, **table: Any) -> Any:
                 f"does not apply. See its parameters with: riskzoo show {name}"
             )
         return data
-    if not Path(data).exists():
+    # What follows a # names a workbook's sheet.
+    if not (Path(data).exists() or Path(data.rpartition("#")[0]).is_file()):
         raise RiskzooError(f"{data} does not exist.")
     if Path(data).is_dir():
         raise RiskzooError(f"{data} is a folder. For images write image_folder:root={data}.")

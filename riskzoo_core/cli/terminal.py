@@ -1,5 +1,6 @@
 """Writing to the terminal, where users' text must stay text."""
 
+import logging
 import os
 import re
 import sys
@@ -19,6 +20,16 @@ def tell(message: str) -> None:
     """Say something on stderr, once a machine, so that stdout holds results alone."""
     if os.environ.get("LOCAL_RANK", "0") == "0":
         print(printable(message), file=sys.stderr)
+
+
+class _Teller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"Warning: {record.getMessage()}")
+
+
+def tell_logged_warnings() -> None:
+    """Show what libraries log as the command's own warnings, which may quote users' text."""
+    logging.lastResort = _Teller(logging.WARNING)
 
 
 @contextmanager
