@@ -63,9 +63,10 @@ def backward(
             return step.micro_batches(size, _splittable(planner, batch, size))
     if not batch.rows:
         return step.without_rows()
-    if profile := planner.choose(step.risk, batch):
-        return step.tail_only(profile)
-    return step.single_pass(planner.watching)
+    way = planner.choose(step.risk, batch)
+    if way == "tail_only":
+        return step.tail_only(planner.profile(batch))
+    return step.single_pass(watch=way != "plain", skip_zeros=way == "skip_zeros")
 
 
 def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:

@@ -64,9 +64,14 @@ def assert_same(found, expected):
 
 
 @contextmanager
-def as_if_large(chunk_bytes=1 << 30):
-    """Make the planner drop rows wherever that is exact, as it does for a costly model."""
-    settings = {"_FLOPS_A_STEP": 0, "_LEAST_SAVING": -1e9, "_LARGEST_SHARE": 1.0}
+def as_if_large(way="tail_only", chunk_bytes=1 << 30):
+    """Make the planner take this way wherever it is exact, as it does for a costly model."""
+    savings = planner._savings
+
+    def only_this_way(batch, profile, share):
+        return {way: 1e30} if way == "skip_zeros" or way in savings(batch, profile, share) else {}
+
+    settings = {"_FLOPS_A_STEP": 0, "_LARGEST_SHARE": 1.0, "_savings": only_this_way}
     settings |= {"_CACHE_BYTES_A_THREAD": chunk_bytes, "_WORK_TO_OVERHEAD": 0}
     with mock.patch.multiple(planner, **settings):
         yield

@@ -86,10 +86,12 @@ def check_every_risk_on_every_path(rank, count):
         assert_same((value.detach(), gradient(model)), expected)
         for size in (None, 4):
             assert_same(ours(risk, model, cross_entropy, x[own], y[own], size, **columns), expected)
-        model = DistributedDataParallel(network())
-        with as_if_large():
-            for _ in range(2):
-                assert_same(ours(risk, model, cross_entropy, x[own], y[own], **columns), expected)
+        for way in ("tail_only", "skip_zeros"):
+            fresh = DistributedDataParallel(network())
+            with as_if_large(way):
+                for _ in range(2):
+                    found = ours(risk, fresh, cross_entropy, x[own], y[own], **columns)
+                    assert_same(found, expected)
 
 
 def check_processes_may_take_different_paths(rank, count):

@@ -34,9 +34,11 @@ class Batch:
     def elements(self) -> int:
         return sum(tensor.numel() for tensor in tensors_in(self.inputs))
 
-    def take(self, rows: Tensor) -> "Batch":
+    def take(self, rows: Tensor, channels_last: bool = False) -> "Batch":
         """Copy some rows, so that a model that overwrites its input cannot spoil a later pass."""
         inputs = take_rows(self.inputs, rows, self.rows)
+        if channels_last and isinstance(inputs, Tensor) and inputs.ndim == 4:
+            inputs = inputs.to(memory_format=torch.channels_last)
         return Batch(self.model, self.criterion, inputs, take_rows(self.targets, rows, self.rows))
 
     def outputs(self) -> Any:
@@ -48,12 +50,17 @@ class Batch:
 
     def losses(self) -> Tensor:
         losses = self.criterion(self.outputs(), self.targets)
-        if not isinstance(losses, Tensor) or not (losses.ndim or self.rows == 1):
+        if not isinstance(losses, Tensor) or not losses.ndim:
             raise RiskzooError(
                 "The criterion must return a tensor with one loss an example, not a single "
                 'number. Give it reduction="none".'
             )
-        return losses if losses.ndim else losses[None]
+        if not losses.requires_grad and torch.is_grad_enabled():
+            raise RiskzooError(
+                "The losses have no gradient. The model needs trainable parameters, and the "
+                "criterion must not detach."
+            )
+        return losses
 
 
 def split_evenly(rows: Tensor, most: int) -> tuple[Tensor, ...]:

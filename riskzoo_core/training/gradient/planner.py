@@ -1,8 +1,8 @@
-"""Choosing between one pass and two, from counts and never from timings."""
+"""Choosing the way to a gradient, from counts and never from timings."""
 
 import zlib
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import torch
@@ -22,8 +22,12 @@ _FEWEST_ROWS = 2 * ROWS
 _FLOPS_AN_OPERATION = 250_000
 _FLOPS_A_STEP = 30_000_000
 _THREADS_AN_ACCELERATOR = 1000
-_CACHE_BYTES_A_THREAD = 2 << 20
+_CACHE_BYTES_A_THREAD = 4 << 20
 _WORK_TO_OVERHEAD = 30
+# A backward pass has several operations for each forward one, and each then goes through Python.
+_WATCHING_TO_STARTING = 6
+
+Way = Literal["plain", "watched", "skip_zeros", "tail_only"]
 
 _planners: "WeakKeyDictionary[nn.Module, Planner]" = WeakKeyDictionary()
 
@@ -41,67 +45,68 @@ def planner_of(model: nn.Module) -> "Planner":
 class Planner:
     """What earlier steps showed about one model, and about the risk it is trained on.
 
-    Both ways give the same gradient but round differently. A run that must resume bit for bit
+    All the ways give the same gradient but round differently. A run that must resume bit for bit
     therefore keeps :meth:`state_dict` in its checkpoints.
 
     Attributes:
         share: The part of the rows that had weight when last seen. None if unknown.
-        watching: Whether this step's single pass should report that share.
     """
 
     def __init__(self, replicated: bool) -> None:
         self.replicated = replicated
         self.share: float | None = None
-        self.watching = False
         self._profiles: dict[int, Profile] = {}
         self._job: tuple[Any, ...] = ()
-        self._rest, self._too_dense = 0, False
+        self._rest, self._too_dense, self._skipping = 0, False, False
 
-    def choose(self, risk: object, batch: Batch) -> Profile | None:
-        """Return the model's profile if leaving rows out is exact and faster, or else None."""
+    def choose(self, risk: object, batch: Batch) -> Way:
+        """Return the fastest exact way to this batch's gradient."""
         declared = getattr(risk, "tail_fraction", None)
         job = (type(risk).__name__, declared, batch.rows.bit_length())
         if job != self._job:
             if job[:2] != self._job[:2]:
                 self.share = None if declared is None else float(declared)
             self._job, self._rest = job, 0
-        if self._rest:
-            self._rest -= 1
-        elif profile := self._worthwhile(batch):
-            return profile
-        self.watching = self._too_dense and not self._rest
-        return None
+        if not self._rest:
+            way = self._fastest(batch)
+            if way is not None and way != "skip_zeros":
+                return way
+            self._rest, self._skipping = _STEPS_BETWEEN_CHOICES, way is not None
+        # Choosing takes time, and watching waits for the device, so neither is done every step.
+        self._rest -= 1
+        if self._skipping:
+            return "skip_zeros"
+        return "watched" if self._too_dense and not self._rest else "plain"
 
-    def _worthwhile(self, batch: Batch) -> Profile | None:
-        self._rest, self._too_dense = _STEPS_BETWEEN_CHOICES, False
+    def _fastest(self, batch: Batch) -> Way | None:
+        """Return None where the ordinary step is the best for a while."""
+        self._too_dense = False
         if is_lazy(batch.model):
-            self._rest = 0
-            return None
-        threads = _threads(batch)
+            return "plain"
+        checks = _FLOPS_A_STEP * _threads(batch)
         parameters = sum(weight.numel() for weight in batch.model.parameters())
         # An upper bound on the work of usual layers, which spares a tiny model the trial passes.
-        if batch.rows < _FEWEST_ROWS or parameters * batch.elements < _FLOPS_A_STEP * threads:
+        if batch.rows < _FEWEST_ROWS or parameters * batch.elements < checks:
             return None
-        if self.share is None or self.share > _LARGEST_SHARE:
-            self._rest, self._too_dense = 0 if self.share is None else self._rest, True
+        if self.share is None:
+            return "watched"
+        if self.share > _LARGEST_SHARE:
+            self._too_dense = True
             return None
-        profile = self.profile(batch, ROWS)
-        if not profile.independent:
-            self._rest = 0 if profile.settles else self._rest
-            return None
-        forward, back = (w * batch.elements for w in (profile.forward_work, profile.backward_work))
-        saving = (1 - self.share) * back - self.share * forward
-        saving -= _overhead(batch, profile) + _FLOPS_A_STEP * threads
-        if saving < _LEAST_SAVING * (forward + back):
-            self._too_dense = back > _overhead(batch, profile) + _FLOPS_A_STEP * threads
-            return None
-        self._rest = 0
-        return profile
+        profile = self.profile(batch)
+        if profile.settles:
+            return "plain"
+        least = _LEAST_SAVING * (profile.forward_work + profile.backward_work) * batch.elements
+        savings = _savings(batch, profile, self.share)
+        if savings and max(savings.values()) > least + checks:
+            return max(savings, key=savings.__getitem__)
+        self._too_dense = any(s > least + checks for s in _savings(batch, profile, 0).values())
+        return None
 
-    def profile(self, batch: Batch, most_rows: int) -> Profile:
+    def profile(self, batch: Batch, most_rows: int | None = None) -> Profile:
         """Probe the model, unless it was probed in this mode with this criterion."""
         model = unwrapped(batch.model)
-        key = _mode(model, batch, min(most_rows, ROWS))
+        key = _mode(model, batch, (most_rows, most_rows or batch.rows.bit_length()))
         if key not in self._profiles or self._profiles[key].settles:
             self._profiles[key] = probe(
                 Batch(model, batch.criterion, batch.inputs, batch.targets), most_rows
@@ -112,12 +117,12 @@ class Planner:
         profiles = {key: asdict(profile) for key, profile in self._profiles.items()}
         return {
             "profiles": profiles,
-            "choice": [self.share, self._job, self._rest, self._too_dense],
+            "choice": [self.share, self._job, self._rest, self._too_dense, self._skipping],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._profiles = {key: Profile(**fields) for key, fields in state["profiles"].items()}
-        self.share, self._job, self._rest, self._too_dense = state["choice"]
+        self.share, self._job, self._rest, self._too_dense, self._skipping = state["choice"]
 
 
 def is_lazy(model: nn.Module) -> bool:
@@ -135,6 +140,21 @@ def chunk_size(batch: Batch, profile: Profile) -> int:
     return int(max(fitting, repaying, ROWS))
 
 
+def _savings(batch: Batch, profile: Profile, share: float) -> dict[Way, float]:
+    """Return the work that each exact way saves when this share of the rows has weight."""
+    savings: dict[Way, float] = {}
+    elements = batch.elements
+    if profile.independent:
+        saved = (1 - share) * profile.backward_work - share * profile.forward_work
+        savings["tail_only"] = saved * elements - _overhead(batch, profile)
+    if profile.skippable_work:
+        watching = (
+            _WATCHING_TO_STARTING * profile.operations * _FLOPS_AN_OPERATION * _threads(batch)
+        )
+        savings["skip_zeros"] = (1 - share) * profile.skippable_work * elements - watching
+    return savings
+
+
 def _threads(batch: Batch) -> int:
     return torch.get_num_threads() if batch.first.is_cpu else _THREADS_AN_ACCELERATOR
 
@@ -145,7 +165,7 @@ def _overhead(batch: Batch, profile: Profile) -> float:
     return profile.operations * _FLOPS_AN_OPERATION * _threads(batch) + FLOPS_A_BYTE * weights
 
 
-def _mode(model: nn.Module, batch: Batch, rows: int) -> int:
+def _mode(model: nn.Module, batch: Batch, rows: object) -> int:
     """Sum up what a profile depends on, in a number that is the same in another process."""
     device = batch.first.device.type
     code = getattr(batch.criterion, "__code__", None)

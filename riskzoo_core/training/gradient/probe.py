@@ -24,6 +24,8 @@ class Profile:
             changes nothing. Only then may rows be left out.
         settles: Only the first pass changed something, as when a layer fills a cache.
         tolerance: The relative difference that rounding can explain.
+        channels_last: Images give the same losses in the layout that a CPU convolves fastest.
+        skippable_work: The backward work in which rows of zero weight are still zero.
         widest: The bytes of the largest activation, an input element.
         operations: How many tensor operations a forward pass makes.
     """
@@ -33,28 +35,30 @@ class Profile:
     communicates: bool = False
     overwrites: bool = False
     criterion_mixes: bool = False
+    channels_last: bool = False
     tolerance: float = 0.05
     forward_work: float = 0.0
     backward_work: float = 0.0
+    skippable_work: float = 0.0
     widest: float = 0.0
     operations: int = 0
 
 
-def probe(batch: Batch, most_rows: int) -> Profile:
-    """Try the model on no more than ``most_rows`` rows at a time."""
+def probe(batch: Batch, most_rows: int | None) -> Profile:
+    """Try the model on no more than ``most_rows`` rows at a time, if that is given."""
     profile = Profile()
     try:
         with torch.compiler.set_stance("force_eager"):
-            _examine(batch, min(ROWS, most_rows, batch.rows), profile)
+            _examine(batch, min(ROWS, most_rows or ROWS, batch.rows), most_rows is None, profile)
     except CommunicationError:
         profile.communicates = True
     except Exception:
         # Some models need their whole batch, or gradients. A real fault recurs in the real pass.
-        profile.independent = False
+        pass
     return profile
 
 
-def _examine(batch: Batch, size: int, profile: Profile) -> None:
+def _examine(batch: Batch, size: int, whole: bool, profile: Profile) -> None:
     kept = max(size // 2, 1)
     rows = torch.arange(size)
     strangers = torch.cat([rows[:kept], batch.rows - 1 - rows[: size - kept]])
@@ -72,30 +76,38 @@ def _examine(batch: Batch, size: int, profile: Profile) -> None:
             profile.settles = not pure and _is_pure(between, again)
             with again:
                 profile.criterion_mixes = _criterion_mixes(part, outputs, kept, profile.tolerance)
-    if not pure:
-        return
 
-    # In a batch of the same shape the arithmetic is the same, so the faintest mixing shows.
-    first, second = (losses.reshape(size, -1)[:kept] for losses in (first, second))
-    if not torch.equal(first.nan_to_num(), second.nan_to_num()):
-        return
-    # Values can agree where gradients do not, as behind a gate that starts at zero.
     among = _Trial(batch, rows, rows[:kept])
-    alone = _Trial(batch, rows[:kept].flip(0), rows[:kept].flip(0))
-    pairs = [(first, among.losses), (first, alone.losses), (among.norms, alone.norms)]
-    profile.independent = all(agree(*pair, profile.tolerance) for pair in pairs)
-    profile.independent &= bool(among.norms.isfinite().all())
-
-    # The difference between two sizes leaves out the work that does not grow with the rows.
     elements = batch.elements / batch.rows
+    profile.skippable_work = among.backward.skippable / (size * elements)
+    profile.operations = among.forward.operations
+    alone = _Trial(batch, rows[:kept].flip(0), rows[:kept].flip(0))
+    # The difference between two sizes leaves out the work that does not grow with the rows.
     added = max(size - kept, 1) * elements
     profile.forward_work = (among.forward.work - alone.forward.work) / added
     profile.backward_work = (among.backward.work - alone.backward.work) / added
-    growing = [
-        nbytes for nbytes in among.forward.sizes if nbytes * kept // size in alone.forward.sizes
-    ]
+    growing = [n for n in among.forward.sizes if n * kept // size in alone.forward.sizes]
     profile.widest = max(growing, default=0) / (size * elements)
-    profile.operations = among.forward.operations
+
+    own, other = (losses.reshape(size, -1)[:kept] for losses in (first, second))
+    # Values can agree where gradients do not, as behind a gate that starts at zero.
+    pairs = [(own, among.losses), (own, alone.losses), (among.norms, alone.norms)]
+    if pure and whole:
+        # Some layers mix rows only in a large batch, as experts of limited capacity do.
+        with _undone(batch), torch.no_grad():
+            everything = batch.take(torch.arange(batch.rows)).losses().reshape(batch.rows, -1)
+        pairs.append((second, everything[strangers]))
+    profile.independent = (
+        pure
+        # In a batch of the same shape the arithmetic is the same, so the faintest mixing shows.
+        and torch.equal(own.nan_to_num(), other.nan_to_num())
+        and all(agree(*pair, profile.tolerance) for pair in pairs)
+        and bool(among.norms.isfinite().all())
+    )
+    if profile.independent and trace.convolves and first.is_cpu:
+        with _undone(batch), torch.no_grad():
+            turned = batch.take(rows, channels_last=True).losses()
+        profile.channels_last = bool(agree(first, turned, profile.tolerance / 10))
 
 
 class _Trial:

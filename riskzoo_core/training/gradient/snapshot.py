@@ -36,7 +36,7 @@ class Snapshot:
                         values += saved.values()
             if parameters and isinstance(owner, nn.Module):
                 values += owner.parameters()
-        tensors = {id(v): v for v in values if isinstance(v, Tensor) and v.layout == torch.strided}
+        tensors = {id(value): value for value in values if _can_change(value)}
         self._tensors = [(tensor, tensor.detach().clone()) for tensor in tensors.values()]
         sources = _global_sources(device)
         sources += [_source(value) for value in values if isinstance(value, _GENERATORS)]
@@ -78,6 +78,10 @@ def _entries(table: dict[str, Any]) -> dict[str, Any]:
     return {name: table[name] for name in table.keys() - _MODULE_INTERNALS}
 
 
+def _can_change(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_inference()
+
+
 def _global_sources(device: torch.device) -> list[_Source]:
     sources: list[_Source] = [
         (torch.get_rng_state, torch.set_rng_state),
@@ -109,6 +113,8 @@ def _same(now: Any, saved: Any) -> bool:
     if isinstance(now, dict):
         return now.keys() == saved.keys() and all(_same(now[key], saved[key]) for key in now)
     if isinstance(now, tuple):
+        if set(map(type, now)) <= {int}:
+            return bool(now == saved)
         return len(now) == len(saved) and all(map(_same, now, saved))
     if isinstance(now, np.ndarray):
         return np.array_equal(now, saved)

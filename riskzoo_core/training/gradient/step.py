@@ -15,6 +15,7 @@ from riskzoo_core.training.gradient.batch import Batch, agree, split_evenly, ten
 from riskzoo_core.training.gradient.planner import Planner, chunk_size
 from riskzoo_core.training.gradient.probe import Profile
 from riskzoo_core.training.gradient.snapshot import Snapshot
+from riskzoo_core.training.gradient.zero_rows import SkipZeroRows
 from riskzoo_core.weights import AnyRisk, flat_risk, require_gradient
 
 # A model that calls squeeze() goes wrong on a single row.
@@ -35,18 +36,13 @@ class Step:
             risk = across_ranks(risk, self.replicas.process_group)
         self.risk = risk
 
-    def single_pass(self, watch: bool = False) -> Tensor:
+    def single_pass(self, watch: bool = False, skip_zeros: bool = False) -> Tensor:
         """The ordinary step. With ``watch``, tell the planner how many rows had weight."""
         losses = self.batch.losses()
-        if not losses.requires_grad:
-            raise RiskzooError(
-                "The losses have no gradient. Call backward outside torch.no_grad(), on a model "
-                "with trainable parameters and a criterion that does not detach."
-            )
         if not watch:
             return self._differentiate(losses)
         losses.retain_grad()
-        value = self._differentiate(losses)
+        value = self._differentiate(losses, skip_zeros)
         self.planner.share = 1.0
         if losses.grad is not None and not losses.numel() % self.batch.rows:
             self._rows_that_count(value, losses.grad.reshape(self.batch.rows, -1))
@@ -167,7 +163,8 @@ class Step:
     def _losses_of(self, chunks: Sequence[Tensor], profile: Profile) -> list[Tensor]:
         # Kernels chosen without gradients may draw other random numbers than the replay will.
         with self._averaging(False), torch.set_grad_enabled(not profile.independent):
-            parts = [self.batch.take(rows).losses().detach().clone() for rows in chunks]
+            turned = profile.channels_last and profile.independent
+            parts = [self.batch.take(rows, turned).losses().detach().clone() for rows in chunks]
         # Weights that autocast cached without gradients would get none in the next pass.
         torch.clear_autocast_cache()
         if len(chunks) > 1 and any(
@@ -210,7 +207,7 @@ class Step:
         value = self._differentiate(leaf)
         return value, torch.zeros_like(losses) if leaf.grad is None else leaf.grad.contiguous()
 
-    def _differentiate(self, losses: Tensor) -> Tensor:
+    def _differentiate(self, losses: Tensor, skip_zeros: bool = False) -> Tensor:
         value = flat_risk(self.risk, losses, self.columns)
         require_gradient(self.risk, value)
         if value.numel() != 1:
@@ -218,7 +215,9 @@ class Step:
                 f"{registry.spec_of(self.risk)} must return one number, not the shape "
                 f"{tuple(value.shape)}."
             )
-        _backpropagate(value if self.scaler is None else self.scaler.scale(value))
+        scaled = value if self.scaler is None else self.scaler.scale(value)
+        with SkipZeroRows() if skip_zeros else nullcontext():
+            _backpropagate(scaled)
         return value.detach()
 
     def _snapshot(self, profile: Profile) -> Snapshot:

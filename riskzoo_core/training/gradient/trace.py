@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from riskzoo_core.training.gradient.batch import tensors_in
+from riskzoo_core.training.gradient.zero_rows import SkipZeroRows
 
 FLOPS_A_BYTE = 10
 """Writing a byte takes about as long as this much arithmetic."""
@@ -22,6 +23,7 @@ class Trace(TorchDispatchMode):
 
     Attributes:
         work: Arithmetic and memory traffic, in floating-point operations.
+        skippable: The part of that work in operations that could skip rows of zeros.
         sizes: The bytes of each tensor made.
         epsilon: The rounding error of the coarsest type computed in.
     """
@@ -29,6 +31,7 @@ class Trace(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.work, self.operations, self.epsilon = 0, 0, 0.0
+        self.skippable, self.convolves = 0, False
         self.sizes: set[int] = set()
         self._made: set[int] = set()
         self._overwritten: list[tuple[Tensor, Tensor]] = []
@@ -60,7 +63,12 @@ class Trace(TorchDispatchMode):
         if func.is_view and func is not torch.ops.aten.lift_fresh.default:
             return result
         if count := flop_registry.get(func.overloadpacket):
-            self.work += count(*args, **kwargs, out_val=result)
+            flops = count(*args, **kwargs, out_val=result)
+            self.work += flops
+            if SkipZeroRows().live_rows(func, args) is not None:
+                # Finding the zeros and spreading the result cost memory traffic of their own.
+                self.skippable += max(flops - FLOPS_A_BYTE * args[0].nbytes, 0)
+        self.convolves |= func is torch.ops.aten.convolution.default
         for tensor in tensors_in(result):
             if tensor.layout == torch.strided:
                 self.work += FLOPS_A_BYTE * tensor.nbytes

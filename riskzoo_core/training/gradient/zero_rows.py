@@ -1,0 +1,69 @@
+"""A backward pass whose matrix products and convolutions skip the rows that are zero.
+
+An example of zero weight has a zero gradient until some layer mixes it with the others. Skipping
+zeros is plain algebra, so it is exact for every model, with dropout too. Finding them reads the
+gradient, which would stall an accelerator, so this is for the CPU.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_PRODUCT = torch.ops.aten.mm.default
+_CONVOLUTION = torch.ops.aten.convolution_backward.default
+_TRANSPOSE = torch.ops.aten.t.default
+_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_LARGEST_SHARE = 0.75
+
+
+class SkipZeroRows(TorchDispatchMode):
+    """Active during a backward pass, which it leaves as it is but for rounding and speed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # A linear layer multiplies one gradient twice, with only transposes in between.
+        self._last: tuple[Tensor, Tensor | None] | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        live = self.live_rows(func, args)
+        if live is None:
+            return func(*args, **(kwargs or {}))
+        left, right, *rest = args
+        if func is _CONVOLUTION:
+            back, *others = func(left[live], right[live], *rest)
+            if back is not None:
+                back = torch.zeros_like(right).index_copy_(0, live, back)
+            return back, *others
+        if left.stride(1) != 1:
+            return left.t().index_select(0, live).t().mm(right.index_select(0, live))
+        product = left.new_zeros(left.size(0), right.size(1))
+        return product.index_copy_(0, live, left.index_select(0, live).mm(right))
+
+    def live_rows(self, func: Any, args: Any) -> Tensor | None:
+        """Return the rows that an operation needs, or None if it gains nothing from skipping."""
+        if func is not _PRODUCT and func is not _TRANSPOSE:
+            self._last = None
+        if not (func is _PRODUCT or func is _CONVOLUTION) or not all(map(_is_plain, args[:2])):
+            return None
+        if func is _CONVOLUTION or args[0].stride(1) == 1:
+            return self._nonzero_rows(args[0])
+        # The gradient of a weight sums over the rows, and either factor may hold the zeros.
+        live = self._nonzero_rows(args[0].t())
+        return self._nonzero_rows(args[1]) if live is None else live
+
+    def _nonzero_rows(self, tensor: Tensor) -> Tensor | None:
+        if self._last is None or not self._last[0].is_set_to(tensor):
+            bits = tensor.detach().view(_BITS[tensor.itemsize]).numpy()
+            # The shift drops the sign, as -0.0 is zero too.
+            live = np.flatnonzero(np.bitwise_or.reduce(bits, tuple(range(1, bits.ndim))) << 1)
+            few = 0 < len(live) <= _LARGEST_SHARE * len(bits)
+            self._last = tensor, torch.from_numpy(live) if few else None
+        return self._last[1]
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    ordinary = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return ordinary and tensor.is_cpu and tensor.is_floating_point() and tensor.itemsize in _BITS
