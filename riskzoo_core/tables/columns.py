@@ -5,9 +5,9 @@ index, so that an error here can name the line. Any other DataFrame works too.
 """
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable
 from datetime import datetime
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -108,6 +108,8 @@ def label_of(cell: object) -> str:
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
     text = str(cell).strip()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
     if text in MISSING_WORDS:
         return MISSING
     if text.endswith("0") and _DECIMAL.fullmatch(text):
@@ -176,10 +178,10 @@ def refuse(frame: pd.DataFrame, name: str, wrong: NDArray[np.bool_], reason: str
     raise RiskzooError(f"{source_of(frame)}, {place}: {name!r} {holds}, but {reason}{others}")
 
 
-def source_of(frame: pd.DataFrame) -> Any:
+def source_of(frame: pd.DataFrame) -> str:
     """Name a table in a message."""
-    return frame.attrs.get("source", "the table")
+    return str(frame.attrs.get("source", "the table"))
 
 
 def _key(name: Hashable) -> str:
-    return re.sub(r"[\s_]+", "", str(name)).casefold()
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", str(name))).casefold()

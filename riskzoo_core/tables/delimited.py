@@ -2,8 +2,8 @@
 
 import csv
 import io
+import re
 from collections import Counter
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -14,12 +14,17 @@ from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from riskzoo_core.errors import RiskzooError
-from riskzoo_core.tables import layout, numerals
+from riskzoo_core.tables import numerals
+from riskzoo_core.tables.footer import is_note, summary_label
+from riskzoo_core.tables.header import HEAD_ROWS, find_header, is_number, numbered
+from riskzoo_core.tables.sheet import build_frame
 
 MAX_COLUMNS = 100_000
+MAX_LINE_LENGTH = 10_000_000
 
 _SEPARATORS = "\t;|,"
 _HEAD_CHARACTERS = 2**17
+_FEWEST_HEAD_LINES = 12
 _NO_SEPARATOR = "\x1f"
 
 Cells = tuple[list[pa.Array], NDArray[np.int64]]
@@ -28,19 +33,26 @@ Cells = tuple[list[pa.Array], NDArray[np.int64]]
 def read_delimited(content: bytes, source: str) -> pd.DataFrame:
     """Read UTF-8 text with one row a line."""
     content = content.rstrip(b"\r\n ") if content.endswith((b"\n\n", b"\n\r\n", b" ")) else content
-    lines = _first_lines(content)
+    lines = _first_lines(content, source)
     separator = _separator(lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     head, ends = [], [0]
     for row in reader:
         head.append(row)
         ends.append(reader.line_num)
-    position, start = layout.find_header(head)
+    position, start = find_header(head)
     header = None if position is None else head[position]
     width = len(head[start] if start < len(head) else []) if header is None else len(header)
     if width > MAX_COLUMNS:
         raise RiskzooError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
-    sample = [cell.strip() for row in head[start:] for cell in row[:100]]
+    if header is None and head[:1] == [["0"]] and all("." in line for line in lines[1:]):
+        raise RiskzooError(
+            f"{source}, line 1: '0' could be a value or the name that pandas gives a column. "
+            "Start the file with a name, such as loss."
+        )
+    sample = [
+        cell.strip() for row in head[start:] for cell in row[:100] if "." in cell or "," in cell
+    ]
     mark = numerals.decimal_mark(pa.array(sample, pa.string()))
     attrs = {"source": source, "unit": "line", "decimal": mark}
     if mark is None and separator == ";":
@@ -48,22 +60,31 @@ def read_delimited(content: bytes, source: str) -> pd.DataFrame:
     skipped = ends[start]
     # Arrow keeps the quotes of a cell that starts with a space.
     plain = not any(f'{separator} "' in line for line in lines)
-    found = _regular_cells(content, separator, skipped, width) if plain and width else None
+    found = None
+    if plain and width:
+        floats = _float_columns(head[start:], width, attrs["decimal"])
+        found = _regular_cells(content, separator, skipped, floats, attrs["decimal"])
+        if found is None and any(floats):
+            found = _regular_cells(content, separator, skipped, [False] * width, None)
     cells, numbers = found or _any_cells(content, separator, skipped, width, source)
-    return layout.build_frame(header, cells, numbers, attrs)
+    return build_frame(header, cells, numbers, attrs)
 
 
-def _lines(content: bytes) -> Iterator[str]:
+def _lines(content: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", newline="")
 
 
-def _first_lines(content: bytes) -> list[str]:
-    lines, size = [], 0
-    for line in islice(_lines(content), layout.HEAD_ROWS):
+def _first_lines(content: bytes, source: str) -> list[str]:
+    text, size = _lines(content), 0
+    lines: list[str] = []
+    while len(lines) < (HEAD_ROWS if size < _HEAD_CHARACTERS else _FEWEST_HEAD_LINES):
+        line = text.readline(MAX_LINE_LENGTH)
+        if len(line) == MAX_LINE_LENGTH:
+            raise RiskzooError(f"{source} has a line of {MAX_LINE_LENGTH:,} characters or more.")
+        if not line:
+            break
         lines.append(line)
         size += len(line)
-        if size > _HEAD_CHARACTERS and len(lines) > 12:
-            break
     return lines
 
 
@@ -88,14 +109,29 @@ def _separator(lines: list[str]) -> str:
 def _has_columns(rows: list[list[str]]) -> bool:
     """A single column may hold commas too, in its title or as decimal marks."""
     split = [row for row in rows if len(row) > 1]
-    if len(rows[0]) == 1 and all(layout.is_number(",".join(row)) for row in split):
+    if len(rows[0]) == 1 and all(is_number(",".join(row)) for row in split):
         return False
-    return not all(len(row) == 1 and layout.is_number(row[0]) for row in rows[len(rows) // 2 :])
+    return not all(len(row) == 1 and is_number(row[0]) for row in rows[len(rows) // 2 :])
 
 
-def _regular_cells(content: bytes, separator: str, skipped: int, width: int) -> Cells | None:
+def _float_columns(rows: list[list[str]], width: int, mark: str | None) -> list[bool]:
+    """Tell which columns start with fractions. Arrow converts those fastest as it reads."""
+    floats = [False] * width
+    fraction = re.compile(r"-?\d+,\d+" if mark == "," else r"-?\d+\.\d+").fullmatch
+    for row in rows[:3] if mark != numerals.EITHER_MARK else []:
+        if len(row) == width:
+            floats = [
+                known or bool(fraction(cell)) for known, cell in zip(floats, row, strict=True)
+            ]
+    return floats
+
+
+def _regular_cells(
+    content: bytes, separator: str, skipped: int, floats: list[bool], mark: str | None
+) -> Cells | None:
     """Read a file whose every line is one whole row, or return None."""
-    names = layout.numbered(width)
+    width = len(floats)
+    names = numbered(width)
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
@@ -106,7 +142,11 @@ def _regular_cells(content: bytes, separator: str, skipped: int, width: int) -> 
             ),
             arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types={
+                    n: pa.float64() if f else pa.string()
+                    for n, f in zip(names, floats, strict=True)
+                },
+                decimal_point="," if mark == "," else ".",
                 null_values=[""],
                 strings_can_be_null=True,
             ),
@@ -131,11 +171,11 @@ def _any_cells(content: bytes, separator: str, skipped: int, width: int, source:
             filled = sum(bool(cell.strip()) for cell in row) if len(row) != width else width
             if len(row) != width and filled:
                 ragged = RiskzooError(
-                    f"{source}, line {line}: the row has {len(row)} cells and the table {width} "
+                    f"{source}, line {line}: the row has {len(row)} cell(s) and the table {width} "
                     f"columns. Give it one cell for each, and quote any that holds {separator!r}."
                 )
-                # One cell may be a note below the table, and a total may stop at its figure.
-                if len(row) < width and (len(row) == 1 or layout.summary_label(row)):
+                # Below the table, a note or a total may stop short.
+                if len(row) < width and (is_note(row) or summary_label(row)):
                     short = short or ragged
                 elif len(row) < width or any(cell.strip() for cell in row[width:]):
                     raise ragged

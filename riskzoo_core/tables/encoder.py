@@ -64,20 +64,13 @@ class TableEncoder:
             features = [name for name in frame.columns if name != target]
         classes = fitting.fit_classes(frame, target, task)
         codes = set(columns.find_columns(frame, categorical))
-        fitted = [
-            fitting.fit_feature(frame, name, name in codes)
-            for name in columns.find_columns(frame, features)
-        ]
-        if not any(fitted):
-            raise RiskzooError(
-                f"{columns.source_of(frame)} has no column to predict {target!r} from."
-            )
-        return cls(
-            str(target),
-            classes,
-            tuple(feature for feature in fitted if isinstance(feature, Number)),
-            tuple(feature for feature in fitted if isinstance(feature, Category)),
+        numbers, categories = fitting.fit_features(
+            frame, columns.find_columns(frame, features), codes
         )
+        if not numbers and not categories:
+            source = columns.source_of(frame)
+            raise RiskzooError(f"{source} has no column to predict {target!r} from.")
+        return cls(str(target), classes, numbers, categories)
 
     @property
     def columns(self) -> tuple[str, ...]:

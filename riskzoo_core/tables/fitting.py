@@ -1,36 +1,61 @@
 """Deciding from training rows whether a column holds numbers, dates or categories."""
 
+from collections.abc import Collection, Sequence
+from typing import Literal
+
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.tables import columns
+from riskzoo_core.tables.dates import holds_dates
 from riskzoo_core.tables.features import Category, Number
-from riskzoo_core.tables.matrix import days, finite
+from riskzoo_core.tables.matrix import number_block, stored_as_numbers
 from riskzoo_core.tables.numerals import Parsed
 
 MAX_LEVELS = 2_000
 
 _FEW_LEVELS = 50
-_SAMPLE = 200
-_DATE = r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([ T]|$)"
 
 
-def fit_feature(frame: pd.DataFrame, name: str, categorical: bool) -> Number | Category | None:
-    """Describe an input column, or return None for one that is empty."""
+def fit_features(
+    frame: pd.DataFrame, names: Sequence[str], categorical: Collection[str]
+) -> tuple[tuple[Number, ...], tuple[Category, ...]]:
+    """Describe the input columns. Empty ones are left out."""
+    plain = stored_as_numbers(frame)
+    kinds: dict[str, Literal["number", "date"]] = {}
+    categories = []
+    for name in names:
+        kind = None if name in categorical else "number" if name in plain else _kind(frame, name)
+        if kind is None:
+            categories.append(_category(frame, name, declared=name in categorical))
+        else:
+            kinds[name] = kind
+    block = number_block(frame, list(kinds), list(kinds.values()))
+    # NumPy's vectorised sort is faster than its median. It puts NaN last.
+    block.sort(axis=1)
+    counts = (len(frame) - np.isnan(block).sum(axis=1)).tolist()
+    numbers = tuple(
+        Number(str(name), float(row[(n - 1) // 2] / 2 + row[n // 2] / 2), n < len(frame), kind)
+        for (name, kind), row, n in zip(kinds.items(), block, counts, strict=True)
+        if n
+    )
+    return numbers, tuple(categories)
+
+
+def _kind(frame: pd.DataFrame, name: str) -> Literal["number", "date"] | None:
     column = frame[name]
-    if column.dtype.kind not in "biuf" or categorical:
-        if categorical or isinstance(column.dtype, pd.CategoricalDtype) or _holds_codes(column):
-            return _category(frame, name, declared=categorical)
-        if _holds_dates(column):
-            return _number(Number(str(name), kind="date"), days(frame, name))
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    distinct = columns.factorized(column)[1]
+    if column.dtype.kind == "M" or holds_dates(distinct):
+        return "date"
     parsed = columns.parse_column(frame, name)
-    if not _holds_numbers(parsed):
-        return _category(frame, name, declared=False)
+    if _holds_codes(distinct) or not _holds_numbers(parsed):
+        return None
     fix = f"Correct or empty the cell, or pass --categorical {name!r} if these are codes."
-    values = finite(frame, name, columns.checked(frame, name, parsed, fix))
-    return _number(Number(str(name)), values)
+    columns.checked(frame, name, parsed, fix)
+    return "number"
 
 
 def fit_classes(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, ...] | None:
@@ -40,7 +65,9 @@ def fit_classes(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, 
     column = frame[name]
     if task is None and not isinstance(column.dtype, pd.CategoricalDtype):
         parsed = columns.parse_column(frame, name)
-        if _holds_numbers(parsed) and not _holds_codes(column):
+        if _holds_numbers(parsed) and (
+            column.dtype.kind in "biuf" or not _holds_codes(columns.factorized(column)[1])
+        ):
             fix = "Correct the cell, or pass --task classification if these are classes."
             values = columns.checked(frame, name, parsed, fix)
             if column.dtype.kind != "b" and len(pd.unique(values)) != 2:
@@ -74,29 +101,12 @@ def _holds_numbers(parsed: Parsed) -> bool:
     return bool((~np.isnan(parsed.values) | parsed.ambiguous).sum() >= parsed.text.sum())
 
 
-def _holds_codes(column: pd.Series) -> bool:
+def _holds_codes(distinct: pd.Index) -> bool:
     """Digits of one width, several with leading zeros, such as postcodes."""
-    if column.dtype.kind in "biufM":
-        return False
-    cells = [columns.label_of(cell) for cell in columns.factorized(column)[1][:MAX_LEVELS].tolist()]
+    cells = [columns.label_of(cell) for cell in distinct[:MAX_LEVELS].tolist()]
     cells = [cell for cell in cells if cell != columns.MISSING]
     padded = sum(cell.startswith("0") for cell in cells)
     return padded > 1 and len(set(map(len, cells))) == 1 and all(map(str.isdigit, cells))
-
-
-def _holds_dates(column: pd.Series) -> bool:
-    sample = column.dropna().iloc[:_SAMPLE].astype(str)
-    return bool(len(sample) and sample.str.match(_DATE).mean() >= 0.5)
-
-
-def _number(feature: Number, values: NDArray[np.float64]) -> Number | None:
-    present = values[~np.isnan(values)]
-    if not len(present):
-        return None
-    # The sort is vectorised, and so faster than np.median's selection.
-    present.sort()
-    median = present[(len(present) - 1) // 2] / 2 + present[len(present) // 2] / 2
-    return Number(feature.name, float(median), len(present) < len(values), feature.kind)
 
 
 def _category(frame: pd.DataFrame, name: str, declared: bool) -> Category:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.tables import columns
+from riskzoo_core.tables.dates import days
 from riskzoo_core.tables.features import Category, Number
-from riskzoo_core.tables.numerals import MISSING_NUMBERS
 
 MAX_MATRIX_BYTES = 4 * 2**30
 
@@ -23,10 +23,7 @@ def input_matrix(
 ) -> NDArray[Any]:
     """Return the numbers, the marks of the missing ones, and the levels of the categories."""
     names = columns.find_columns(frame, [f.name for f in numbers] + [f.name for f in categories])
-    block = np.empty((len(numbers), len(frame)))
-    for row, number, name in zip(block, numbers, names, strict=False):
-        dated = number.kind == "date"
-        row[:] = days(frame, name) if dated else finite(frame, name, _numbers(frame, name))
+    block = number_block(frame, names[: len(numbers)], [number.kind for number in numbers])
     missing = np.isnan(block)
     np.copyto(block, np.array([number.fill for number in numbers])[:, None], where=missing)
     block = _narrowed(block)
@@ -50,6 +47,29 @@ def input_matrix(
     return matrix
 
 
+def number_block(
+    frame: pd.DataFrame, names: Sequence[str], kinds: Sequence[str]
+) -> NDArray[np.float64]:
+    """Return one row for each of the columns, with NaN for its missing cells."""
+    block = np.empty((len(names), len(frame)))
+    stored = stored_as_numbers(frame)
+    # pandas is slow to hand out thousands of columns one at a time.
+    plain = [k for k, name in enumerate(names) if name in stored and kinds[k] == "number"]
+    part = frame.iloc[:, frame.columns.get_indexer([names[k] for k in plain])]
+    block[plain] = part.to_numpy(np.float64, na_value=np.nan).T
+    for k in sorted(set(range(len(names))) - set(plain)):
+        block[k] = days(frame, names[k]) if kinds[k] == "date" else _numbers(frame, names[k])
+    for k in np.flatnonzero(np.isinf(block).any(axis=1)):
+        finite(frame, names[k], block[k])
+    return block
+
+
+def stored_as_numbers(frame: pd.DataFrame) -> set[str]:
+    """Return the columns that need no parsing."""
+    pairs = zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
+    return {name for name, dtype in pairs if dtype.kind in "biuf"}
+
+
 def target_vector(frame: pd.DataFrame, target: str, classes: Sequence[str] | None) -> NDArray[Any]:
     """Return class numbers, or the target's own numbers."""
     name = columns.find_column(frame, target)
@@ -68,23 +88,6 @@ def finite(frame: pd.DataFrame, name: str, values: NDArray[np.float64]) -> NDArr
     """Return the values of a column, none of which may be infinite."""
     columns.refuse(frame, name, np.isinf(values), "a model needs finite numbers. Correct the cell.")
     return values
-
-
-def days(frame: pd.DataFrame, name: str) -> NDArray[np.float64]:
-    """Read dates as days since 1970. Only year-month-day is free of ambiguity."""
-    column = frame[name]
-    if column.dtype.kind != "M":
-        column = column.astype("string").str.strip()
-        column = column.mask(column.isin(MISSING_NUMBERS))
-    dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-    columns.refuse(
-        frame,
-        name,
-        (dates.isna() & column.notna()).to_numpy(),
-        f"dates must be written like 2024-01-31. Rewrite it so, or pass --drop {name!r}.",
-    )
-    elapsed = (dates - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
-    return np.asarray(elapsed.to_numpy(np.float64, na_value=np.nan))
 
 
 def _numbers(frame: pd.DataFrame, name: str) -> NDArray[np.float64]:

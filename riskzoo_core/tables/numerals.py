@@ -1,8 +1,8 @@
-"""Numbers as people write them: ``1.5``, ``1,5``, ``1,234.5``, ``$12``, ``40%``."""
+"""Numbers as people write them: ``1.5``, ``1,5``, ``1,234.5``, ``$12``, ``(12)``, ``40%``."""
 
 import re
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -66,12 +66,16 @@ def decimal_mark(cells: pa.Array) -> str | None:
     return None if point == comma else "." if point > comma else ","
 
 
-def parse(cells: pa.Array, file_mark: str | None, with_units: bool = True) -> Parsed:
+def parse(cells: pa.Array, file_mark: str | None, decorated: bool = True) -> Parsed:
     """Read a column of text. The file's decimal mark counts where the column's cells show none."""
     cells = trimmed(cells, MISSING_NUMBERS)
     present = np.asarray(cells.is_valid().to_numpy(zero_copy_only=False))
     cells = pc.replace_substring(cells, "\u2212", "-")
-    cells, divisor = _without_unit(cells) if with_units else (cells, 1)
+    divisor = 1
+    if decorated:
+        cells, divisor = _without_unit(cells)
+        # Accountants write a negative number as (12), and some ledgers as 12-.
+        cells = pc.replace_substring_regex(cells, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")
     fits = {mark: matches(cells, pattern) for mark, pattern in _PATTERNS.items()}
     lead = int(fits["."].sum()) - int(fits[","].sum())
     mark = "." if lead > 0 else "," if lead < 0 else file_mark
@@ -92,48 +96,56 @@ def _without_unit(cells: pa.Array) -> tuple[pa.Array, int]:
     marked = matches(cells, _UNITS)
     if 2 * marked.sum() <= len(cells) - cells.null_count:
         return cells, 1
-    unit = "".join(
-        pc.extract_regex(cells.filter(marked)[:1], "(?P<u>[$€£¥₹%])")[0].as_py().values()
-    )
+    unit = next(sign for sign in cells.filter(marked)[0].as_py() if sign in "$€£¥₹%")
     bare = pc.replace_substring_regex(cells, f"[{_GAPS}]*[{unit}][{_GAPS}]*", "")
     if unit != "%":
-        return pc.replace_substring_regex(bare, r"^\((.*)\)$", r"-\1"), 1
+        return bare, 1
     # Beside 40%, a bare 5 could be either 5 or 0.05.
     return pc.if_else(pa.array(marked), bare, pc.utf8_replace_slice(cells, 0, 0, "%")), 100
 
 
-def as_numbers(cells: pa.Array, file_mark: str | None) -> NDArray[Any] | None:
+def converted(cells: pa.Array, file_mark: str | None) -> pa.Array:
     """Convert a column of plain numbers, unless that would lose what tells ``007`` from ``7``."""
+    if not pa.types.is_string(cells.type):
+        return cells
     head = [(cell or "").strip() for cell in cells[:4].to_pylist()]
-    if not all(_PLAIN.fullmatch(cell) or cell in MISSING_NUMBERS for cell in head):
-        return None
-    whole = all(cell.lstrip("-").isdigit() or cell in MISSING_NUMBERS for cell in head)
+    if all(_PLAIN.fullmatch(cell) or cell in MISSING_NUMBERS for cell in head):
+        whole = all(cell.lstrip("-").isdigit() or cell in MISSING_NUMBERS for cell in head)
+        values = _plain_numbers(cells, whole, file_mark)
+        if values is not None:
+            return values
+    return pc.ascii_trim_whitespace(cells)
+
+
+def _plain_numbers(cells: pa.Array, whole: bool, file_mark: str | None) -> pa.Array | None:
     kinds = [pa.int64()] * whole + [pa.float64()] * (file_mark in (".", None))
     values = _cast(cells, kinds)
     if values is None:
         cells = trimmed(cells, MISSING_NUMBERS)
         values = _cast(cells, kinds)
     if values is None:
-        parsed = parse(cells, file_mark, with_units=False)
-        values = None if parsed.text.any() or parsed.ambiguous.any() else parsed.values
-    if values is None or cells.null_count == len(cells):
+        parsed = parse(cells, file_mark, decorated=False)
+        if parsed.text.any() or parsed.ambiguous.any():
+            return None
+        values = pa.array(parsed.values)
+    if cells.null_count == len(cells) or (whole and _loses_digits(cells, values)):
         return None
-    return None if whole and _loses_digits(cells, values) else values
+    return values
 
 
-def _cast(cells: pa.Array, kinds: list[pa.DataType]) -> NDArray[Any] | None:
+def _cast(cells: pa.Array, kinds: list[pa.DataType]) -> pa.Array | None:
     for kind in kinds:
         with suppress(pa.ArrowInvalid):
             # A cast is slow for each cell that it fails on, so the first are tried alone.
             if len(cells) > 2000:
                 cells[:200].cast(kind)
-            return np.asarray(cells.cast(kind).to_numpy(zero_copy_only=False))
+            return cells.cast(kind)
     return None
 
 
-def _loses_digits(cells: pa.Array, values: NDArray[Any]) -> bool:
+def _loses_digits(cells: pa.Array, numbers: pa.Array) -> bool:
     """Look for leading zeros and long identifiers, by counts first as patterns are slow."""
-    size = np.abs(values)
-    padded = pc.sum(pc.starts_with(cells, "0")).as_py() > np.count_nonzero(size < 1)
-    rounded = values.dtype.kind == "f" and (size >= _LARGEST_EXACT).any()
-    return bool((padded or rounded) and matches(cells, r"^(0[\dxX]|-?\d{16,}$)").any())
+    size = np.abs(numbers.to_numpy(zero_copy_only=False))
+    suspect = pc.sum(pc.starts_with(cells, "0")).as_py() > np.count_nonzero(size < 1)
+    suspect |= size.dtype.kind == "f" and (size >= _LARGEST_EXACT).any()
+    return bool(suspect and matches(cells, r"^(0[\dxX]|-?\d{16,}$)").any())

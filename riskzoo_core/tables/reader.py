@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.tables.delimited import read_delimited
-from riskzoo_core.tables.layout import numbered
+from riskzoo_core.tables.header import numbered
 
 MAX_TEXT_BYTES = 2 * 2**30
 MAX_PARQUET_CELLS = 10**9

@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from riskzoo_core.errors import RiskzooError, unknown
-from riskzoo_core.tables import layout
 from riskzoo_core.tables.columns import label_of
+from riskzoo_core.tables.header import HEAD_ROWS, find_header, is_number
+from riskzoo_core.tables.sheet import build_frame
 
 MAX_UNPACKED_BYTES = 2**30
 MAX_CELLS = 20_000_000
@@ -31,12 +32,12 @@ def read_workbook(path: Path, sheet_name: str | None) -> pd.DataFrame:
         rows = _rows(_choose(book.worksheets, sheet_name, path), path)
     while rows and not any(rows[-1]):
         rows.pop()
-    position, start = layout.find_header(rows[: layout.HEAD_ROWS])
+    position, start = find_header(rows[:HEAD_ROWS])
     header = None if position is None else rows[position]
     columns = zip_longest(header or [], *rows[start:], fillvalue="")
     cells = [pa.array(column[1:], pa.string()) for column in columns]
     attrs = {"source": str(path), "unit": "row", "decimal": None}
-    return layout.build_frame(header, cells, np.arange(start + 1, len(rows) + 1), attrs)
+    return build_frame(header, cells, np.arange(start + 1, len(rows) + 1), attrs)
 
 
 def _choose(sheets: list[Any], name: str | None, path: Path) -> Any:
@@ -59,8 +60,8 @@ def _choose(sheets: list[Any], name: str | None, path: Path) -> Any:
 
 
 def _holds_table(sheet: Any) -> bool:
-    head = islice(sheet.iter_rows(values_only=True), layout.HEAD_ROWS)
-    return sum(any(layout.is_number(str(cell)) for cell in row) for row in head) > 1
+    head = islice(sheet.iter_rows(values_only=True), HEAD_ROWS)
+    return sum(any(is_number(str(cell)) for cell in row) for row in head) > 1
 
 
 def _rows(sheet: Any, path: Path) -> list[list[str]]:

@@ -1,0 +1,97 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from riskzoo_core import RiskzooError, registry
+from riskzoo_datasets.table import Table
+
+
+@pytest.fixture
+def people():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "id": [f"r{k}" for k in range(60)],
+            "person": np.arange(60) // 3,
+            "year": np.tile([2020, 2021, 2022], 20),
+            "sex": rng.choice(["f", "m"], 60),
+            "x": np.where(np.arange(60) % 7, rng.normal(size=60), np.nan),
+            "y": np.arange(60.0),
+        }
+    )
+
+
+def test_a_random_split_is_seeded_and_keeps_rows_aligned(people):
+    table = Table(people, "y", groups="Sex", drop=["id", "sex"])
+    data = table.load(0)
+    train, test = data.splits.values()
+    assert (len(train), len(test)) == (48, 12)
+    assert sorted([*train.ids, *test.ids]) == list(range(60))
+    assert test.targets.tolist() == test.ids.tolist()
+    assert test.groups["sex"].tolist() == people["sex"][test.ids].tolist()
+    assert data.encoder.columns == ("person", "year", "x")
+    assert table.load(0).splits["test"].ids.tolist() == test.ids.tolist()
+    assert table.load(1).splits["test"].ids.tolist() != test.ids.tolist()
+
+
+def test_a_cluster_stays_on_one_side(people):
+    data = Table(people, "y", cluster="person", id_column="id").load(0)
+    train, test = data.splits.values()
+    assert not set(train.clusters) & set(test.clusters)
+    assert test.ids.tolist() == [f"r{int(y)}" for y in test.targets]
+    assert data.encoder.columns == ("year", "x", "sex")
+
+
+def test_test_rows_never_inform_preprocessing(people):
+    options = {"split_by": "year", "test_values": ["2022.0"], "id_column": "id"}
+    data = Table(people, "y", **options).load(0)
+    assert data.splits["test"].targets.tolist() == list(range(2, 60, 3))
+    people.loc[people["year"] == 2022, ["x", "sex"]] = 1e9, "other"
+    changed = Table(people, "y", **options).load(0)
+    assert changed.encoder == data.encoder
+    assert torch.equal(changed.splits["train"].inputs, data.splits["train"].inputs)
+
+
+def test_with_a_test_table_every_row_trains(people, tmp_path):
+    people.to_csv(tmp_path / "train.csv")
+    people[:5].iloc[:, ::-1].to_parquet(tmp_path / "test.parquet")
+    spec = f"table:path={tmp_path / 'train.csv'},test={tmp_path / 'test.parquet'},target=y,drop=id"
+    data = registry.get(spec).load(0)
+    assert len(data.splits["train"]) == 60
+    torch.testing.assert_close(data.splits["test"].inputs, data.splits["train"].inputs[:5])
+    assert data.encoder.columns == ("person", "year", "x", "sex")
+
+
+def test_no_test_fraction_means_no_test_split(people):
+    assert list(Table(people, "y", drop="id", test_fraction=0).load(0).splits) == ["train"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": ["sx"]}, "Did you mean 'sex'"),
+        ({"drop": ["y"]}, "cannot be dropped"),
+        ({"drop": ["id", "person", "year", "sex", "x"]}, "no column to predict"),
+        ({"split_by": "year"}, "together"),
+        ({"split_by": "year", "test_values": [1999]}, "Unknown value of 'year'"),
+        ({"split_by": "sex", "test_values": ["f", "m"]}, "none would train"),
+        ({"id_column": "person"}, "row 1: 'person' holds '0', but an earlier row"),
+        ({"cluster": "x"}, "row 0: 'x' is empty"),
+        ({"test_fraction": 1}, r"must be in \[0, 1\)"),
+        ({"task": "ranking"}, "classification or regression"),
+    ],
+)
+def test_a_wrong_option_is_named(people, options, message):
+    with pytest.raises(RiskzooError, match=message):
+        Table(people, "y", **options).load(0)
+
+
+def test_adult_and_rand_load(data_dir):
+    train, test = data_dir / "adult-train.csv.gz", data_dir / "adult-test.csv.gz"
+    adult = Table(train, "income", groups=["sex"], test=test).load(0)
+    assert adult.classes == ("<=50K", ">50K")
+    assert [tuple(s.inputs.shape) for s in adult.splits.values()] == [(32561, 108), (16281, 108)]
+    path = data_dir / "rand-health.csv.gz"
+    rand = Table(path, "meddol", cluster="zper", test_fraction=0).load(0)
+    np.testing.assert_allclose(rand.splits["train"].targets, pd.read_csv(path)["meddol"])
