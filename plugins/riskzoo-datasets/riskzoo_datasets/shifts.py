@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from copy import copy
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -30,6 +31,15 @@ class _Shift:
         if name in ("read_inputs", "transform"):
             return getattr(self.dataset, name)
         raise AttributeError(name)
+
+    @property
+    def preprocess(self) -> Any:
+        return self.dataset.preprocess
+
+    @preprocess.setter
+    def preprocess(self, preprocess: Any) -> None:
+        self.dataset = copy(self.dataset)
+        self.dataset.preprocess = preprocess
 
     def load(self, seed: int) -> Data:
         data: Data = self.dataset.load(seed)
