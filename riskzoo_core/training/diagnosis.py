@@ -41,6 +41,9 @@ def collapse_note(problem: Problem, targets: Tensor, outputs: Tensor) -> str | N
         # Measured against the spread of the labels, so that a rare class is not a collapse.
         shares = torch.bincount(targets, minlength=outputs.shape[1]) / len(targets)
         spread = outputs.softmax(1).var(0, correction=0).sum() / (1 - shares.square().sum())
+        # A few rows of rare categories can be fitted while all the rest get even odds.
+        decided = outputs.amax(1) - outputs.amin(1) > _FLAT
+        spread *= decided.double().mean() > _FLAT
     else:
         spread = outputs.var(correction=0) / targets.var(correction=0)
     if spread.sqrt() < _FLAT:
