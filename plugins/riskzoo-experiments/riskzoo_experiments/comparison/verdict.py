@@ -34,7 +34,7 @@ def change(comparison: Comparison, model: str, metric: str, baseline: str) -> tu
         if level is None or level <= 0:
             return f"{value:+.2g}"
         share = value / level
-        return f"{share:+.2g}x" if abs(share) >= 100 else f"{share:+.{int(abs(share) < 0.1)}%}"
+        return f"{share:+.3g}x" if abs(share) >= 10 else f"{share:+.{int(abs(share) < 0.1)}%}"
 
     return written(difference["value"]), written(difference["low"]), written(difference["high"])
 

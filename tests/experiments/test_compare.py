@@ -1,0 +1,220 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from riskzoo_core import Data, RiskzooError, Split, load_run, registry
+from riskzoo_core.goals import goal_score
+from riskzoo_experiments import compare
+
+QUICK = {"epochs": 80, "l2": 1e-4, "seeds": 2}
+TAIL = "cvar:alpha=0.1"
+
+
+@pytest.fixture(scope="module")
+def minority():
+    data = registry.get("minority_group").load(0)
+    return with_split(data, "test", data.splits["test"].take(np.arange(3000)))
+
+
+@pytest.fixture(scope="module")
+def comparison(minority):
+    return compare(minority, **QUICK)
+
+
+def with_split(data, name, split):
+    return replace(data, splits={**data.splits, name: split})
+
+
+def with_targets(data, change):
+    splits = {name: replace(s, targets=change(s.targets)) for name, s in data.splits.items()}
+    return replace(data, splits=splits)
+
+
+def plain_regression():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(1200, 3, generator=generator)
+    y = x.sum(1) + torch.randn(1200, generator=generator)
+    return Data({"train": Split(x[:600], y[:600]), "test": Split(x[600:], y[600:])})
+
+
+def test_the_tail_goal_finds_cvar_and_says_so(comparison):
+    assert comparison.winner.name == TAIL
+    assert [each.name for each in comparison.baselines] == ["mean", "group_balanced"]
+    assert comparison.verdict.startswith(f"Training on {TAIL} beats mean-loss training.")
+    assert "also beats the group-balanced mean" in comparison.verdict
+    assert max(map(len, str(comparison).splitlines())) <= 80
+
+
+def test_records_hold_paired_differences_from_both_baselines(comparison):
+    records = comparison.records()
+    keys = [(r["model"], r["split"], r["group"], r["metric"], r.get("versus")) for r in records]
+    assert len(keys) == len(set(keys))
+    values = dict(zip(keys, records, strict=True))
+    tails = {s.name: np.sort(s.tested().losses)[-300:].mean() for s in comparison.standings}
+    for baseline in ("mean", "group_balanced"):
+        difference = values[TAIL, "test", None, TAIL, baseline]
+        assert difference["value"] == pytest.approx(tails[TAIL] - tails[baseline])
+        assert difference["low"] < difference["value"] < difference["high"] < 0
+    for each in comparison.standings:
+        assert values[each.name, "validation", None, TAIL, None]["value"] == each.score
+        assert all((each.name, s, None, each.name, None) in values for s in ("train", "test"))
+
+
+def test_test_rows_have_no_say(minority, comparison):
+    test = minority.splits["test"]
+    spoiled = replace(test, inputs=100 * test.inputs, targets=-test.targets)
+    other = compare(with_split(minority, "test", spoiled), **QUICK)
+    assert [(s.name, s.score) for s in other.standings] == [
+        (s.name, s.score) for s in comparison.standings
+    ]
+
+
+def test_the_targets_units_change_nothing(minority, comparison):
+    other = compare(with_targets(minority, lambda y: 1000 * y + 5), **QUICK)
+    assert [s.score / 1e6 for s in other.standings] == pytest.approx(
+        [s.score for s in comparison.standings], rel=5e-3
+    )
+
+
+def test_it_says_when_nothing_beats_the_mean():
+    risks = [TAIL, "inverted_cvar:alpha=0.3"]
+    result = compare(plain_regression(), "mean", risks, **QUICK)
+    assert result.verdict.startswith(("Nothing beats mean", "Nothing clearly beats mean"))
+
+
+def test_a_validation_win_that_fails_on_test_is_not_called_a_win(minority):
+    test = minority.splits["test"]
+    majority = test.take(np.flatnonzero(test.groups["group"] == "majority"))
+    result = compare(with_split(minority, "test", majority), risks=[TAIL], **QUICK)
+    assert result.winner.name == TAIL
+    assert result.verdict.startswith("Nothing clearly beats")
+    assert "That is worse" in result.verdict
+
+
+def test_too_few_test_rows_settle_nothing(minority):
+    few = with_split(minority, "test", minority.splits["test"].take(np.arange(30)))
+    assert "cannot settle it" in compare(few, risks=[TAIL], **QUICK).verdict
+
+
+def test_the_baseline_is_tuned_like_the_candidates():
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(200, 60, generator=generator)
+    y = x[:, 0] + 2 * torch.randn(200, generator=generator)
+    data = Data({"train": Split(x[:100], y[:100]), "test": Split(x[100:], y[100:])})
+    result = compare(data, "mean", [TAIL], l2=[0, 3], epochs=80)
+    assert result.baselines[0].run.config["l2"] == 3
+
+
+def test_a_collapsed_candidate_is_flagged_and_passed_over():
+    result = compare("noisy_labels_no_shift:noise=0.4", TAIL, [TAIL], l2=1e-3, seeds=1)
+    mean, flat = result.standings
+    assert flat.collapsed
+    assert flat.score == pytest.approx(np.log(2), abs=0.01)
+    assert flat.score < mean.score
+    assert "collapsed" in str(result)
+    assert "passed over" in result.verdict
+
+
+def test_own_risks_and_models(minority):
+    def root_mean_square(losses):
+        return losses.square().mean().sqrt()
+
+    def broken(losses):
+        raise KeyError("oops")
+
+    network = nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 1))
+    before = network[0].weight.clone()
+    risks = [root_mean_square, broken]
+    result = compare(minority, root_mean_square, risks, network, epochs=2, seeds=1)
+    assert torch.equal(before, network[0].weight)
+    assert {s.name for s in result.standings} == {"mean", "group_balanced", "root_mean_square"}
+    assert all("best_epoch" in s.run.training for s in result.standings)
+    assert "oops" in result.failures["broken"][0]
+    with pytest.raises(RiskzooError, match="Two risks are called <lambda>"):
+        compare(minority, risks=[lambda x: x.mean(), lambda x: x.max()])
+
+
+def test_the_datas_own_validation_rows_are_used():
+    data = registry.get("covariate_shift").load(0)
+    test = data.splits["test"]
+    data = with_split(data, "validation", test.take(np.arange(300)))
+    data = with_split(data, "test", test.take(np.arange(300, len(test))))
+    winner = compare(data, risks=[TAIL], **QUICK).winner
+    assert len(winner.run.outcomes["validation"].losses) == 300
+    assert len(winner.run.outcomes["train"].losses) == len(data.splits["train"])
+
+
+def test_the_command_saves_a_run_that_evaluate_and_predict_open(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=400), "site": rng.choice(["a", "\x1b[31mb"], 400)})
+    frame["y"] = np.where(frame.x + rng.normal(size=400) > 1, "yes", "no")
+    table, grid, out = tmp_path / "rows.csv", tmp_path / "grid.yaml", tmp_path / "best"
+    frame.to_csv(table, index=False)
+    grid.write_text(
+        "target: y\ngroup: [site, y]\nseeds: 1\nepochs: 60\nl2: [1e-4, 1e-2]\n"
+        "risk: [worst_group, {name: cvar, alpha: [0.7, 0.9]}]\n"
+    )
+    command = ["compare", table, "--config", grid, "--out", out]
+    first = cli(*command, "--json")
+    records = json.loads(first.stdout)
+    names = {"mean", "group_balanced", "worst_group", "cvar:alpha=0.7", "cvar:alpha=0.9"}
+    assert {record["model"] for record in records} == names
+    assert len(list(tmp_path.glob("best.cells/*"))) == 10
+
+    run = load_run(out)
+    assert run.config["risk"] == records[0]["model"]
+    assert -goal_score("worst_group_accuracy", run.outcomes["test"]) == records[0]["value"]
+    assert cli("evaluate", out).exit_code == 0
+    predicted = run.predict(frame).prediction.to_numpy()[run.outcomes["test"].ids]
+    assert list(predicted) == list(run.outcomes["test"].predictions)
+
+    assert "already exists" in cli(*command).stderr
+    assert json.loads(cli(*command, "--json", "--resume").stdout) == records
+    assert "\x1b" not in cli(*command, "--resume").output
+
+
+def test_resuming_never_replaces_another_run(cli, tmp_path):
+    cli("train", "minority_group", "--out", tmp_path / "run")
+    assert "already exists" in cli("compare", "--out", tmp_path / "run", "--resume").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--goal", "acuracy"], "Did you mean 'accuracy'"),
+        (["--goal", "accuracy"], "needs a target that holds classes"),
+        (["covariate_shift", "--goal", "worst_group_accuracy"], "needs groups"),
+        (["covariate_shift", "--risk", "worst_group"], "needs groups"),
+        (["--risk", "cvar:alpha=[0.1,2]"], "alpha must be"),
+        (["--risk", "human_aligned:a=[{0}],b=[{0}]".format("0," * 200 + "1")], "10,000"),
+        (["--optimizer", "newtn"], "Did you mean 'newton'"),
+        (["--model", "convnet"], "convnet needs images"),
+        (["--seeds", "0"], "seeds must be"),
+        (["--l2", "-1"], "l2 must be"),
+        (["--validation", "1"], "must be in (0, 1)"),
+        (["--epochs", "0"], "at least 1 epoch"),
+        (["--resume"], "needs the --out"),
+        (["--report", "page.pdf"], ".html file"),
+    ],
+)
+def test_mistakes_get_one_message_and_leave_nothing(cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    result = cli("compare", *arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_adult_worst_group_accuracy(data_dir):
+    files = {"path": data_dir / "adult-train.csv.gz", "test": data_dir / "adult-test.csv.gz"}
+    table = registry.get("table", target="income", groups=["sex", "income"], **files)
+    result = compare(table, risks=["worst_group", TAIL], seeds=1, l2=1e-5)
+    assert result.on_test(result.winner.name, "worst_group_accuracy", "mean")["low"] > 0.15
+    assert result.standings[-1].name == TAIL
+    assert result.standings[-1].collapsed

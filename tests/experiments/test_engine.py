@@ -1,0 +1,182 @@
+from dataclasses import replace
+
+import joblib
+import numpy as np
+import pytest
+import torch
+
+from riskzoo_core import Data, RiskzooError, Run, Split, registry
+from riskzoo_core.training.settings import Settings
+from riskzoo_experiments.engine import grid, tasks
+from riskzoo_experiments.engine.cell import Cell, Failure, train_alone
+from riskzoo_experiments.engine.grid import on_cluster, run_grid
+from riskzoo_experiments.engine.store import Store
+
+FULL_BATCH = Settings(batch_size=10**6, epochs=12, lr=0.05, device="cpu")
+
+
+def make_data(classes=0, rows=60, features=3, seed=0):
+    rng = np.random.default_rng(seed)
+
+    def split():
+        x = rng.normal(size=(rows, features)) * rng.uniform(0.5, 20, features)
+        y = rng.integers(classes, size=rows) if classes else 30 * x[:, 0] + rng.normal(0, 50, rows)
+        groups = {"site": rng.choice(["a", "b", "c"], rows)}
+        return Split(torch.tensor(x, dtype=torch.float32), torch.tensor(y), groups)
+
+    labels = tuple(map(str, range(classes))) or None
+    return Data({"train": split(), "test": split()}, labels)
+
+
+def cell(data, risk="mean", tolerance=None, model="linear", **settings):
+    settings = replace(FULL_BATCH, **settings)
+    return Cell(data, registry.as_risk(risk), "first_order", model, settings, tolerance)
+
+
+def root_mean_square(losses):
+    assert losses.ndim == 1
+    return losses.square().mean().sqrt()
+
+
+def broken(losses):
+    raise ZeroDivisionError("no luck")
+
+
+def assert_same(ours, theirs):
+    assert ours.training["history"] == pytest.approx(theirs.training["history"], rel=2e-4)
+    np.testing.assert_allclose(
+        ours.outcomes["test"].losses, theirs.outcomes["test"].losses, rtol=2e-3, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize(("classes", "loss"), [(0, None), (0, "absolute"), (2, None), (4, None)])
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_stack_trains_what_the_autograd_loop_does(classes, loss, shared):
+    first = make_data(classes)
+    both = [first, first if shared else make_data(classes, seed=1)]
+    risks = ["cvar:alpha=0.25", "trimmed:alpha=0.1", "worst_group", root_mean_square]
+    cells = [
+        cell(data, risk, loss=loss, l2=0.3 * seed, seed=seed, torch_optimizer="sgd:momentum=0.5")
+        for risk in risks
+        for seed, data in enumerate(both)
+    ]
+    assert len(list(tasks.plan_tasks(cells))) == 1
+    for each, run in run_grid(cells).items():
+        assert_same(run, train_alone(each))
+
+
+def test_each_model_of_a_stack_stops_at_its_own_step():
+    data = make_data()
+    options = {"schedule": "constant", "torch_optimizer": "sgd", "lr": 0.1, "epochs": 200}
+    cells = [cell(data, r, 20.0, seed=s, **options) for r in ["mean", "cvar"] for s in (0, 1)]
+    runs = run_grid(cells)
+    steps = {run.training["steps"] for run in runs.values()}
+    assert len(steps) > 1
+    assert min(steps) < 200
+    for each, run in runs.items():
+        assert_same(run, train_alone(each))
+
+
+def test_a_stack_under_adam_leaves_the_callers_random_state():
+    each, before = cell(make_data(), "entropic:t=-1e-5"), torch.get_rng_state()
+    assert_same(run_grid([each])[each], train_alone(each))
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_failed_cells_leave_the_rest():
+    data = make_data()
+    options = {"torch_optimizer": "sgd", "epochs": 40}
+    risks = ["mean", broken, "cvar:alpha=0.5", "mean_variance:c=1e9"]
+    cells = [cell(data, risk, **options) for risk in risks] + [cell(data, broken, model="mlp")]
+    good, bad, other, diverged, network = run_grid(cells).values()
+    assert bad == network == Failure("ZeroDivisionError: no luck")
+    assert "diverged" in diverged.reason
+    assert_same(good, train_alone(cells[0]))
+    assert_same(other, train_alone(cells[2]))
+
+
+def test_a_stopped_grid_resumes(tmp_path, monkeypatch):
+    def cells(data_seed=0):
+        data = make_data(seed=data_seed)
+        return [cell(data, model="mlp:hidden=4", epochs=2, seed=seed) for seed in range(3)]
+
+    def interrupt(done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    expected = list(run_grid(cells()).values())
+    with pytest.raises(KeyboardInterrupt):
+        run_grid(cells(), Store(tmp_path), progress=interrupt)
+    trained = []
+    monkeypatch.setattr(grid, "train_task", lambda t: trained.extend(t) or tasks.train_task(t))
+    for ours, theirs in zip(run_grid(cells(), Store(tmp_path)).values(), expected, strict=True):
+        np.testing.assert_array_equal(ours.outcomes["test"].losses, theirs.outcomes["test"].losses)
+    assert [each.settings.seed for each in trained] == [2]
+
+    next(tmp_path.glob("*/weights.safetensors")).write_bytes(b"cut short")
+    run_grid(cells(), Store(tmp_path))
+    assert len(trained) == 2
+    run_grid(cells(data_seed=1), Store(tmp_path))
+    assert len(trained) == 5
+
+
+def test_jobs_must_be_a_count():
+    with pytest.raises(RiskzooError, match="jobs must be at least 1"):
+        run_grid([], jobs=0)
+
+
+def mixed_grid():
+    data = make_data()
+    networks = [cell(data, model="mlp:hidden=4", epochs=3, seed=seed) for seed in range(3)]
+    return [*networks, cell(data), cell(data, "cvar"), cell(data, "cvar", model="convnet")]
+
+
+def assert_matches_serial(results):
+    *runs, failure = results.values()
+    assert "convnet needs images" in failure.reason
+    for ours, theirs in zip(runs, list(run_grid(mixed_grid(), jobs=1).values())[:-1], strict=True):
+        assert isinstance(ours, Run)
+        assert_same(ours, theirs)
+
+
+@pytest.mark.slow
+def test_worker_processes_give_the_serial_results(tmp_path):
+    assert_matches_serial(run_grid(mixed_grid(), Store(tmp_path), jobs=2))
+    assert len(list(tmp_path.iterdir())) == 5
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_gives_the_serial_results(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 2}
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        on_cluster(cluster.scheduler_address),
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(tasks, "_ONE_AT_A_TIME", None)  # Training in this process would now fail.
+        results = run_grid(mixed_grid())
+    assert_matches_serial(results)
+
+
+def test_a_configured_backend_is_used(monkeypatch):
+    import threading
+
+    threads = set()
+
+    def train_task(task):
+        threads.add(threading.get_ident())
+        return tasks.train_task(task)
+
+    monkeypatch.setattr(grid, "train_task", train_task)
+    with joblib.parallel_config("threading", n_jobs=2):
+        results = run_grid(mixed_grid())
+    assert threading.get_ident() not in threads
+    assert_matches_serial(results)
+
+
+@pytest.mark.gpu
+def test_a_stack_on_cuda_matches_the_cpu():
+    data = make_data(3)
+    on_cpu, on_cuda = (cell(data, "worst_group", 1e-3, device=device) for device in ("cpu", "cuda"))
+    assert_same(*run_grid([on_cuda, on_cpu]).values())

@@ -1,0 +1,133 @@
+import json
+from collections import Counter
+
+import pytest
+
+from riskzoo_core import registry
+from riskzoo_experiments import reproduce
+from riskzoo_experiments.paper.published import printed_tables
+from riskzoo_experiments.paper.reproduction import is_miss
+from riskzoo_experiments.paper.study import studies
+
+COLUMNS = "table dataset noise split objective objective_params metric published status tolerance"
+
+
+def test_every_printed_table_belongs_to_one_study():
+    tables = printed_tables()
+    assert sorted(n for study in studies() for n in study.tables) == sorted(tables)
+    statuses = Counter(cell.status for cells in tables.values() for cell in cells)
+    assert statuses == {
+        "reproducible": 617,
+        "seed_sensitive": 139,
+        "erratum": 481,
+        "needs_data": 133,
+    }
+    for study in studies():
+        for number in study.tables:
+            assert {cell.objective for cell in tables[number]} == set(study.trained)
+            assert {cell.noise for cell in tables[number]} == set(study.datasets)
+        assert all(registry.get(spec).spec == spec for spec in study.risks.values())
+
+
+def test_a_table_as_records(cli):
+    records = json.loads(cli("reproduce", "--table", 14, "--seed", 7, "--json").stdout)
+    assert len(records) == 49
+    assert all(list(record) == [*COLUMNS.split(), "value"] for record in records)
+    assert not any(map(is_miss, records))
+    cells = {(record["objective"], record["metric"]): record for record in records}
+    assert cells["human", "cvar"]["objective_params"] == "a=0.1;b=0.9"
+    # The paper's inverted CVaR was taken of overwritten losses. Ours is the true one.
+    assert cells["expected", "inverted_cvar"]["status"] == "erratum"
+    assert 0 < cells["expected", "inverted_cvar"]["value"] < cells["expected", "expected"]["value"]
+
+
+def test_a_value_outside_its_tolerance_is_a_miss():
+    cell = {"published": 1.0, "tolerance": 0.1}
+    assert [is_miss(cell | {"value": value}) for value in (1.05, 0.8, None)] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--table", 2], "tables 1 and 3 to 16"),
+        (["--table", 1], "imagenet:root=DIR"),
+        (["--table", 3, "--epochs", 1], "Only the image tables"),
+        (["--table", 3, "--seed", -1], "seed must be"),
+    ],
+)
+def test_mistakes_get_one_message(cli, arguments, message):
+    result = cli("reproduce", *arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+@pytest.fixture(scope="module")
+def paper():
+    return reproduce(optimizers=True, jobs=1)
+
+
+def value(paper, table, objective, metric, noise=None):
+    wanted = {"table": table, "objective": objective, "metric": metric, "noise": noise}
+    return next(r["value"] for r in paper.records() if wanted.items() <= r.items())
+
+
+@pytest.mark.slow
+def test_all_reproducible_cells_are_within_tolerance(paper):
+    assert paper.failures() == []
+    assert paper.misses() == []
+    assert paper.summary() == "617 of 617 reproducible cells are within tolerance."
+    assert max(map(len, str(paper).splitlines())) <= 80
+
+
+@pytest.mark.slow
+def test_the_first_erratum_is_not_imitated(paper):
+    """The worst 30% and the best 70% make up the mean."""
+    for objective in studies()[0].risks:
+        mean, worst, best = (
+            value(paper, 5, objective, metric, 0.3)
+            for metric in ("expected", "cvar", "inverted_cvar")
+        )
+        assert mean == pytest.approx(0.3 * worst + 0.7 * best)
+
+
+@pytest.mark.slow
+def test_the_claims_that_hold(paper):
+    for noise in (0.2, 0.3, 0.4, 0.8):
+        entropic, mean, cvar = (
+            value(paper, 5, name, "expected", noise) for name in ("entropic", "expected", "cvar")
+        )
+        assert entropic < mean
+        assert cvar > 0.6
+    assert value(paper, 10, "cvar", "accuracy") > 2 * value(paper, 10, "expected", "accuracy")
+    objectives = list(studies()[0].risks)
+    assert min(objectives, key=lambda name: value(paper, 11, name, "minority")) == "cvar"
+    assert max(objectives, key=lambda name: value(paper, 11, name, "majority")) == "cvar"
+
+
+@pytest.mark.slow
+def test_cvar_optimizers_come_close_to_the_exact_solver(paper):
+    tails = {
+        r["objective"]: r["value"]
+        for r in paper.sections[-1].records
+        if (r["split"], r["metric"]) == ("train", "cvar")
+    }
+    for name in ("first_order", "trunc_cvar", "soft_cvar", "ada_cvar"):
+        assert tails[name] == pytest.approx(tails["newton"], rel=0.02)
+    assert tails["mean loss"] > 1.05 * tails["newton"]
+
+
+@pytest.mark.slow
+def test_the_cifar_tables_at_reduced_size(tmp_path):
+    from PIL import Image
+
+    for split in ("train", "test"):
+        for shade in (0, 255):
+            (tmp_path / split / str(shade)).mkdir(parents=True)
+            for k in range(8):
+                Image.new("RGB", (32, 32), (shade, k, 0)).save(
+                    tmp_path / f"{split}/{shade}/{k}.png"
+                )
+    data = f"image_folder:root={tmp_path},size=32"
+    records = reproduce([15, 16], data=data, model="convnet:width=2", epochs=2).records()
+    assert len(records) == 112
+    assert all(record["value"] is not None and record["noise"] == 0.8 for record in records)
