@@ -128,6 +128,7 @@ def test_equal_losses_get_equal_weights(spec, path):
         [1, 2, 3, 6],
         (1.0, 2.0, 3.0, 6.0),
         [[1, 2], [3, 6]],
+        np.array([4.5])[::-1],
         np.array([6, 3, 2, 1], ">f4")[::-1],
         np.broadcast_to(np.array([1.0, 2, 3, 6]), (2, 4)),
         pd.Series([1, 2, 3, 6], dtype="Int64"),

@@ -19,6 +19,7 @@ from riskzoo_functionals.sample import (
     as_losses,
     as_rows,
     beside,
+    from_array,
     read,
     widest_float,
 )
@@ -86,7 +87,7 @@ def _codes(groups: Any) -> Tensor:
         return groups
     labels = np.asarray(groups)
     codes = labels if labels.dtype.kind in "biu" else intersect({"": labels.ravel()})[0]
-    return torch.from_numpy(np.require(codes, np.int64, ["C", "W"]).reshape(labels.shape))
+    return from_array(codes.reshape(labels.shape), np.int64)
 
 
 def _slots(codes: Tensor, sample: Sample) -> tuple[Tensor, int]:

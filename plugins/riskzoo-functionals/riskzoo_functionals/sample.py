@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
@@ -175,6 +176,11 @@ def read(
     return Sample(rows.where(counts, 0), weights, on_host, True), defined.squeeze(-1)
 
 
+def from_array(array: NDArray[Any], dtype: DTypeLike) -> Tensor:
+    """Share the array's memory where torch can, and copy it where it is reversed or read-only."""
+    return torch.from_numpy(np.require(array, dtype, ["C", "W"]).ravel().reshape(array.shape))
+
+
 def _as_tensor(values: Any, name: str) -> Tensor:
     try:
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
@@ -185,6 +191,6 @@ def _as_tensor(values: Any, name: str) -> Tensor:
         if array.dtype.kind not in ("biufO" if array.ndim else "biuf"):
             raise TypeError(f"found {type(values).__name__} of {array.dtype.name}")
         narrow = array.dtype in (np.float16, np.float32)
-        return torch.from_numpy(np.require(array, np.float32 if narrow else np.float64, ["C", "W"]))
+        return from_array(array, np.float32 if narrow else np.float64)
     except (TypeError, ValueError, RuntimeError) as error:
         raise RiskzooError(f"{name} must be an array of numbers: {error}") from None
