@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from riskzoo_core.assessment.estimates import Estimate, Sample, from_spread, obstacle
 from riskzoo_core.assessment.intervals import Interval, Spread, subtract
 from riskzoo_core.assessment.metrics import Codes, Floats, Metric
-from riskzoo_core.weights import example_weights
 
 
 def estimate_across(
@@ -23,15 +21,17 @@ def estimate_across(
     value = metric.value(sample.scores, groups)
     if reason := obstacle(metric, sample, value):
         return Estimate(value, reason=reason)
-    if is_largest(value, parts):
+    if _is_largest(value, parts):
         if reason := next((part.reason for part in parts if part.reason), None):
             return Estimate(value, reason=f"{reason} in a group")
         return Estimate(value, lambda miss: _largest(parts, miss))
     influence = _influence_within_groups(metric, sample.scores, groups)
-    return from_spread(value, Spread.of(influence, sample.clusters), lambda: influence)
+    return from_spread(
+        metric, value, Spread.of(influence, sample.clusters), sample, lambda: influence
+    )
 
 
-def is_largest(value: float, parts: Sequence[Estimate]) -> bool:
+def _is_largest(value: float, parts: Sequence[Estimate]) -> bool:
     """Tell whether a risk of all rows is simply that of its worst group."""
     return math.isclose(value, max(part.value for part in parts), rel_tol=1e-6)
 
@@ -48,15 +48,15 @@ def difference_of_largest(
 
     def between(i: int, j: int) -> Interval:
         if i == j:
-            return bounds_of(paired[i], miss)
-        return subtract(a[i].value, bounds_of(a[i], miss), b[j].value, bounds_of(b[j], miss))
+            return _bounds(paired[i], miss)
+        return subtract(a[i].value, _bounds(a[i], miss), b[j].value, _bounds(b[j], miss))
 
     high = max(between(i, i if i in rivals_b else rivals_b[0])[1] for i in rivals_a)
     low = min(between(j if j in rivals_a else rivals_a[0], j)[0] for j in rivals_b)
     return low, high
 
 
-def bounds_of(estimate: Estimate, miss: float) -> Interval:
+def _bounds(estimate: Estimate, miss: float) -> Interval:
     """Return the interval, or the whole line where there is none."""
     return estimate.interval(miss) if estimate.interval else (-math.inf, math.inf)
 
@@ -64,21 +64,20 @@ def bounds_of(estimate: Estimate, miss: float) -> Interval:
 def _largest(parts: Sequence[Estimate], miss: float) -> Interval:
     rivals = [parts[i] for i in _rivals(parts, miss)]
     # Any rival's lower bound could overshoot, so they share the chance of a miss.
-    low = max(bounds_of(part, miss / len(rivals))[0] for part in rivals)
-    return low, max(bounds_of(part, miss)[1] for part in rivals)
+    low = max(_bounds(part, miss / len(rivals))[0] for part in rivals)
+    return low, max(_bounds(part, miss)[1] for part in rivals)
 
 
 def _rivals(parts: Sequence[Estimate], miss: float) -> list[int]:
     """List the groups that could be the worst, starting with the one that seems so."""
     order = sorted(range(len(parts)), key=lambda i: -parts[i].value)
-    floor = bounds_of(parts[order[0]], miss)[0]
-    return [i for i in order if bounds_of(parts[i], miss)[1] >= floor]
+    floor = _bounds(parts[order[0]], miss)[0]
+    return [i for i in order if _bounds(parts[i], miss)[1] >= floor]
 
 
 def _influence_within_groups(metric: Metric, scores: Floats, groups: Codes) -> Floats:
     """Integrate the example weights along each group's sorted scores."""
-    keywords = metric.keywords(scores, groups)
-    weights = example_weights(metric.risk, torch.tensor(scores), **keywords)[1].numpy()
+    weights = metric.weights(scores, groups)
     order = np.lexsort((scores, groups))
     slopes = len(scores) * (weights[order][1:] + weights[order][:-1]) / 2
     influence = np.zeros(len(scores))

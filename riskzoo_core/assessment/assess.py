@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from riskzoo_core.assessment.inputs import align, as_outcomes, is_mapping
 from riskzoo_core.assessment.metrics import as_metrics
-from riskzoo_core.assessment.result import Assessment
+from riskzoo_core.assessment.result import DEFAULT_TAIL, Assessment
 from riskzoo_core.assessment.tabulation import tabulate
 from riskzoo_core.errors import RiskzooError, unknown
 from riskzoo_core.protocols import RiskFunctional
 
-DEFAULT_RISKS = ("mean", "cvar:alpha=0.1")
+DEFAULT_RISKS = ("mean", DEFAULT_TAIL)
 
 
 def assess(

@@ -85,16 +85,23 @@ def estimate(metric: Metric, sample: Sample) -> Estimate:
     spread = Spread.of(curve(scores), sample.clusters)
     if curve.effective_rows() < _FEWEST_EFFECTIVE_ROWS:
         return Estimate(value, reason="rests on a few rows")
-    return from_spread(value, spread, lambda: curve(sample.scores))
+    return from_spread(metric, value, spread, sample, lambda: curve(sample.scores))
 
 
-def from_spread(value: float, spread: Spread, influence: Callable[[], Floats]) -> Estimate:
+def from_spread(
+    metric: Metric, value: float, spread: Spread, sample: Sample, influence: Callable[[], Floats]
+) -> Estimate:
     """Build the estimate whose error is the mean of its rows' influences."""
     if not math.isfinite(spread.error):
         return Estimate(value, reason="error is not finite")
     if spread.error <= 1e-14 * abs(value):
         return Estimate(value, reason="losses are tied")
-    return Estimate(value, lambda miss: spread.around(value, miss), influence=influence)
+    floor = float(sample.ordered[0])
+    return Estimate(
+        value,
+        lambda miss: spread.around(value, miss, metric.is_spectral, floor),
+        influence=influence,
+    )
 
 
 def obstacle(metric: Metric, sample: Sample, value: float) -> str | None:
@@ -113,7 +120,7 @@ def obstacle(metric: Metric, sample: Sample, value: float) -> str | None:
     return "too few rows in tail" if n * tail < FEWEST_ROWS - 1e-6 else None
 
 
-def difference(a: Estimate, b: Estimate, clusters: Codes | None) -> Estimate:
+def difference(metric: Metric, a: Estimate, b: Estimate, clusters: Codes | None) -> Estimate:
     """Subtract two estimates that were made on the same rows in the same order."""
     value, around_a, around_b = a.value - b.value, a.interval, b.interval
     if not (around_a and around_b and a.influence and b.influence):
@@ -121,7 +128,7 @@ def difference(a: Estimate, b: Estimate, clusters: Codes | None) -> Estimate:
     first, second = a.influence(), b.influence()
     spread = Spread.of(first - second, clusters)
     if not (a.stepwise or b.stepwise):
-        return Estimate(value, lambda miss: spread.around(value, miss))
+        return Estimate(value, lambda miss: spread.around(value, miss, metric.is_spectral))
     x, y = Spread.of(first, clusters).error, Spread.of(second, clusters).error
     correlation = (x * x + y * y - spread.error**2) / (2 * x * y) if x * y > 0 else 0.0
     if correlation > 0:

@@ -44,7 +44,7 @@ def influence_curve(metric: Metric, ordered: Floats) -> Curve:
 def _from_spectrum(metric: Metric, ordered: Floats) -> Curve:
     """The slope is the spectrum, averaged over the levels that sampling could move a row to."""
     n = len(ordered)
-    ranks = np.append(_cuts(n)[:-1], n - 1) if _cuts(n)[-2] < n - 1 else _cuts(n)[:-1]
+    ranks = _cuts(n)[:-1]
     levels = (ranks[:-1] + ranks[1:] + 1) / (2 * n)
     reach = np.sqrt(levels * (1 - levels) / n)
     below, above = metric.spectrum(np.stack([levels - reach, levels + reach]).ravel()).reshape(
@@ -79,7 +79,7 @@ def _from_deletions(metric: Metric, ordered: Floats) -> Curve:
 @lru_cache(maxsize=256)
 def _cuts(n: int) -> Codes:
     """Split the ranks into pools: single rows at both ends, wider ones towards the middle."""
-    depths = (np.arange(int(8 * np.sqrt(n / 2)) + 1) / 8) ** 2
+    depths = (np.arange(int(4 * np.sqrt(n / 2)) + 1) / 4) ** 2
     return np.unique(np.concatenate([depths.astype(np.int64), n - depths.astype(np.int64)]))
 
 

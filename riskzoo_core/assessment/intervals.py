@@ -22,7 +22,6 @@ class Spread:
     error: float
     skew: float
     units: int
-    kurt: float = 0.0
 
     @classmethod
     def of(cls, terms: Floats, clusters: Codes | None = None) -> "Spread":
@@ -37,16 +36,34 @@ class Spread:
         squares = terms * terms
         total = float(squares.sum())
         error = float(unit) * math.sqrt(total * units / (units - 1)) / n
-        return cls(
-            error, float(squares @ terms) / total**1.5, units, float(squares @ squares) / total**2
-        )
+        return cls(error, float(squares @ terms) / total**1.5, units)
 
-    def around(self, value: float, miss: float) -> Interval:
-        """Give Student's interval, stretched on the side of the long tail."""
-        short = critical_value(miss, self.units - 1)
-        long = short * math.exp(1.5 * abs(self.skew))
-        down, up = (short, long) if self.skew > 0 else (long, short)
-        return value - down * self.error, value + up * self.error
+    def around(
+        self, value: float, miss: float, linear: bool, floor: float | None = None
+    ) -> Interval:
+        """Give Student's interval, moved towards the long tail.
+
+        A sample that lacks the rare large losses has both a low value and a small error. The terms
+        linear in the skew are Johnson's (1978) correction for that. The others matter only where a
+        few rows dominate, and were set by simulation: see docs/assessment.md.
+
+        Args:
+            linear: Influence grows no faster than the loss. Where it does, as for a variance, an
+                unseen row can matter far more than any that was seen.
+            floor: The least score. None for a difference, whose skew may have either sign by
+                chance, so that neither side may shrink.
+        """
+        reach, skew = critical_value(miss, self.units - 1) * self.error, abs(self.skew)
+        growth, most = (4, 3) if linear else (14, 10)
+        long = reach * min(math.exp(0.7 * skew + growth * skew**3), most)
+        short = reach * (1 + 2 * skew**2 if floor is None else 1 - 0.6 * skew * (1 - skew))
+        if self.skew < 0:
+            return value - long, value + short
+        if floor is not None and value > floor and skew > 0:
+            # The more the skew, the more the step down is taken on a logarithmic scale.
+            room = (value - floor) / min(2 * skew, 1)
+            short = -room * math.expm1(-short / room)
+        return value - short, value + long
 
 
 def critical_value(miss: float, freedom: float = math.inf) -> float:

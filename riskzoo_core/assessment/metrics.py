@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -11,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from riskzoo_core import registry
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.outcomes import Outcomes
 from riskzoo_core.protocols import RiskFunctional, traits_of
+from riskzoo_core.weights import example_weights, takes
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -58,7 +58,17 @@ class Metric:
         self.needs_groups = "needs_groups" in self.traits
         self.is_spectral = callable(getattr(self.risk, "cumulative_spectrum", None))
         self.tail_fraction = float(getattr(self.risk, "tail_fraction", None) or 1.0)
-        self.description: str | None = getattr(self.risk, "description", None)
+
+    @property
+    def words(self) -> str | None:
+        """The risk's own description, where its name leaves something to explain."""
+        explains = ":" in self.name or self.tail_fraction < 1
+        return getattr(self.risk, "description", None) if explains else None
+
+    @property
+    def label(self) -> str:
+        """The name for tables, as in ``worst 10% (cvar:alpha=0.1)``."""
+        return f"{self.words} ({self.name})" if self.words else self.name
 
     def scores(self, outcomes: Outcomes) -> Floats:
         """Return the numbers that this metric is taken of, one a row."""
@@ -78,6 +88,11 @@ class Metric:
         if np.prod(np.shape(result)) != 1:
             raise RiskzooError(f"{self.name} must return one number, not {np.shape(result)}.")
         return float(result)
+
+    def weights(self, scores: Floats, groups: Codes | None = None) -> Floats:
+        """Return how much each row counts in the value."""
+        keywords = self.keywords(scores, groups)
+        return example_weights(self.risk, torch.tensor(scores), **keywords)[1].numpy()
 
     def keywords(self, scores: Floats, groups: Codes | None = None) -> dict[str, Tensor]:
         """Return what the risk is called with beside the scores."""
@@ -116,11 +131,7 @@ class Metric:
 
     @cached_property
     def _takes_weights(self) -> bool:
-        function = self.risk.forward if isinstance(self.risk, nn.Module) else self.risk
-        try:
-            return {"weights", "dim"} <= inspect.signature(function).parameters.keys()
-        except (TypeError, ValueError):
-            return False
+        return takes(self.risk, "weights") and takes(self.risk, "dim")
 
 
 def as_metrics(risks: Iterable[RiskFunctional | str] | RiskFunctional | str) -> list[Metric]:

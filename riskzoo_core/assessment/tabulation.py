@@ -73,7 +73,7 @@ class _Table:
         return found
 
     def differences(self, metric: Metric, a: list[Estimate], b: list[Estimate]) -> list[Estimate]:
-        paired = list(map(difference, a, b, self.clusters))
+        paired = [difference(metric, *part) for part in zip(a, b, self.clusters, strict=True)]
         if metric.needs_groups and a[0].interval and b[0].interval and not paired[0].interval:
             parts = paired[1:]
             paired[0] = Estimate(

@@ -1,0 +1,160 @@
+"""An assessment in plain words: is one model's tail really better, and who is in that tail?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from riskzoo_core.assessment.layout import badness, verdict_of
+from riskzoo_core.assessment.metrics import Metric
+from riskzoo_core.assessment.numerals import write_number, write_record, write_share
+from riskzoo_core.assessment.result import DEFAULT_TAIL, Assessment
+from riskzoo_core.records import Record, reason_of
+
+_MOST_COMPARED = 4
+_MOST_METRICS = 3
+_MARKED_EXCESS = 1.15
+_DOMINANT_SHARE = 0.25
+
+
+def conclusions(assessment: Assessment) -> list[str]:
+    """Return a few short paragraphs, the most important first."""
+    return [*verdicts(assessment), *tail_members(assessment), *group_findings(assessment)]
+
+
+def verdicts(assessment: Assessment) -> Iterator[str]:
+    """State each model's differences from the baseline, or the only model's values."""
+    metrics = leading_metrics(assessment)[:_MOST_METRICS]
+    rows = {
+        (row["model"], row["metric"], "versus" in row): row
+        for row in assessment.records()
+        if row["group"] is None
+    }
+    baseline = assessment.baseline
+    others = [model for model in assessment.outcomes if model != baseline]
+    if not others:
+        for metric in metrics:
+            name, row = _phrase(metric), rows[baseline, metric.name, False]
+            yield f"T{name[1:]} is {_value(row, assessment)}."
+    others.sort(key=lambda model: badness(rows[model, metrics[0].name, True]))
+    for model in others[:_MOST_COMPARED]:
+        for metric in metrics if len(others) == 1 else metrics[:1]:
+            row, name = rows[model, metric.name, True], _phrase(metric)
+            own, base = (write_record(rows[m, metric.name, False])[0] for m in (model, baseline))
+            if verdict := verdict_of(row):
+                claim = f"{model} is {verdict} than {baseline} on {name}"
+            elif row["low"] is None:
+                claim = f"{model} and {baseline} cannot be ranked by {name}"
+            else:
+                claim = f"{model} and {baseline} do not clearly differ on {name}"
+            yield f"{claim}: {own} against {base}, a difference of {_value(row, assessment)}."
+    if len(others) > _MOST_COMPARED:
+        yield f"The table has {len(others) - _MOST_COMPARED} more, none better by this measure."
+
+
+def focus(assessment: Assessment) -> str | None:
+    """Return the model that is best by the leading metric."""
+    leading = leading_metrics(assessment)[0].name
+    rows = [r for r in assessment.records() if r["metric"] == leading and r["group"] is None]
+    model: str | None = min((row for row in rows if "versus" not in row), key=badness)["model"]
+    return model
+
+
+def tail_members(assessment: Assessment) -> Iterator[str]:
+    """Describe the rows that carry the best model's tail."""
+    model, tail = focus(assessment), assessment.tail
+    outcomes = assessment.of(model)
+    if not np.isfinite(outcomes.losses).all() or len(outcomes.losses) * tail.tail_fraction < 1:
+        return
+    weights = assessment.weights(model=model)
+    name = f"the worst {100 * tail.tail_fraction:g}%"
+    name += f" of {model}" if len(assessment.outcomes) > 1 else ""
+    columns = {column: {column: labels} for column, labels in outcomes.groups.items()}
+    if outcomes.correct is not None and outcomes.targets is not None:
+        columns["the true class"] = {"": outcomes.targets}
+    found = []
+    for column, labels in columns.items():
+        shares = assessment.group_shares(model=model, groups=labels)
+        usual, held = shares["share_of_rows"], shares["share_of_risk"]
+        chance = np.sqrt(usual * (1 - usual) * (weights @ weights))
+        excess = (held - usual)[(held - usual > 3 * chance) & (held > _MARKED_EXCESS * usual)]
+        if len(excess):
+            label = excess.idxmax()
+            found.append(
+                f"rows where {column} is {label} make up {write_share(held[label])} of it but "
+                f"{write_share(usual[label])} of all rows"
+            )
+    sentences = [f"Who is in {name}: {'; '.join(found)}."] if found else []
+    if columns and not found:
+        sentences.append(f"No group is markedly over-represented in {name}.")
+    targets, predictions = outcomes.targets, outcomes.predictions
+    if outcomes.correct is None and targets is not None and predictions is not None:
+        under = float(weights @ (predictions < targets) / weights.sum())
+        side, share = ("low", under) if under >= 0.5 else ("high", 1 - under)
+        sentences.append(
+            f"In {'that tail' if sentences else name} the prediction is too {side} for "
+            f"{write_share(share)} of the rows, and the target averages "
+            f"{write_number(weights @ targets / weights.sum(), 3)} against "
+            f"{write_number(targets.mean(), 3)} overall."
+        )
+    added = weights * outcomes.losses
+    many = np.count_nonzero(weights) >= 10
+    if many and added.min() >= 0 and added.max() > _DOMINANT_SHARE * added.sum():
+        sentences.append(
+            f"A single row makes {write_share(added.max() / added.sum())} of the loss in "
+            f"{'that tail' if sentences else name}, so check that row first."
+        )
+    if sentences:
+        yield " ".join(sentences)
+
+
+def group_findings(assessment: Assessment) -> Iterator[str]:
+    """Name the best model's worst group, and say whether the gap is more than chance."""
+    model = focus(assessment)
+    metric = next((m for m in leading_metrics(assessment) if not m.needs_groups), None)
+    key = (model, metric and metric.name)
+    gap = next((row for row in assessment.gaps() if (row["model"], row["metric"]) == key), None)
+    if metric is None or gap is None:
+        return
+    rows = [r for r in assessment.records() if (r["model"], r["metric"]) == key and r["group"]]
+    rows = sorted((row for row in rows if "versus" not in row), key=badness)
+    if not rows:
+        return
+    worst, measured = rows[-1], [row for row in rows if row["low"] is not None]
+    whose = f" for {model}" if len(assessment.outcomes) > 1 else ""
+    text = f"The worst group{whose}, by {_phrase(metric)}, is {_group(worst, assessment)}."
+    if measured and measured[-1] is not worst:
+        text += f" Of the groups with an interval, it is {_group(measured[-1], assessment)}."
+    text += f" The gap from the worst to the best, {_named(gap['versus'], assessment)}, is {write_record(gap)[0]}"
+    if gap["low"] is not None:
+        text += ", more than chance explains" if gap["low"] > 0 else ", which could be chance"
+    yield f"{text}."
+
+
+def leading_metrics(assessment: Assessment) -> list[Metric]:
+    """Order the metrics for a summary: tails first, and the mean last."""
+    return sorted(assessment.metrics, key=lambda m: (m.tail_fraction == 1, m.name == "mean"))
+
+
+def _phrase(metric: Metric) -> str:
+    if metric.is_accuracy:
+        return f"the {metric.name.replace('_group_', '-group ')}"
+    if metric.name.partition(":")[0] == DEFAULT_TAIL.partition(":")[0]:
+        return f"the mean loss of the {metric.words}"
+    return "the mean loss" if metric.name == "mean" else f"the risk {metric.label}"
+
+
+def _named(group: str, assessment: Assessment) -> str:
+    column, *others = assessment.of().groups
+    return group if others or column == "group" else f"{column}={group}"
+
+
+def _group(row: Record, assessment: Assessment) -> str:
+    count = f"{row['n']:,} {'row' if row['n'] == 1 else 'rows'}"
+    return f"{_named(row['group'], assessment)}, with {_value(row, assessment)} on {count}"
+
+
+def _value(row: Record, assessment: Assessment) -> str:
+    value, low, high = write_record(row)
+    if low and assessment.confidence:
+        return f"{value} ({100 * assessment.confidence:g}% interval {low} to {high})"
+    return f"{value} (no interval: {reason})" if (reason := reason_of(row)) else value
