@@ -104,7 +104,8 @@ def coded_labels(frame: pd.DataFrame, name: str) -> tuple[NDArray[np.intp], NDAr
 def label_of(cell: object) -> str:
     """Write one value as :func:`labels` does."""
     if isinstance(cell, float | np.floating):
-        return str(int(cell)) if float(cell).is_integer() and abs(cell) < 1e16 else str(cell)
+        value = float(cell)
+        return str(int(value)) if value.is_integer() and abs(value) < 1e16 else str(cell)
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
     text = str(cell).strip()

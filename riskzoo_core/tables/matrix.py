@@ -59,7 +59,7 @@ def number_block(
     block[plain] = part.to_numpy(np.float64, na_value=np.nan).T
     for k in sorted(set(range(len(names))) - set(plain)):
         block[k] = days(frame, names[k]) if kinds[k] == "date" else _numbers(frame, names[k])
-    for k in np.flatnonzero(np.isinf(block).any(axis=1)):
+    for k in np.flatnonzero(np.isinf(block).any(axis=1)).tolist():
         finite(frame, names[k], block[k])
     return block
 

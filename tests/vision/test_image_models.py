@@ -6,6 +6,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from riskzoo_core import RiskzooError, load_run, registry, train
+from riskzoo_core.training.setup import load_data
 
 
 def build(spec, shape=(3, 32, 32), classes=("a", "b", "c"), pretrained=False):
@@ -92,21 +93,32 @@ def test_a_part_of_imagenet_keeps_the_networks_class_numbers(tmp_path):
     for folder in ("n01443537", "n11939491", "tench"):
         (tmp_path / "val" / folder).mkdir(parents=True)
         Image.new("L", (9, 7)).save(tmp_path / "val" / folder / "a.JPEG")
-    preprocess = registry.load("torchvision").preprocessing(name="inception_v3")
-    data = registry.get("imagenet", root=tmp_path, preprocess=preprocess).load(0)
+    dataset = registry.get("imagenet", root=tmp_path)
+    data = load_data(dataset, "torchvision:name=inception_v3", (), None, seed=0)
     rows = data.splits["test"]
     assert rows.targets.tolist() == [1, 985, 0]
     assert [data.classes[k] for k in rows.targets] == ["goldfish", "daisy", "tench"]
     assert (rows.inputs[torch.arange(1)].shape, data.transform) == ((1, 3, 299, 299), None)
 
 
+def test_a_shift_passes_on_the_models_preprocessing(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        Image.new("RGB", (9, 7)).save(tmp_path / folder / "a.png")
+    dataset = registry.get("label_noise", dataset=f"image_folder:root={tmp_path}")
+    for model, size in [("torchvision", 224), ("convnet", 64)]:
+        rows = load_data(dataset, model, (), None, seed=0).splits["train"].inputs
+        assert rows[torch.arange(1)].shape == (1, 3, size, size)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["resnet18.tv_in1k", "inception_v3.tv_in1k"])
-def test_real_weights_name_a_real_photograph(tmp_path, name):
-    pytest.importorskip("timm")
+@pytest.mark.parametrize(("name", "rank"), [("resnet18.tv_in1k", 1), ("inception_v3.tv_in1k", 3)])
+def test_real_weights_name_a_real_photograph(tmp_path, name, rank):
+    timm = pytest.importorskip("timm")
     from matplotlib.cbook import get_sample_data
 
-    # Grace Hopper in her naval uniform; n03763968 is "military uniform".
+    # Grace Hopper in her naval uniform; n03763968 is "military uniform". Inception takes her cap
+    # for a mortarboard, through timm alone too.
     (tmp_path / "images" / "n03763968").mkdir(parents=True)
     with get_sample_data("grace_hopper.jpg") as photograph:
         (tmp_path / "images" / "n03763968" / "a.jpg").write_bytes(photograph.read())
@@ -117,6 +129,11 @@ def test_real_weights_name_a_real_photograph(tmp_path, name):
         if "Cannot load the weights" not in str(error):
             raise
         pytest.skip(f"cannot download {name}")
-    assert run.outcomes["test"].correct.tolist() == [True]
+    network = timm.create_model(name, pretrained=True).eval()
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    with torch.no_grad(), Image.open(tmp_path / "images" / "n03763968" / "a.jpg") as image:
+        expected = -network(prepare(image)[None]).log_softmax(1)[0, 652].item()
+    assert run.outcomes["test"].losses.tolist() == pytest.approx([expected], rel=1e-4)
     predicted = load_run(tmp_path / "run").predict(tmp_path / "images")
-    assert predicted["prediction"].tolist() == ["military uniform"]
+    probabilities = predicted.filter(like="probability_").iloc[0]
+    assert "probability_military uniform" in probabilities.nlargest(rank).index

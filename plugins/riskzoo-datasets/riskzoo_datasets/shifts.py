@@ -21,9 +21,8 @@ from riskzoo_core.specs import format_spec
 class _Shift:
     _name: str
 
-    def __init__(self, dataset: ShiftDataset | str, preprocess: Any, **parameters: Any) -> None:
-        context = {"preprocess": preprocess} if preprocess else {}
-        self.dataset = registry.resolve(dataset, "datasets", context)
+    def __init__(self, dataset: ShiftDataset | str, **parameters: Any) -> None:
+        self.dataset = registry.resolve(dataset, "datasets")
         self.spec = format_spec(self._name, {"dataset": registry.spec_of(dataset), **parameters})
 
     def __getattr__(self, name: str) -> Any:
@@ -69,11 +68,9 @@ class LabelNoise(_Shift):
 
     _name = "label_noise"
 
-    def __init__(
-        self, dataset: ShiftDataset | str, rate: float = 0.2, preprocess: Any = None
-    ) -> None:
+    def __init__(self, dataset: ShiftDataset | str, rate: float = 0.2) -> None:
         self.rate = _share(rate)
-        super().__init__(dataset, preprocess, rate=rate)
+        super().__init__(dataset, rate=rate)
 
     def _change(
         self, train: Split, classes: tuple[str, ...] | None, rng: np.random.Generator
@@ -100,15 +97,13 @@ class ClassImbalance(_Shift):
 
     _name = "class_imbalance"
 
-    def __init__(
-        self, dataset: ShiftDataset | str, ratio: float = 10.0, preprocess: Any = None
-    ) -> None:
+    def __init__(self, dataset: ShiftDataset | str, ratio: float = 10.0) -> None:
         if not 1 <= ratio < math.inf:
             raise RiskzooError(
                 f"ratio, the largest class over the smallest, must be at least 1, not {ratio}."
             )
         self.ratio = ratio
-        super().__init__(dataset, preprocess, ratio=ratio)
+        super().__init__(dataset, ratio=ratio)
 
     def _change(
         self, train: Split, classes: tuple[str, ...] | None, rng: np.random.Generator
@@ -140,12 +135,11 @@ class Outliers(_Shift):
         rate: float = 0.05,
         scale: float = 10.0,
         to: Literal["inputs", "targets"] | None = None,
-        preprocess: Any = None,
     ) -> None:
         if not 0 < scale < math.inf:
             raise RiskzooError(f"scale must be a positive number, not {scale}.")
         self.rate, self.scale, self.to = _share(rate), scale, to
-        super().__init__(dataset, preprocess, rate=rate, scale=scale, to=to)
+        super().__init__(dataset, rate=rate, scale=scale, to=to)
 
     def _change(
         self, train: Split, classes: tuple[str, ...] | None, rng: np.random.Generator

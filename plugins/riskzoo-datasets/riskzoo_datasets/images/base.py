@@ -40,11 +40,14 @@ class ImageDataset:
         limit: Use at most this many images of each split, the same ones for every seed.
         test_limit: Another limit for the splits that do not train.
         augment: Shift and mirror training images at random.
-        preprocess: A pretrained network's own way from a PIL image to a tensor.
+
+    Attributes:
+        preprocess: A pretrained network's own way from a PIL image to a tensor. Training sets it.
     """
 
     traits = frozenset({"reads_files", "fixed_rows"})
     size, channels = 32, 3
+    preprocess: Preprocess | None = None
     _normalize = Normalize(0.45, 0.25)
 
     def __init__(
@@ -53,14 +56,13 @@ class ImageDataset:
         limit: int | None = None,
         test_limit: int | None = None,
         augment: bool = False,
-        preprocess: Preprocess | None = None,
     ) -> None:
         for name, value in [("limit", limit), ("test_limit", test_limit)]:
             if value is not None and value < 1:
                 raise RiskzooError(f"{name} must be at least 1, not {value}.")
         self.root = None if root is None else str(Path(root).expanduser())
         self.limit, self.test_limit = limit, test_limit
-        self.augment, self.preprocess = augment, preprocess
+        self.augment = augment
 
     @property
     def transform(self) -> Normalize | None:

@@ -14,7 +14,7 @@ from riskzoo_core.errors import RiskzooError
 from riskzoo_datasets.images.base import ImageDataset, Listing, listing_of
 from riskzoo_datasets.images.batches import Normalize
 from riskzoo_datasets.images.download import checksum, damaged, default_root, obtain
-from riskzoo_datasets.images.files import Member, Preprocess, by_class, is_image
+from riskzoo_datasets.images.files import Member, by_class, is_image
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 CHECKSUM = "c58f30108f718f92721af3b95e74349a"
@@ -46,9 +46,8 @@ class CIFAR10(ImageDataset):
         limit: int | None = None,
         test_limit: int | None = None,
         augment: bool = True,
-        preprocess: Preprocess | None = None,
     ) -> None:
-        super().__init__(root, limit, test_limit, augment, preprocess)
+        super().__init__(root, limit, test_limit, augment)
 
     def load(self, seed: int) -> Data:
         return self._data(_listings(Path(self.root or default_root("cifar10"))), CLASSES)

@@ -103,7 +103,7 @@ def subfolders(folder: Path) -> dict[str, Path]:
 
 def images_in(folder: Path) -> dict[str, Path]:
     """Return the images at any depth below a folder, by their sorted paths from it."""
-    found = {}
+    found: dict[str, Path] = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
         here = Path(parent)

@@ -5,7 +5,7 @@ from pathlib import Path
 from riskzoo_core.data import Data, split_rows
 from riskzoo_core.errors import RiskzooError
 from riskzoo_datasets.images.base import ImageDataset, folder_names, listing_of
-from riskzoo_datasets.images.files import Preprocess, by_class, subfolders
+from riskzoo_datasets.images.files import by_class, subfolders
 
 MAX_SIZE = 2048
 
@@ -31,9 +31,8 @@ class ImageFolder(ImageDataset):
         limit: int | None = None,
         test_limit: int | None = None,
         augment: bool = False,
-        preprocess: Preprocess | None = None,
     ) -> None:
-        super().__init__(root, limit, test_limit, augment, preprocess)
+        super().__init__(root, limit, test_limit, augment)
         if not 1 <= size <= MAX_SIZE:
             raise RiskzooError(f"size must be from 1 to {MAX_SIZE}, not {size}.")
         if not 0 <= test_fraction < 1:

@@ -7,7 +7,7 @@ from pathlib import Path
 from riskzoo_core.data import Data
 from riskzoo_core.errors import RiskzooError
 from riskzoo_datasets.images.base import ImageDataset, folder_names, listing_of
-from riskzoo_datasets.images.files import Preprocess, by_class
+from riskzoo_datasets.images.files import by_class
 
 
 class ImageNet(ImageDataset):
@@ -20,10 +20,8 @@ class ImageNet(ImageDataset):
 
     size = 224
 
-    def __init__(
-        self, root: Path, limit: int | None = None, preprocess: Preprocess | None = None
-    ) -> None:
-        super().__init__(root, limit, preprocess=preprocess)
+    def __init__(self, root: Path, limit: int | None = None) -> None:
+        super().__init__(root, limit)
 
     def load(self, seed: int) -> Data:
         from torchvision.models import ResNet18_Weights
