@@ -15,7 +15,7 @@ from riskzoo_core.training.diagnosis import collapse_note, require_converged
 from riskzoo_core.training.loop import Loop
 from riskzoo_core.training.problem import Problem
 from riskzoo_core.training.scaling import Scaling
-from riskzoo_core.training.settings import Settings
+from riskzoo_core.training.settings import Settings, default_batch_size
 from riskzoo_integrations.sklearn.rows import repeated_rows, takes_weights
 
 
@@ -56,7 +56,7 @@ def _with_repeated_rows(problem: Problem, weights: Tensor, optimizer: str) -> Pr
         targets=problem.targets[rows],
         groups=None if problem.groups is None else problem.groups[rows],
         weights=None,
-        batch_size=min(problem.batch_size, len(rows)),
+        batch_size=min(default_batch_size(problem.risk, tabular=True), len(rows)),
     )
 
 

@@ -40,7 +40,7 @@ class Certificate:
     @property
     def scale(self) -> float:
         """What the tolerance is a share of: the objective, unless that is mere rounding error."""
-        return max(self.upper, _PERFECT_FIT * self._at_zero)
+        return max(self.upper, _PERFECT_FIT * (self._at_zero or 1))
 
     def offer(self, coefficients: Floats, objective: float) -> None:
         """Keep these coefficients if they are the best so far."""

@@ -11,31 +11,30 @@ from riskzoo_core.errors import RiskzooError
 from riskzoo_optimizers.convex.arrays import Floats, chunks
 
 _MOST_WHITENING_WORK = 1e11
+_WELL_CONDITIONED = 1e-10
 _FINEST_DIRECTION = 1e-12
 
 
 @dataclass(frozen=True)
 class Design:
-    """``matrix`` is ``((inputs - centers) / scales) @ rotation``, and a column of 1 for a bias.
+    """``matrix`` is ``(inputs - centers) @ mapping``, and a column of 1 for a bias.
 
     Attributes:
-        rotation: None stands for the identity.
+        mapping: A vector stands for a diagonal matrix.
         penalties: The ridge penalty on each column's coefficient.
     """
 
     matrix: Floats
     penalties: Floats
     centers: Floats
-    scales: Floats
-    rotation: Floats | None
+    mapping: Floats
     bias: bool
 
     def restore(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """Return the weights of the inputs and the intercepts."""
         weights = coefficients[:-1] if self.bias else coefficients
-        if self.rotation is not None:
-            weights = self.rotation @ weights
-        weights = weights / self.scales[:, None]
+        diagonal = self.mapping.ndim == 1
+        weights = self.mapping[:, None] * weights if diagonal else self.mapping @ weights
         return weights, self.bias * coefficients[-1:].sum(0) - self.centers @ weights
 
 
@@ -48,74 +47,92 @@ def build_design(
     """
     n, width = inputs.shape
     storage = np.empty(n * (width + bias))
-    matrix = storage.reshape(n, width + bias)
-    features = matrix[:, :width]
+    features = storage[n * bias :].reshape(n, width)
     torch.from_numpy(features).copy_(inputs.detach().cpu())
+    wide, whiten = width > n, 0 < n * width * min(n, width) <= _MOST_WHITENING_WORK
+    centers, moments = _center(features, masses, bias, products=whiten and not wide)
+    spreads = np.sqrt(moments if moments.ndim == 1 else moments.diagonal())
     precision = torch.finfo(torch.float64 if inputs.dtype == torch.float64 else torch.float32).eps
-    centers, spreads = _center(features, masses, bias, precision)
+    varies = spreads > precision * np.abs(centers)
 
     ridge = np.sqrt(l2) * (spreads if l2_on_standardized else np.ones(width))
     # A wide ridge fit lies in the span of the rows, provided that all columns are penalised alike.
-    wide = width > n
-    scales = np.where(spreads > 0, ridge if wide and l2 else np.hypot(spreads, ridge), np.inf)
-    features /= scales
+    scales = np.where(varies, ridge if wide and l2 else np.hypot(spreads, ridge), np.inf)
     ridge /= scales
     rotation, penalties = None, np.square(ridge)
-    if 0 < n * width * min(n, width) <= _MOST_WHITENING_WORK:
+    if whiten:
         # Rounding is relative to a column's size before it was centred.
         noise = 4 * precision * np.hypot(centers, spreads) / scales
-        rotation, penalties = _whitening(features, masses, ridge, noise)
-        # The result is no wider, so it can overwrite the rows that are done.
-        matrix = storage[: n * (len(penalties) + bias)].reshape(n, len(penalties) + bias)
-        for rows in chunks(n, width):
-            matrix[rows, : len(penalties)] = features[rows] @ rotation
+        root = _root(features, masses, scales, ridge, None if wide else moments)
+        rotation, penalties = _whitening(root, ridge, noise, root_has_ridge=not wide)
+        rotation /= scales[:, None]
+
+    # Each row of the result ends before the next row of the features starts, so they share memory.
+    rank = len(penalties)
+    matrix = storage[: n * (rank + bias)].reshape(n, rank + bias)
+    for rows in chunks(n, width):
+        part = features[rows]
+        matrix[rows, :rank] = part / scales if rotation is None else part @ rotation
+        matrix[rows, rank:] = 1
+    mapping = 1 / scales if rotation is None else rotation
+    return Design(matrix, np.pad(penalties, (0, int(bias))), centers, mapping, bias)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _center(features: Floats, masses: Floats, bias: bool, products: bool) -> tuple[Floats, Floats]:
+    """Centre in place, if a bias can undo it. Return the centres and the second moments.
+
+    Those are a matrix with ``products``, and else its diagonal.
+    """
+    n, width = features.shape
+    centers, moments = np.zeros(width), np.zeros((width, width) if products else width)
     if bias:
-        matrix[:, -1] = 1
-    return Design(matrix, np.pad(penalties, (0, int(bias))), centers, scales, rotation, bias)
-
-
-def _center(
-    features: Floats, masses: Floats, bias: bool, precision: float
-) -> tuple[Floats, Floats]:
-    """Centre in place, if a bias can undo it. Return the centres and the root mean squares."""
-    centers, squares = np.zeros((2, features.shape[1]))
-    with np.errstate(invalid="ignore", over="ignore"):
-        if bias:
-            # Starting from one row leaves a constant column exactly zero.
-            centers += features[0]
-            features -= centers
-            means = masses @ features
-            features -= means
-            centers += means
-        for rows in chunks(*features.shape):
-            squares += masses[rows] @ np.square(features[rows])
-    if not np.isfinite(squares).all():
+        # Starting from one row leaves a constant column exactly zero.
+        first = features[0]
+        centers = first + sum(masses[rows] @ (features[rows] - first) for rows in chunks(n, width))
+    for rows in chunks(n, width):
+        features[rows] -= centers
+        part = features[rows] * np.sqrt(masses[rows, None])
+        moments += part.T @ part if products else np.einsum("ij,ij->j", part, part)
+    if not np.isfinite(moments).all():
         raise RiskzooError("The training features hold NaN, infinite or overflowing values.")
-    spreads = np.sqrt(squares)
-    return centers, np.where(spreads > precision * np.abs(centers), spreads, 0)
+    return centers, moments
+
+
+def _root(
+    features: Floats, masses: Floats, scales: Floats, ridge: Floats, moments: Floats | None
+) -> Floats:
+    """Return R, with R'R the second moments of the scaled features plus the penalty.
+
+    Without ``moments``, R is just the rows, and leaves the penalty out.
+    """
+
+    def scaled(rows: slice) -> Floats:
+        return features[rows] * np.sqrt(masses[rows, None]) / scales
+
+    if moments is None:
+        return scaled(slice(None))
+    moments = moments / scales / scales[:, None] + np.diag(np.square(ridge))
+    squares, directions = linalg.eigh(moments, check_finite=False, driver="evd")
+    if squares[0] > _WELL_CONDITIONED * squares[-1]:
+        root: Floats = (directions * np.sqrt(squares)).T
+        return root
+    # Forming the moments lost half the digits, which a QR factorisation of the rows keeps.
+    root, height = np.diag(ridge), max(8 * len(ridge), 2048)
+    for start in range(0, len(features), height):
+        root = np.linalg.qr(np.vstack([root, scaled(slice(start, start + height))]), mode="r")
+    return root
 
 
 def _whitening(
-    features: Floats, masses: Floats, ridge: Floats, noise: Floats
+    root: Floats, ridge: Floats, noise: Floats, root_has_ridge: bool
 ) -> tuple[Floats, Floats]:
-    """Return a rotation that makes covariance plus penalty the identity, and the penalty diagonal.
-
-    It rests on a QR factorisation, since forming the covariance would lose half the digits.
-    """
-    n, width = features.shape
-    wide, penalized = width > n, bool(ridge.any())
-    root = np.diag(ridge) if penalized and not wide else np.empty((0, width))
-    height = max(8 * width, 2048)
-    for start in range(0, n, height):
-        rows = slice(start, start + height)
-        root = np.vstack([root, features[rows] * np.sqrt(masses[rows, None])])
-        if not wide:
-            root = np.linalg.qr(root, mode="r")
+    """Return a rotation that makes moments plus penalty the identity, and the penalty diagonal."""
     _, sizes, directions = linalg.svd(root, full_matrices=False, check_finite=False)
     floors = np.maximum(np.linalg.norm(directions * noise, axis=1), _FINEST_DIRECTION * sizes[0])
     kept = sizes > floors
-    rotation = directions[kept].T / np.hypot(sizes[kept], wide * ridge.max())
-    if not (penalized and kept.any()):
+    rotation = directions[kept].T / np.hypot(sizes[kept], 0 if root_has_ridge else ridge.max())
+    if not (ridge.any() and kept.any()):
         return rotation, np.zeros(rotation.shape[1])
     _, roots, turn = linalg.svd(ridge[:, None] * rotation, full_matrices=False, check_finite=False)
     return rotation @ turn.T, np.square(roots)

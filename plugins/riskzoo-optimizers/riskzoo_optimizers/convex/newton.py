@@ -62,7 +62,9 @@ class Newton(ConvexSolver):
 def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate) -> None:
     """Minimise ever narrower smoothings. The first is infinitely wide, which gives the mean."""
     objective = Smoothed(linear, np.ones(len(linear.masses)), math.inf)
-    coefficients, accuracy, tol = certificate.best, 1e-2, certificate.tol
+    coefficients, tol = certificate.best, certificate.tol
+    # One Newton step solves least squares.
+    accuracy = math.inf if (descent.method, linear.source.loss) == ("newton", "squared") else 1e-2
     for remaining in reversed(range(_MOST_ROUNDS)):
         if certificate.holds or descent.steps >= descent.budget:
             return
