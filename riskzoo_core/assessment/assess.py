@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from riskzoo_core.assessment.bounds import upper_bounds
 from riskzoo_core.assessment.inputs import align, as_outcomes, is_mapping
 from riskzoo_core.assessment.metrics import as_metrics
 from riskzoo_core.assessment.result import DEFAULT_TAIL, Assessment
@@ -27,6 +28,7 @@ def assess(
     baseline: str | None = None,
     clusters: Any = None,
     ids: Any = None,
+    max_loss: float | None = None,
     loader: Iterable[Any] | None = None,
     criterion: Callable[..., Tensor] | None = None,
 ) -> Assessment:
@@ -43,6 +45,8 @@ def assess(
         baseline: The model that the others are compared with; by default the first.
         clusters: Equal for rows that are not independent, such as those of one person.
         ids: What identifies each row. A dict gives each model's own, to match rows by.
+        max_loss: The largest loss that is possible, known without looking at the data. It adds a
+            distribution-free upper bound for each monotone risk; all of them hold at once.
         loader: Gives batches of ``(inputs, targets)``. Other columns follow its dataset's order.
         criterion: Maps outputs and targets to one loss a row.
 
@@ -82,6 +86,8 @@ def assess(
     # Overflow and NaN show in the results as a reason, so they need no warning.
     with np.errstate(all="ignore"):
         rows, gaps = tabulate(models, metrics, confidence, split, reference)
+    if max_loss is not None:
+        rows += upper_bounds(models, metrics, max_loss, confidence, split)
     return Assessment(rows, gaps, models, metrics, confidence, split, reference)
 
 

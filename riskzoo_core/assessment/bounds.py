@@ -1,16 +1,52 @@
 """An upper bound on every monotone risk at once, for losses that have a known maximum.
 
 If the true distribution function lies above a band, the band's distribution is the worse one under
-any monotone risk (Leqi et al., 2022). So one event bounds them all.
+any monotone risk. So one event bounds them all.
 """
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from riskzoo_core.assessment.metrics import Floats
+from riskzoo_core.assessment.metrics import Floats, Metric
+from riskzoo_core.errors import RiskzooError
+from riskzoo_core.outcomes import Outcomes
+from riskzoo_core.records import Record, record
+
+BOUND = "upper bound on "
+"""Starts the ``metric`` of a record whose value is such a bound."""
 
 _TAIL_RANKS = 1000
+
+
+def upper_bounds(
+    models: Mapping[Any, Outcomes],
+    metrics: Sequence[Metric],
+    max_loss: float,
+    confidence: float | None,
+    split: str | None,
+) -> list[Record]:
+    """Bound each monotone risk of each model, with one chance of a miss for them all."""
+    monotone = [m for m in metrics if "monotone" in m.traits and not m.needs_groups]
+    if not monotone or confidence is None:
+        raise RiskzooError("The bound needs a confidence, and a risk with the trait 'monotone'.")
+    found = []
+    for model, outcomes in models.items():
+        losses = outcomes.losses
+        if outcomes.clusters is not None:
+            raise RiskzooError("The bound needs independent rows, and these have clusters.")
+        if not losses.max() <= max_loss < math.inf:
+            raise RiskzooError(
+                f"The bound needs a finite limit that no loss exceeds. The limit is {max_loss:g}, "
+                f"and the largest loss {losses.max():g}."
+            )
+        worst = worst_sample(losses, max_loss, (1 - confidence) / len(models))
+        for metric in monotone:
+            name, value = BOUND + metric.name, metric.value(worst)
+            found.append(record(model, split, None, name, value, n=len(losses)))
+    return found
 
 
 def worst_sample(scores: Floats, largest: float, miss: float) -> Floats:

@@ -4,21 +4,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from riskzoo_core.assessment.estimates import FEWEST_ROWS
 from riskzoo_core.assessment.layout import badness, verdict_of
-from riskzoo_core.assessment.metrics import Metric
+from riskzoo_core.assessment.metrics import Floats, Metric
 from riskzoo_core.assessment.numerals import write_number, write_record, write_share
 from riskzoo_core.assessment.result import DEFAULT_TAIL, Assessment
+from riskzoo_core.groups import intersect
+from riskzoo_core.outcomes import Outcomes
 from riskzoo_core.records import Record, reason_of
 
 _MOST_COMPARED = 4
 _MOST_METRICS = 3
 _MARKED_EXCESS = 1.15
 _DOMINANT_SHARE = 0.25
+_ONE_SIDED_SHARE = 0.7
 
 
 def conclusions(assessment: Assessment) -> list[str]:
     """Return a few short paragraphs, the most important first."""
     return [*verdicts(assessment), *tail_members(assessment), *group_findings(assessment)]
+
+
+def findings(assessment: Assessment) -> list[str]:
+    """Return the chief verdict and who is in the tail, to go with a table of the records."""
+    verdict = list(verdicts(assessment))[:1] if len(assessment.outcomes) > 1 else []
+    return [*verdict, *tail_members(assessment)]
 
 
 def verdicts(assessment: Assessment) -> Iterator[str]:
@@ -61,50 +71,51 @@ def focus(assessment: Assessment) -> str | None:
 
 def tail_members(assessment: Assessment) -> Iterator[str]:
     """Describe the rows that carry the best model's tail."""
-    model, tail = focus(assessment), assessment.tail
+    model, fraction = focus(assessment), assessment.tail.tail_fraction
     outcomes = assessment.of(model)
-    if not np.isfinite(outcomes.losses).all() or len(outcomes.losses) * tail.tail_fraction < 1:
+    if not np.isfinite(outcomes.losses).all() or len(outcomes.losses) * fraction < FEWEST_ROWS:
         return
     weights = assessment.weights(model=model)
-    name = f"the worst {100 * tail.tail_fraction:g}%"
-    name += f" of {model}" if len(assessment.outcomes) > 1 else ""
-    columns = {column: {column: labels} for column, labels in outcomes.groups.items()}
-    if outcomes.correct is not None and outcomes.targets is not None:
-        columns["the true class"] = {"": outcomes.targets}
-    found = []
-    for column, labels in columns.items():
-        shares = assessment.group_shares(model=model, groups=labels)
-        usual, held = shares["share_of_rows"], shares["share_of_risk"]
-        chance = np.sqrt(usual * (1 - usual) * (weights @ weights))
-        excess = (held - usual)[(held - usual > 3 * chance) & (held > _MARKED_EXCESS * usual)]
-        if len(excess):
-            label = excess.idxmax()
-            found.append(
-                f"rows where {column} is {label} make up {write_share(held[label])} of it but "
-                f"{write_share(usual[label])} of all rows"
-            )
-    sentences = [f"Who is in {name}: {'; '.join(found)}."] if found else []
-    if columns and not found:
-        sentences.append(f"No group is markedly over-represented in {name}.")
-    targets, predictions = outcomes.targets, outcomes.predictions
-    if outcomes.correct is None and targets is not None and predictions is not None:
-        under = float(weights @ (predictions < targets) / weights.sum())
-        side, share = ("low", under) if under >= 0.5 else ("high", 1 - under)
-        sentences.append(
-            f"In {'that tail' if sentences else name} the prediction is too {side} for "
-            f"{write_share(share)} of the rows, and the target averages "
-            f"{write_number(weights @ targets / weights.sum(), 3)} against "
-            f"{write_number(targets.mean(), 3)} overall."
-        )
+    facts = [*_excesses(outcomes, weights)]
+    if outcomes.groups and not facts:
+        facts.append("no group is markedly over-represented")
+    facts += _targets_in_tail(outcomes, weights)
     added = weights * outcomes.losses
-    many = np.count_nonzero(weights) >= 10
-    if many and added.min() >= 0 and added.max() > _DOMINANT_SHARE * added.sum():
-        sentences.append(
-            f"A single row makes {write_share(added.max() / added.sum())} of the loss in "
-            f"{'that tail' if sentences else name}, so check that row first."
-        )
-    if sentences:
-        yield " ".join(sentences)
+    if added.min() >= 0 and added.max() > _DOMINANT_SHARE * added.sum():
+        facts.append(f"a single row makes {write_share(added.max() / added.sum())} of its loss")
+    whose = f" of {model}" if len(assessment.outcomes) > 1 else ""
+    if facts:
+        yield f"In the worst {100 * fraction:g}%{whose}, {'; '.join(facts)}."
+
+
+def _excesses(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
+    """Name, for each column, the label whose share of the tail most exceeds its share of rows."""
+    columns = [(f"{name} =", labels) for name, labels in outcomes.groups.items()]
+    if outcomes.correct is not None and outcomes.targets is not None:
+        columns.append(("the true class", outcomes.targets))
+    for name, labels in columns:
+        codes, names = intersect({name: labels})
+        usual, held = np.bincount(codes) / len(codes), np.bincount(codes, weights)
+        chance = np.sqrt(usual * (1 - usual) * (weights @ weights))
+        marked = (held - usual > 3 * chance) & (held > _MARKED_EXCESS * usual)
+        if marked.any():
+            code = np.where(marked, held - usual, 0).argmax()
+            yield (
+                f"{write_share(held[code])} have {name} {names[code]}, against "
+                f"{write_share(usual[code])} of all rows"
+            )
+
+
+def _targets_in_tail(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
+    targets, predictions = outcomes.targets, outcomes.predictions
+    if outcomes.correct is not None or targets is None or predictions is None:
+        return
+    if abs(weights @ targets - targets.mean()) > targets.std() / 2:
+        tail, overall = write_number(weights @ targets, 3), write_number(targets.mean(), 3)
+        yield f"the target averages {tail}, against {overall} overall"
+    for side, rows in (("low", predictions < targets), ("high", predictions > targets)):
+        if (share := float(weights @ rows)) > _ONE_SIDED_SHARE:
+            yield f"the prediction is too {side} for {write_share(share)}"
 
 
 def group_findings(assessment: Assessment) -> Iterator[str]:
@@ -124,7 +135,8 @@ def group_findings(assessment: Assessment) -> Iterator[str]:
     text = f"The worst group{whose}, by {_phrase(metric)}, is {_group(worst, assessment)}."
     if measured and measured[-1] is not worst:
         text += f" Of the groups with an interval, it is {_group(measured[-1], assessment)}."
-    text += f" The gap from the worst to the best, {_named(gap['versus'], assessment)}, is {write_record(gap)[0]}"
+    best = _named(gap["versus"], assessment)
+    text += f" The gap from the worst to the best, {best}, is {write_record(gap)[0]}"
     if gap["low"] is not None:
         text += ", more than chance explains" if gap["low"] > 0 else ", which could be chance"
     yield f"{text}."

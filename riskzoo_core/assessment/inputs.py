@@ -80,13 +80,17 @@ def _in_order_of(first: Outcomes, other: Outcomes, problem: str) -> Outcomes:
         return other
     if first.ids is None or other.ids is None:
         raise RowsDifferError(f"{problem}, as far as can be told: only one of them has ids.")
-    wanted, held = first.ids, other.ids
-    if not _mismatches(wanted, held):
-        return other
+    return other.take(matching_rows(first.ids, other.ids, problem))
+
+
+def matching_rows(wanted: NDArray[Any], held: NDArray[Any], problem: str) -> NDArray[np.int64]:
+    """Return where each wanted id is held. Both must list the same ids."""
+    if len(wanted) == len(held) and not _mismatches(wanted, held):
+        return np.arange(len(held))
     if not (wanted.dtype.kind in "iu" and held.dtype.kind in "iu"):
         wanted, held = wanted.astype(str), held.astype(str)
     places, order = wanted.argsort(), held.argsort()
-    if (wanted[places] != held[order]).any():
+    if not np.array_equal(wanted[places], held[order]):
         strays = np.setxor1d(wanted, held)
         detail = f"the id {strays[0]} is in only one" if len(strays) else "their ids differ"
         raise RowsDifferError(f"{problem}: {detail}.")
@@ -97,7 +101,7 @@ def _in_order_of(first: Outcomes, other: Outcomes, problem: str) -> Outcomes:
         )
     rows = np.empty_like(order)
     rows[places] = order
-    return other.take(rows)
+    return rows
 
 
 def _mismatches(a: NDArray[Any], b: NDArray[Any]) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
+from riskzoo_core.assessment.bounds import BOUND
 from riskzoo_core.assessment.metrics import ACCURACIES, Metric
 from riskzoo_core.assessment.numerals import write_number, write_record
 from riskzoo_core.errors import RiskzooError
@@ -78,6 +79,8 @@ def tables_of(
 
 def label_of(metric: str) -> str:
     """Name a metric in words where its spec can be rebuilt."""
+    if metric.startswith(BOUND):
+        return BOUND + label_of(metric.removeprefix(BOUND))
     try:
         return Metric(metric).label
     except RiskzooError:
@@ -141,7 +144,8 @@ def _by_group(records: list[Record], names: Mapping[str, str], brief: bool) -> T
         for group in filter(shown.__contains__, order):
             cells = _cells(groups[group], columns, column_of, worst)
             cells[: len(bare)] = [replace(cell, detail="") for cell in cells[: len(bare)]]
-            rows.append([f"  {group} ({groups[group][0]['n']:,})", *cells])
+            sizes = " and ".join(f"{n:,}" for n in _by(groups[group], "n"))
+            rows.append([f"  {group} ({sizes})", *cells])
         if len(order) > len(shown):
             rows.append([f"  and {len(order) - len(shown):,} more groups, in the records"])
         if worst:

@@ -7,12 +7,11 @@ from copy import copy
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from riskzoo_core import registry
-from riskzoo_core.assessment.bounds import worst_sample
 from riskzoo_core.assessment.layout import Table, tables_of
 from riskzoo_core.assessment.metrics import Floats, Metric
 from riskzoo_core.errors import RiskzooError, unknown
@@ -20,7 +19,7 @@ from riskzoo_core.files import write_text
 from riskzoo_core.groups import intersect
 from riskzoo_core.outcomes import Outcomes
 from riskzoo_core.protocols import RiskFunctional
-from riskzoo_core.records import Record, reason_of, record, to_csv, to_frame
+from riskzoo_core.records import Record, reason_of, to_csv, to_frame
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -95,15 +94,12 @@ class Assessment:
         return pd.DataFrame(columns, pd.Index(rows, name="row"))
 
     def group_shares(
-        self, risk: RiskFunctional | str | None = None, model: str | None = None, groups: Any = None
+        self, risk: RiskFunctional | str | None = None, model: str | None = None
     ) -> DataFrame:
-        """Set each group's share of the rows beside its share of a risk's weight, largest first.
-
-        ``groups`` maps names to other columns of labels to group by.
-        """
+        """Set each group's share of the rows beside its share of a risk's weight, largest first."""
         import pandas as pd
 
-        columns = self.of(model).groups if groups is None else groups
+        columns = self.of(model).groups
         if not columns:
             raise RiskzooError("This assessment has no groups. Pass groups= to assess.")
         codes, names = intersect(columns)
@@ -120,32 +116,6 @@ class Assessment:
         return metric.weights(
             scores, intersect(outcomes.groups)[0] if metric.needs_groups else None
         )
-
-    def upper_bounds(self, max_loss: float) -> list[Record]:
-        """Bound every monotone risk and every model at once, whatever the losses' distribution.
-
-        ``high`` holds the bound. ``max_loss`` is the largest loss that is possible, known without
-        looking at the data. The rows must be independent.
-        """
-        miss, found = (1 - (self.confidence or 0.95)) / len(self.outcomes), []
-        monotone = [m for m in self.metrics if "monotone" in m.traits and not m.needs_groups]
-        if not monotone:
-            raise RiskzooError("The bound needs a risk that declares the trait 'monotone'.")
-        for model, outcomes in self.outcomes.items():
-            losses = outcomes.losses
-            if outcomes.clusters is not None:
-                raise RiskzooError("The bound needs independent rows, and these have clusters.")
-            if not losses.max() <= max_loss < np.inf:
-                raise RiskzooError(
-                    f"The bound needs a finite limit that no loss exceeds. The limit is "
-                    f"{max_loss:g}, and the largest loss {losses.max():g}."
-                )
-            worst = worst_sample(losses, max_loss, miss)
-            for metric in monotone:
-                value, high = metric.value(losses), metric.value(worst)
-                key = model, self.split, None, metric.name
-                found.append(record(*key, value, None, high, n=len(losses)))
-        return found
 
     def conclusions(self) -> list[str]:
         """Say in plain words which model's tail is better, and who is in that tail."""
@@ -191,3 +161,8 @@ def write_report(assessments: Sequence[Assessment], path: Path) -> None:
     hook = registry.catalog().plugins.hook.riskzoo_write_report
     if not hook(assessments=assessments, path=path):
         raise RiskzooError(f"No plugin can write {path}. Install riskzoo-experiments.")
+
+
+def leading(assessments: Sequence[Assessment]) -> Assessment:
+    """Return the assessment of the test split, or else the last."""
+    return next((each for each in assessments if each.split == "test"), assessments[-1])

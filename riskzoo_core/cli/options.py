@@ -59,6 +59,7 @@ Config = Annotated[
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print a list of flat records and nothing else.")]
+Report = Annotated[Path | None, _option("FILE.html", "Also write a page with figures.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 Device = Annotated[str, _option("auto|cpu|cuda|mps", "Where the model runs.")]
 Seed = Annotated[int, _option("N", "Fixes the split, the first weights and the batches.")]
@@ -128,6 +129,16 @@ def open_dataset(data: str, loss: str | None = None, **table: Any) -> Any:
     if loss is not None:
         given.setdefault("task", "classification" if loss == "cross_entropy" else "regression")
     return registry.resolve("table", "datasets", {"path": data, **given})
+
+
+def require_free_report(report: Path | None, overwrite: bool) -> None:
+    """Refuse a ``--report`` that is no HTML file, or that would replace one unasked."""
+    if report is None:
+        return
+    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+        raise RiskzooError(f"--report takes the name of an .html file, not {report}.")
+    if report.exists() and not overwrite:
+        raise RiskzooError(f"{report} already exists. Choose another --report, or add --overwrite.")
 
 
 def unused_folder(stem: str) -> Path:

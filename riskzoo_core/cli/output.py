@@ -1,8 +1,12 @@
 """Printing records."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from shutil import get_terminal_size
+from textwrap import fill
 
-from riskzoo_core.records import Record, to_json
+from riskzoo_core.cli.terminal import printable
+from riskzoo_core.records import Record, to_csv, to_frame, to_json
 
 
 def print_records(
@@ -21,3 +25,17 @@ def print_records(
     overall, grouped = tables_of(records)
     for line in as_lines(overall + grouped, confidence, console.width):
         console.print(line, soft_wrap=True)
+
+
+def print_csv(records: Sequence[Record]) -> None:
+    """Print CSV, with control characters spelt out if a terminal would obey them."""
+    text = to_csv(to_frame(records))
+    sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
+
+
+def print_paragraphs(paragraphs: Iterable[str]) -> None:
+    """Print prose, each paragraph after an empty line."""
+    width = min(get_terminal_size().columns, 100)
+    for paragraph in paragraphs:
+        lines = fill(printable(paragraph), width, break_long_words=False, break_on_hyphens=False)
+        print(f"\n{lines}")

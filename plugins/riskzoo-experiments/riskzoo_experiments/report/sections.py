@@ -9,7 +9,7 @@ import numpy as np
 from riskzoo_core.assessment.conclusions import focus
 from riskzoo_core.assessment.layout import Table
 from riskzoo_core.assessment.numerals import write_number, write_share
-from riskzoo_core.assessment.result import Assessment
+from riskzoo_core.assessment.result import Assessment, leading
 from riskzoo_core.groups import numbered
 from riskzoo_experiments.report.page import Section, write_page
 from riskzoo_experiments.report.plots import MOST_GROUPS, MOST_MODELS, figures, shown_models
@@ -30,7 +30,7 @@ def write_report(
         conclusions: Replace the assessment's own.
         sections: Follow the conclusions.
     """
-    main = next((each for each in assessments if each.split == "test"), assessments[-1])
+    main = leading(assessments)
     others = [
         Section(_name(each), tables=[*chain(*each.tables())], folded=True)
         for each in assessments
@@ -104,7 +104,7 @@ def _members(assessment: Assessment) -> Section:
     if assessment.of().groups:
         models = shown_models(assessment)
         shares = {model: assessment.group_shares(model=model) for model in models}
-        leading = shares[best].head(MOST_GROUPS)
+        largest = shares[best].head(MOST_GROUPS)
         header = ["group", "of all rows"]
         header += [f"of the {words}" + (f" of {model}" if several else "") for model in models]
         rows = [
@@ -112,7 +112,7 @@ def _members(assessment: Assessment) -> Section:
                 group,
                 *map(write_share, [usual, *(s["share_of_risk"][group] for s in shares.values())]),
             ]
-            for group, usual in leading["share_of_rows"].items()
+            for group, usual in largest["share_of_rows"].items()
         ]
         tables.append(Table(header, rows, "Each group's share"))
     worst = assessment.worst_rows(model=best, count=_WORST_ROWS).drop(columns="weight")
