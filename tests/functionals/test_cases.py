@@ -105,6 +105,17 @@ def test_half_precision_is_returned_in_float32(dtype):
     assert value.item() == pytest.approx(9.2)
 
 
+@pytest.mark.parametrize("n", [1 << 16, 1_100_000])
+def test_a_long_input_keeps_its_digits_and_its_infinities(n):
+    risk = registry.get("cvar:alpha=0.75")
+    losses = torch.full((n,), 0.1)
+    assert value_and_gradient(risk, losses)[0].item() == pytest.approx(0.1, rel=1e-6)
+    losses[0] = -INF
+    assert value_and_gradient(risk, losses)[0].item() == pytest.approx(0.1, rel=1e-6)
+    losses[1] = INF
+    assert value_and_gradient(risk, losses)[0] == INF
+
+
 def test_a_function_gives_the_spectrum_that_it_describes():
     losses = torch.randn(997, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     for function, spec in [

@@ -1,6 +1,7 @@
 """Risks that weigh each loss by its rank alone."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -59,7 +60,14 @@ class Window(RankWeighted):
     def evaluate(self, sample: Sample) -> Tensor:
         if sample.weights is not None:
             return super().evaluate(sample)
-        return mean_between(sample, *self.positions(sample.losses.shape[-1]))
+        n = sample.losses.shape[-1]
+        start, stop = _cached_positions(self, n) if sample.on_host else self.positions(n)
+        return mean_between(sample, start, stop)
+
+
+@lru_cache(maxsize=64)
+def _cached_positions(risk: Window, n: int) -> tuple[float, float]:
+    return risk.positions(n)
 
 
 def position(level: float, n: int) -> float:

@@ -14,7 +14,8 @@ from torch import Tensor
 from riskzoo_functionals.sample import Sample, needs_gradient, widest_float
 
 _LONGEST_SORTED = 1 << 10
-_LONGEST_DOT = 1 << 16
+_LONGEST_DOT = 1 << 12
+_PIECE = 1 << 20
 _SHORTEST_PROBED = 1 << 13
 
 
@@ -38,12 +39,23 @@ def weighted_sum(sample: Sample, weights: Tensor) -> Tensor:
     """Sum the weighted losses. An infinite loss of zero weight adds nothing; NaN always counts."""
     losses = sample.losses
     if sample.on_host:
-        # A dot product is one autograd node, but unlike a sum it loses digits on long inputs.
-        short = losses.ndim == 1 and losses.numel() <= _LONGEST_DOT
-        value = losses.dot(weights) if short else (losses * weights).sum(-1)
-        if not math.isnan(value.item() if short else value.sum().item()):
+        # A dot product is one autograd node, but a long one loses digits that a sum keeps.
+        if losses.ndim == 1 and losses.numel() <= _LONGEST_DOT:
+            value = losses.dot(weights)
+        elif losses.ndim == 1 and losses.numel() > _PIECE:
+            value = _long_dot(losses, weights)
+        else:
+            value = (losses * weights).sum(-1)
+        if not math.isnan((value.sum() if value.ndim else value).item()):
             return value
     return (losses.masked_fill(losses.isinf() & (weights == 0), 0) * weights).sum(-1)
+
+
+def _long_dot(losses: Tensor, weights: Tensor) -> Tensor:
+    """Correct a dot product by sums of pieces, which need no temporary of the full size."""
+    value = losses.dot(weights)
+    pieces = zip(losses.detach().split(_PIECE), weights.split(_PIECE), strict=True)
+    return value + (sum((left * right).sum().item() for left, right in pieces) - value.item())
 
 
 def _partition(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
@@ -86,11 +98,12 @@ def _weights_of_few(losses: NDArray[Any], start: float, stop: float) -> NDArray[
     n, width, order = len(losses), stop - start, losses.argsort()
     weights = np.zeros(n, losses.dtype)
     weights[order[math.floor(start) : math.ceil(stop)]] = 1 / width
+    loss, index = losses.item, order.item
     for rank in _boundary_ranks(start, stop, n):
-        around = order[max(rank - 1, 0) : rank + 2].tolist()
-        if len(set(map(losses.item, around))) < len(around):
+        edge = loss(index(rank))
+        if edge == loss(index(rank - 1)) or edge == loss(index((rank + 1) % n)):
             return _weights_on_host(losses, start, stop)
-        weights[order.item(rank)] = (min(rank + 1, stop) - max(rank, start)) / width
+        weights[index(rank)] = (min(rank + 1, stop) - max(rank, start)) / width
     return weights
 
 
