@@ -30,7 +30,8 @@ def example_weights(
         leaf = losses.clone() if losses.is_inference() else losses.detach()
         value = function(leaf.requires_grad_(), **keywords)
         require_gradient(risk, value)
-        (weights,) = torch.autograd.grad(value, leaf, torch.ones_like(value))
+        # Passing a gradient for the value would make torch import SymPy, which takes a while.
+        (weights,) = torch.autograd.grad(value.sum() if value.ndim else value, leaf)
     return value.detach(), weights
 
 
