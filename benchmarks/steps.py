@@ -1,4 +1,4 @@
-"""Whole training steps: `backward` against sqwash, against mean-loss training and against itself."""
+"""Whole training steps: `backward` against sqwash, mean-loss training and the ordinary step."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy

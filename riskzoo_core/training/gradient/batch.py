@@ -50,17 +50,22 @@ class Batch:
 
     def losses(self) -> Tensor:
         losses = self.criterion(self.outputs(), self.targets)
-        if not isinstance(losses, Tensor) or not losses.ndim:
-            raise RiskzooError(
-                "The criterion must return a tensor with one loss an example, not a single "
-                'number. Give it reduction="none".'
-            )
+        require_examples(losses)
         if not losses.requires_grad and torch.is_grad_enabled():
             raise RiskzooError(
                 "The losses have no gradient. The model needs trainable parameters, and the "
                 "criterion must not detach."
             )
         return losses
+
+
+def require_examples(losses: object) -> None:
+    """Refuse what a criterion returns when it has averaged the batch."""
+    if not isinstance(losses, Tensor) or not losses.ndim:
+        raise RiskzooError(
+            "The criterion must return a tensor with one loss an example, not a single number. "
+            'Give it reduction="none".'
+        )
 
 
 def split_evenly(rows: Tensor, most: int) -> tuple[Tensor, ...]:
