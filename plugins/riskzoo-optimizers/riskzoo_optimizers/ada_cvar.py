@@ -12,10 +12,9 @@ from riskzoo_optimizers.requirements import count, number, risk_parameters
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.threshold import ThresholdMethod
 
-FEWEST_EPOCHS = 8
-"""Each row's weight moves once an epoch, so a shorter run stays near the mean."""
-
+_FEWEST_EPOCHS = 8
 _SATURATED = 8.0
+_LEAST_WEIGHT = 0.003
 _EXPLORATION = 0.1
 _HALVINGS = 16
 
@@ -45,8 +44,7 @@ class AdaCVaR(Sampling, ThresholdMethod):
         super().__init__(optimizer, alpha)
         self.rate = number("rate", rate, above=0)
         self.start_sampling(count("rows", rows), seed)
-        # However small the tail, the rows outside it must be able to weigh little in sum.
-        self._lowest = min(-_SATURATED, math.log(self.alpha) - _SATURATED * 0.7)
+        self._lowest = math.log(self.alpha * _LEAST_WEIGHT)
         even = self.place(torch.tensor(self.alpha, dtype=torch.float64))
         self.state |= {"logits": even.logit().clamp(max=_SATURATED).repeat(rows), "mass": even}
         self.counters["seen"] = 0
@@ -57,10 +55,10 @@ class AdaCVaR(Sampling, ThresholdMethod):
 
     @classmethod
     def notes_for(cls, problem: Problem) -> list[str]:
-        if (problem.epochs or FEWEST_EPOCHS) >= FEWEST_EPOCHS:
+        if has_enough_epochs(problem):
             return []
         return [
-            f"ada_cvar starts from the mean and needs about {FEWEST_EPOCHS} epochs to find the "
+            f"ada_cvar starts from the mean and needs about {_FEWEST_EPOCHS} epochs to find the "
             "tail. Train for longer, or use --optimizer auto."
         ]
 
@@ -112,3 +110,8 @@ class AdaCVaR(Sampling, ThresholdMethod):
             shift += step * (self.alpha - (logits + shift).sigmoid_().mean()).sign()
         self.state["logits"] = logits + shift
         self.state["mass"] = self.state["logits"].sigmoid().mean()
+
+
+def has_enough_epochs(problem: Problem) -> bool:
+    """Each row's weight moves about once an epoch, so a short run stays near the mean."""
+    return problem.epochs is None or problem.epochs >= _FEWEST_EPOCHS

@@ -1,11 +1,10 @@
 """Picking an optimizer."""
 
-
 from riskzoo_core import registry
 from riskzoo_core.errors import UnsuitableError
 from riskzoo_core.training.problem import Problem
-from riskzoo_optimizers.ada_cvar import FEWEST_EPOCHS
-from riskzoo_optimizers.requirements import risk_name, tail_rows
+from riskzoo_optimizers.ada_cvar import has_enough_epochs
+from riskzoo_optimizers.requirements import deciding_share, risk_name
 
 _AMPLE_TAIL_ROWS = 25
 _SPECIALISTS = {
@@ -17,7 +16,12 @@ _SPECIALISTS = {
 
 
 class Auto:
-    """Pick the best method for the risk, the model and the sizes of the data and the batch."""
+    """Pick the best method for the risk, the model and the sizes of the data and the batch.
+
+    A linear model under a convex risk gets a full-batch solver. Otherwise a risk gets the method
+    made for it, if there is one, or ``first_order``. Where a batch would hold under 25 rows of
+    the tail or the smallest group, a method that looks beyond the batch takes its place.
+    """
 
     def choose(self, problem: Problem) -> str:
         return next(name for name in _preferences(problem) if _accepts(name, problem))
@@ -25,14 +29,13 @@ class Auto:
 
 def _preferences(problem: Problem) -> list[str]:
     """List optimizers from the best down. The last accepts every problem."""
-    names, risk = ["newton", "lbfgs"], risk_name(problem.risk)
-    if risk == "cvar" and (problem.epochs or FEWEST_EPOCHS) >= FEWEST_EPOCHS:
-        names.append("ada_cvar")
-    if risk in _SPECIALISTS:
-        names.append(_SPECIALISTS[risk])
-    exact = risk == "mean" or problem.batch_size >= len(problem)
-    if not exact and tail_rows(problem.risk, problem.batch_size) < _AMPLE_TAIL_ROWS:
-        names += ["trunc_cvar", "rolling"]
+    names, risk = ["newton", "lbfgs"] if problem.is_linear else [], risk_name(problem.risk)
+    if risk != "mean" and problem.batch_size < len(problem):
+        if risk in _SPECIALISTS:
+            names.append(_SPECIALISTS[risk])
+        if problem.batch_size * deciding_share(problem.risk, problem.groups) < _AMPLE_TAIL_ROWS:
+            names += ["ada_cvar"] if has_enough_epochs(problem) else []
+            names += ["trunc_cvar", "rolling"]
     return [*names, "first_order"]
 
 

@@ -68,7 +68,7 @@ class CressieReadDRO(ThresholdMethod):
             return uniform(losses)
         power = 1 / (self.k - 1)
         spare = math.expm1(-math.log(self.alpha) * (1 - 1 / self.k))
-        heights = self.excess(remember(self, losses, window_for(self.alpha))).relu_()
+        heights = self.excess(remember(self, "losses", losses, window_for(self.alpha))).relu_()
         # Relative to the largest, no power of the heights can overflow.
         peak = heights.max()
         heights /= peak.clamp_min(tiny(losses))

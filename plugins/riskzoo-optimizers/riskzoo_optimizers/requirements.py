@@ -3,8 +3,11 @@
 import math
 from numbers import Integral, Real
 
+from torch import Tensor
+
 from riskzoo_core import registry
 from riskzoo_core.errors import RiskzooError, UnsuitableError
+from riskzoo_core.protocols import traits_of
 from riskzoo_core.training.problem import Problem
 
 
@@ -50,6 +53,8 @@ def risk_parameters(problem: Problem, **accepted: tuple[str, ...]) -> dict[str, 
     return {key: getattr(problem.risk, key) for key in wanted}
 
 
-def tail_rows(risk: object, rows: int) -> float:
-    """Return how many of so many rows the risk mainly rests on."""
-    return rows * (getattr(risk, "tail_fraction", None) or 1.0)
+def deciding_share(risk: object, groups: Tensor | None) -> float:
+    """Return the share of the rows that a risk may rest on: its tail, or the smallest group."""
+    if groups is not None and "needs_groups" in traits_of(risk):
+        return int(groups.unique(return_counts=True)[1].min()) / len(groups)
+    return getattr(risk, "tail_fraction", None) or 1.0

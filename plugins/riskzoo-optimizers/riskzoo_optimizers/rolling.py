@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import RiskFunctional, example_weights, registry
-from riskzoo_core.errors import RiskzooError, UnsuitableError
-from riskzoo_core.protocols import traits_of
+from riskzoo_core import RiskFunctional, example_weights
 from riskzoo_core.training.problem import Problem
-from riskzoo_optimizers.requirements import count, tail_rows
+from riskzoo_optimizers.any_risk import AnyRiskMethod
+from riskzoo_optimizers.requirements import count, deciding_share
 from riskzoo_optimizers.stochastic import Stochastic
 
 _TAIL_ROWS = 50
@@ -19,7 +18,7 @@ _SHORTEST = 1000
 _LONGEST = 100_000
 
 
-class Rolling(Stochastic):
+class Rolling(AnyRiskMethod):
     """Weigh each batch among the most recent losses, so that any risk works on small batches.
 
     The risk is taken over the batch and the losses before it, and the batch's part of the gradient
@@ -27,44 +26,45 @@ class Rolling(Stochastic):
 
     Args:
         optimizer: Any torch optimizer.
-        risk: Any risk that needs no groups.
-        window: How many losses to look back on. By default enough for a tail of 50 rows, from
-            1,000 to 100,000.
+        risk: Any risk, or its spec.
+        groups: The group of each training row, for a risk that needs groups. ``step`` then needs
+            the batch's row numbers.
+        window: How many losses to look back on. By default enough for 50 rows of the tail or of
+            the smallest group, from 1,000 to 100,000.
     """
 
     def __init__(
-        self, optimizer: Optimizer, risk: RiskFunctional | str = "mean", window: int | None = None
+        self,
+        optimizer: Optimizer,
+        risk: RiskFunctional | str = "mean",
+        groups: Any = None,
+        window: int | None = None,
     ) -> None:
-        super().__init__(optimizer)
-        self.risk = registry.as_risk(risk)
-        if "needs_groups" in traits_of(self.risk):
-            raise RiskzooError("rolling takes no risk that needs groups. Use group_dro.")
-        wanted = window_for(tail_rows(self.risk, 1))
+        super().__init__(optimizer, risk, groups)
+        wanted = window_for(deciding_share(self.risk, self.groups))
         self.window = wanted if window is None else count("window", window)
 
     @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        if "needs_groups" in traits_of(problem.risk):
-            raise UnsuitableError("It needs a risk without groups.")
-        return {}
+        return {"groups": problem.groups}
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
-        recent = remember(self, losses, self.window)
-        value, weights = example_weights(self.risk, recent)
+        columns = {"losses": losses, **self.keywords_for(losses, indices)}
+        columns = {name: remember(self, name, new, self.window) for name, new in columns.items()}
+        recent = columns.pop("losses")
+        value, weights = example_weights(self.risk, recent, **columns)
         return value, weights[: len(losses)] * (len(recent) / len(losses))
 
 
-def window_for(tail_fraction: float) -> int:
-    """Return how many losses hold a tail that stands for the tail of the data."""
-    return math.ceil(min(max(_TAIL_ROWS / tail_fraction, _SHORTEST), _LONGEST))
+def window_for(share: float) -> int:
+    """Return how many rows hold enough of so small a share to stand for it."""
+    return math.ceil(min(max(_TAIL_ROWS / share, _SHORTEST), _LONGEST))
 
 
-def remember(method: Stochastic, losses: Tensor, window: int) -> Tensor:
-    """Return the batch followed by the ``window`` losses before it, and keep the newest."""
-    kept = method.counters.get("kept", 0)
-    if not kept:
-        method.state["recent"] = losses.mean().repeat(window)
-    recent = torch.cat([losses, method.state["recent"]])
-    method.state["recent"] = recent[:window]
-    method.counters["kept"] = min(kept + len(losses), window)
-    return recent[: len(losses) + kept]
+def remember(method: Stochastic, name: str, batch: Tensor, window: int) -> Tensor:
+    """Return the batch followed by up to ``window`` values before it, and keep the newest."""
+    kept = method.counters.get(name, 0)
+    recent = torch.cat([batch, method.state[name] if kept else batch[:1].expand(window)])
+    method.state[name] = recent[:window]
+    method.counters[name] = min(kept + len(batch), window)
+    return recent[: len(batch) + kept]

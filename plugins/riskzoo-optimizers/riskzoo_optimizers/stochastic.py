@@ -96,7 +96,7 @@ class Stochastic:
         device = self.device
         if not tensor.is_floating_point():
             return send(tensor, device)
-        return tensor.to(device, torch.float32 if device.type == "mps" else torch.float64)
+        return tensor.to(device, widest_float(device))
 
     def pace(self) -> float:
         """Return the learning rate as a share of its peak, to settle down with the model."""
@@ -151,6 +151,11 @@ def require_finite(losses: Tensor) -> None:
 def uniform(losses: Tensor) -> tuple[Tensor, Tensor]:
     """Return the mean and its weights, to which each method comes at one end of its range."""
     return losses.mean(), torch.full_like(losses, 1 / len(losses))
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """MPS has no float64."""
+    return torch.float32 if device.type == "mps" else torch.float64
 
 
 def tiny(tensor: Tensor) -> float:
