@@ -45,6 +45,9 @@ def read_delimited(content: bytes, source: str) -> pd.DataFrame:
     width = len(head[start] if start < len(head) else []) if header is None else len(header)
     if width > MAX_COLUMNS:
         raise RiskzooError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
+    # A cell takes at least its separator, except on an empty line, which stands for a whole row.
+    if width > 50 and width * _count_lines(content) > 10 * len(content) + 10**7:
+        raise RiskzooError(f"{source} is mostly empty or short lines. Remove them.")
     if header is None and head[:1] == [["0"]] and all("." in line for line in lines[1:]):
         raise RiskzooError(
             f"{source}, line 1: '0' could be a value or the name that pandas gives a column. "
@@ -72,6 +75,11 @@ def read_delimited(content: bytes, source: str) -> pd.DataFrame:
 
 def _lines(content: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", newline="")
+
+
+def _count_lines(content: bytes) -> int:
+    ends = content.count(b"\n") or content.count(b"\r")
+    return ends + (not content.endswith((b"\n", b"\r")))
 
 
 def _first_lines(content: bytes, source: str) -> list[str]:
@@ -153,10 +161,11 @@ def _regular_cells(
         )
     except pa.ArrowInvalid:
         return None
-    if b'"' in content:
-        total = content.count(b"\n") + (not content.endswith(b"\n"))
-        if total != skipped + len(table) or content.count(b'"') % 2:
-            return None
+    # Quotes may hold line breaks, or swallow the rest of the file if they are never closed.
+    if b'"' in content and (
+        _count_lines(content) != skipped + len(table) or content.count(b'"') % 2
+    ):
+        return None
     return table.columns, np.arange(skipped + 1, skipped + 1 + len(table))
 
 

@@ -121,9 +121,28 @@ def _read_array(path: Path) -> pd.DataFrame:
     return frame
 
 
+def _require_shared_keys(content: bytes, path: Path) -> None:
+    """Lines that each bring new keys, such as {"id7": 0.5}, would make a vast, empty table."""
+    starts = range(0, len(content), max(len(content) // 200, 1))
+    seen: set[str] = set()
+    widest = 0
+    for start in {content.rfind(b"\n", 0, position) + 1 for position in starts}:
+        end = content.find(b"\n", start)
+        with suppress(ValueError, TypeError):
+            keys = set(json.loads(content[start : end if end >= 0 else None]))
+            seen |= keys
+            widest = max(widest, len(keys))
+    if len(seen) > 50 * widest:
+        raise RiskzooError(
+            f"The lines of {path} do not share their keys. Use one key for each column, as in "
+            '{"id": 7, "loss": 0.5}.'
+        )
+
+
 def _read_json_lines(content: bytes, path: Path) -> pd.DataFrame:
     from pyarrow import json as arrow_json
 
+    _require_shared_keys(content, path)
     with suppress(pa.ArrowException):
         table = arrow_json.read_json(pa.BufferReader(content))
         if len(table) == content.count(b"\n") + (not content.endswith(b"\n")):

@@ -206,6 +206,10 @@ def test_npy_gives_numbered_columns_and_never_unpickles(tmp_path):
 def test_files_past_a_limit_are_refused(tmp_path, read, monkeypatch):
     with pytest.raises(RiskzooError, match="100,001 columns"):
         read("a," * 100_000 + "b\n")
+    with pytest.raises(RiskzooError, match="mostly empty"):
+        read("a," * 2000 + "b" + "\n" * 10_000 + "1")
+    with pytest.raises(RiskzooError, match="do not share their keys"):
+        read("".join(f'{{"id{k}": 0.5}}\n' for k in range(1000)), "keys.jsonl")
     monkeypatch.setattr(delimited, "MAX_LINE_LENGTH", 100)
     with pytest.raises(RiskzooError, match="line of 100 characters"):
         read("a" * 200)
