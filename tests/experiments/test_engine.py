@@ -53,14 +53,14 @@ def assert_same(ours, theirs):
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_stack_trains_what_the_autograd_loop_does(classes, loss, shared):
     first = make_data(classes)
-    both = [first, first if shared else make_data(classes, seed=1)]
+    both = [first, first if shared else make_data(classes, rows=45, seed=1)]
     risks = ["cvar:alpha=0.25", "trimmed:alpha=0.1", "worst_group", root_mean_square]
     cells = [
         cell(data, risk, loss=loss, l2=0.3 * seed, seed=seed, torch_optimizer="sgd:momentum=0.5")
         for risk in risks
         for seed, data in enumerate(both)
     ]
-    assert len(list(tasks.plan_tasks(cells))) == 1
+    assert len(next(tasks.plan_tasks(cells))) == 6
     for each, run in run_grid(cells).items():
         assert_same(run, train_alone(each))
 

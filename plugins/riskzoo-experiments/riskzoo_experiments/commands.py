@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-from riskzoo_core import RiskzooError
 from riskzoo_core.cli import options
 from riskzoo_core.cli.terminal import progress, tell
 from riskzoo_core.records import to_json
@@ -16,7 +15,6 @@ Jobs = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Train on the Dask cluster with this scheduler.")
 ]
-Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with figures.")]
 
 
 def compare(
@@ -40,7 +38,7 @@ def compare(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The winner's run [default: runs/compare-N].")
     ] = None,
-    report: Report = None,
+    report: options.Report = None,
     resume: Annotated[bool, Option("--resume", help="Continue the grid of --out.")] = False,
     overwrite: options.Overwrite = False,
     target: options.Target = None,
@@ -99,7 +97,7 @@ def compare(
     )
     if out is None and not resume:
         out = options.unused_folder("compare")
-    _require_free_report(report, overwrite or resume)
+    options.require_free_report(report, overwrite or resume)
     from riskzoo_experiments.comparison import search
     from riskzoo_experiments.engine.grid import on_cluster
 
@@ -157,7 +155,7 @@ def reproduce(
         bool, Option("--optimizers", help="Compare the CVaR optimizers, without other tables.")
     ] = False,
     seed: Annotated[int, Option(metavar="N", help="The first of the five seeds.")] = 0,
-    report: Report = None,
+    report: options.Report = None,
     overwrite: options.Overwrite = False,
     data: Annotated[
         str | None, Option(metavar="SPEC", help="For an image table, as in imagenet:root=DIR.")
@@ -179,7 +177,7 @@ def reproduce(
     everything = not (table or optimizers)
     if everything and not (as_json or report):
         report = options.unused_folder("reproduce").with_suffix(".html")
-    _require_free_report(report, overwrite)
+    options.require_free_report(report, overwrite)
     from riskzoo_experiments.engine.grid import on_cluster
     from riskzoo_experiments.paper import reproduction
 
@@ -204,12 +202,3 @@ def reproduce(
     if report:
         result.write_report(report)
         tell(f"Wrote the tables and figures to {report}")
-
-
-def _require_free_report(report: Path | None, overwrite: bool) -> None:
-    if report is None:
-        return
-    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
-        raise RiskzooError(f"--report takes the name of an .html file, not {report}.")
-    if report.exists() and not overwrite:
-        raise RiskzooError(f"{report} already exists. Choose another --report, or add --overwrite.")

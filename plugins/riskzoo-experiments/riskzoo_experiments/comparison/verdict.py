@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from riskzoo_core.assessment.layout import verdict_of
 from riskzoo_core.goals import ACCURACIES, goal_score
 from riskzoo_core.records import Record, reason_of
 from riskzoo_experiments.comparison.candidates import BALANCED, MEAN
@@ -62,13 +63,6 @@ def verdict(comparison: Comparison) -> Iterator[str]:
     yield from _cautions(comparison)
 
 
-def _direction(comparison: Comparison, difference: Record) -> int:
-    """Return -1 where the whole interval says better, 1 where it says worse, and otherwise 0."""
-    if difference["low"] is None or difference["high"] is None:
-        return 0
-    return comparison.sign * int((difference["low"] > 0) - (difference["high"] < 0))
-
-
 def _difference(comparison: Comparison, model: Standing, baseline: Standing) -> Record:
     return comparison.on_test(model.name, comparison.goal_name, baseline.name)
 
@@ -83,7 +77,7 @@ def _seeds_won(comparison: Comparison, baseline: Standing) -> int:
 
 def _beats(comparison: Comparison, baseline: Standing) -> bool:
     """The interval covers the luck of the test rows, and the seeds that of training."""
-    clear = _direction(comparison, _difference(comparison, comparison.winner, baseline)) < 0
+    clear = verdict_of(_difference(comparison, comparison.winner, baseline)) == "better"
     return clear and _seeds_won(comparison, baseline) == len(comparison.winner.runs)
 
 
@@ -107,7 +101,7 @@ def _evidence(comparison: Comparison, mean: Standing) -> Iterator[str]:
     if difference["low"] is None or difference["high"] is None:
         reason = reason_of(difference)
         yield "The test rows cannot settle it" + (f": {reason.rstrip('.')}." if reason else ".")
-    elif _direction(comparison, difference) > 0:
+    elif verdict_of(difference) == "worse":
         yield "That is worse, so keep the mean loss."
     elif not _beats(comparison, mean):
         yield "That could be chance, so the mean loss is a sound choice."
@@ -153,7 +147,7 @@ def _cautions(comparison: Comparison) -> Iterator[str]:
         )
     if winner is mean or not _beats(comparison, mean):
         rivals = [each for each in comparison.standings[1:] if each is not mean]
-        ahead = [s for s in rivals if _direction(comparison, _difference(comparison, s, mean)) < 0]
+        ahead = [s for s in rivals if verdict_of(_difference(comparison, s, mean)) == "better"]
         if ahead := [each for each in ahead if not each.collapsed]:
             best = min(ahead, key=lambda each: goal_score(comparison.goal, each.tested()))
             yield (

@@ -6,10 +6,9 @@ are written out, so that autograd follows the risks alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -29,8 +28,9 @@ def train_stack(
 ) -> list[list[float]]:
     """Train each problem's model in place, as ``first_order`` would on all rows at once.
 
-    The problems agree in shape and loss, and ``settings`` gives ``epochs`` and ``lr``. Neighbours
-    that share a risk object are weighed in one call. Returns each model's objective by step.
+    The problems agree in loss and model shape, and ``settings`` gives ``epochs`` and ``lr``. They
+    may differ in their number of rows if every risk takes a ``mask``. Neighbours that share a risk
+    object are weighed in one call. Returns each model's objective by step.
     """
     epochs, lr = cast(int, settings.epochs), cast(float, settings.lr)
     layers = [cast(nn.Linear, problem.model) for problem in problems]
@@ -76,9 +76,9 @@ class _Batch:
         self.loss, self.binary = first.loss, classes == 2
         # Models of one dataset keep a single copy of it, and take one matrix product together.
         sources = [first] if all(p.inputs is first.inputs for p in problems) else problems
-        inputs = torch.stack([cast(Tensor, source.inputs).T for source in sources])
+        inputs = _padded([cast(Tensor, source.inputs) for source in sources]).mT.contiguous()
         inputs = functional.pad(inputs.to(first.targets.device), (0, 0, 0, 1), value=1.0)
-        targets = torch.stack([source.targets for source in sources])[:, None]
+        targets = _padded([source.targets for source in sources])[:, None]
         if self.binary:
             # With the label's sign in the inputs, the loss is the softplus of a single output.
             inputs *= 1 - 2 * targets
@@ -90,21 +90,18 @@ class _Batch:
         self.penalties[:, 0, :-1] = inputs.new_tensor([problem.l2 for problem in problems])[:, None]
 
         self.parts, position = [], 0
-        for _, equal in groupby(problems, lambda p: (id(p.risk), _groups_id(p))):
+        for _, equal in groupby(problems, lambda problem: id(problem.risk)):
             part = list(equal)
             rows = slice(position, position := position + len(part))
-            self.parts.append((rows, _weigher(part[0]), settings.anneal_for(part[0].risk)))
+            self.parts.append((rows, _Objective(part, settings, inputs.shape[-1])))
 
     def evaluate(self, parameters: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         """Return each model's objective in the user's units, and its gradient."""
         directions = parameters.diff(dim=1) if self.binary else parameters
         losses, slopes = self._losses(directions @ self.inputs)
         values = []
-        for rows, weigh, anneal in self.parts:
-            value, weights = weigh(losses[rows])
-            if share := share_of_mean(progress, anneal):
-                value = value.lerp(losses[rows].mean(-1), share)
-                weights = weights * (1 - share) + share / losses.shape[-1]
+        for rows, objective in self.parts:
+            value, weights = objective.weigh(losses[rows], progress)
             slopes[rows].mul_(weights[:, None])
             values.append(value)
         gradients = slopes @ self.inputs.mT
@@ -125,19 +122,36 @@ class _Batch:
         return errors[:, 0].square().mul_(self.units), errors.mul_(2)
 
 
-def _groups_id(problem: Problem) -> int | None:
-    return id(problem.groups) if "needs_groups" in traits_of(problem.risk) else None
+class _Objective:
+    """One risk of several models' losses, which lie in rows of the given length."""
+
+    def __init__(self, problems: Sequence[Problem], settings: Settings, length: int) -> None:
+        self.risk = problems[0].risk
+        self.anneal, self.takes_dim = settings.anneal_for(self.risk), takes(self.risk, "dim")
+        device = problems[0].targets.device
+        counts = torch.tensor([len(problem) for problem in problems], device=device)[:, None]
+        real = torch.arange(length, device=device) < counts
+        self.even = real / counts
+        self.keywords = {} if real.all() else {"mask": real}
+        if "needs_groups" in traits_of(self.risk):
+            groups = _padded([cast(Tensor, problem.groups) for problem in problems])
+            self.keywords["groups"] = functional.pad(groups, (0, length - groups.shape[-1]))
+
+    def weigh(self, losses: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        """Return each model's objective, and the weight of each example in it."""
+        if self.takes_dim:
+            values, weights = example_weights(self.risk, losses, dim=-1, **self.keywords)
+        else:
+            pairs = [
+                example_weights(self.risk, row, **{k: v[model] for k, v in self.keywords.items()})
+                for model, row in enumerate(losses)
+            ]
+            values, weights = (torch.stack(part).to(losses) for part in zip(*pairs, strict=True))
+            values = values.reshape(-1)
+        if share := share_of_mean(progress, self.anneal):
+            return values.lerp((losses * self.even).sum(-1), share), weights.lerp(self.even, share)
+        return values, weights
 
 
-def _weigher(problem: Problem) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-    """Return a function from one row of losses a model to the risks and the example weights."""
-    risk = problem.risk
-    keywords: dict[str, Any] = {"groups": problem.groups} if _groups_id(problem) else {}
-    if takes(risk, "dim"):
-        return partial(example_weights, risk, dim=-1, **keywords)
-
-    def row_by_row(losses: Tensor) -> tuple[Tensor, Tensor]:
-        values, weights = zip(*(example_weights(risk, r, **keywords) for r in losses), strict=True)
-        return torch.stack(values).to(losses.dtype).reshape(-1), torch.stack(weights)
-
-    return row_by_row
+def _padded(parts: list[Tensor]) -> Tensor:
+    return nn.utils.rnn.pad_sequence(parts, batch_first=True)

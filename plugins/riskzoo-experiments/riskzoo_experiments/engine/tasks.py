@@ -18,6 +18,7 @@ from riskzoo_core.training.problem import Problem
 from riskzoo_core.training.scaling import is_matrix
 from riskzoo_core.training.setup import build_predictor, build_problem, model_context
 from riskzoo_core.training.train import conclude
+from riskzoo_core.weights import takes
 from riskzoo_experiments.engine.cell import Cell, Failure, finish, train_alone
 from riskzoo_experiments.engine.stack import train_stack
 
@@ -55,10 +56,14 @@ def plan_tasks(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
         if not can_stack(cell):
             yield [cell]
             continue
-        shape = _shape(cell.data)
-        shared = shape[0] * shape[1] > _COPIED_NUMBERS
+        rows, features, outputs = _shape(cell.data)
+        length: Hashable = rows
+        if rows * features > _COPIED_NUMBERS:
+            length = "shared", id(cell.data)
+        elif takes(cell.risk, "mask"):
+            length = "padded", rows.bit_length()
         protocol = replace(cell.settings, l2=0.0, seed=0), cell.tolerance
-        alike[shared and id(cell.data), shape, protocol].append(cell)
+        alike[length, features, outputs, cell.data.classes, protocol].append(cell)
     for group in alike.values():
         rows, features, outputs = _shape(group[0].data)
         most = _OUTPUTS_OF_SHARED if rows * features > _COPIED_NUMBERS else _OUTPUTS_OF_COPIES

@@ -5,7 +5,7 @@
 noisy_labels_shift:
   title: Noisy training labels, clean test labels
   tables: [3, 4, 5]
-  figures: {data: 2, boundaries: 3, train: 4, test: 5, steps: 6}
+  figures: {data: 2, boundaries: 3, losses: 4 and 5, steps: 6}
   data:
     0.2: noisy_labels_shift:noise=0.2
     0.3: noisy_labels_shift:noise=0.3
@@ -31,7 +31,7 @@ noisy_labels_shift:
 noisy_labels_no_shift:
   title: Noisy training and test labels
   tables: [6, 7, 8]
-  figures: {boundaries: 7, train: 8, test: 9, steps: 10}
+  figures: {boundaries: 7, losses: 8 and 9, steps: 10}
   data:
     0.2: noisy_labels_no_shift:noise=0.2
     0.3: noisy_labels_no_shift:noise=0.3
@@ -45,7 +45,7 @@ noisy_labels_no_shift:
 covariate_shift:
   title: Covariate shift
   tables: [9, 10]
-  figures: {data: 11, steps: 12, boundaries: 13, train: 13, test: 13}
+  figures: {data: 11, steps: 12, boundaries: 13, losses: 13}
   data: covariate_shift
   tolerance: 1e-4
   protocol: *plain_descent
@@ -62,7 +62,7 @@ covariate_shift:
 minority_group:
   title: Regression with a minority group
   tables: [11, 12]
-  figures: {train: 14, test: 14, steps: 15}
+  figures: {losses: 14, steps: 15}
   data: minority_group
   tolerance: 1e-4
   protocol: *plain_descent
@@ -79,7 +79,7 @@ minority_group:
 label_shift_regression:
   title: Regression with shifted training targets
   tables: [13, 14]
-  figures: {train: 16, test: 16, steps: 17}
+  figures: {losses: 16, steps: 17}
   data: label_shift_regression
   tolerance: 1e-4
   protocol: *plain_descent
@@ -98,9 +98,9 @@ optimizers_noisy_labels:
   title: CVaR optimizers on noisy labels
   figures: {optimizers: 18}
   data: noisy_labels_no_shift:noise=0.2
-  seeds: 3
+  seeds: 1
   training: &short_run {batch_size: 256, epochs: 40, l2: 1e-3}
-  risks: &cvar_and_mean
+  risks:
     expected: mean
     cvar: cvar:alpha=0.3
   rows: &cvar_optimizers
@@ -118,9 +118,11 @@ optimizers_minority_group:
   title: CVaR optimizers on the minority group
   figures: {optimizers: 18}
   data: minority_group
-  seeds: 3
+  seeds: 1
   training: *short_run
-  risks: *cvar_and_mean
+  risks:
+    expected: mean
+    cvar: cvar:alpha=0.1
   rows: *cvar_optimizers
 
 imagenet:
@@ -153,7 +155,7 @@ cifar10_noisy:
   model: vgg11
   seeds: 1
   protocol: *plain_descent
-  training: {torch_optimizer: "sgd:momentum=0.9", lr: 5e-3, epochs: 150}
+  training: {torch_optimizer: "sgd:momentum=0.9", lr: 5e-3, epochs: 150, micro_batch_size: 1000}
   risks:
     expected: mean
     cvar: cvar:alpha=0.9

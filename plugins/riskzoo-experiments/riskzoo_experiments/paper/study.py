@@ -27,7 +27,14 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """One entry of ``studies.yaml``, which describes the fields."""
+    """One entry of ``studies.yaml``.
+
+    Attributes:
+        data: A dataset spec, or one for each noise level.
+        training, protocol: Fields of the training settings. The first wins.
+        figures: The paper's number for each kind of figure that it shows of this study.
+        tolerance: Of the stopping rule.
+    """
 
     name: str
     title: str

@@ -26,7 +26,8 @@ def as_text(reproduction: Reproduction) -> str:
     """Write every table, and how many cells agree."""
     lines = []
     for section in reproduction.sections:
-        table = aligned(pivot(section.records), gap=1)
+        headers, rows = pivot(section.records)
+        table = aligned(headers + rows, gap=1)
         lines += [section.title, *wrap(caption(section), 80), *table, ""]
     if any(section.study.tables for section in reproduction.sections):
         lines += [KEY, reproduction.summary()]
@@ -48,8 +49,8 @@ def caption(section: Section) -> str:
     return f"On the {splits} rows. {'; '.join(meanings)}."
 
 
-def pivot(records: Sequence[Record]) -> list[list[str]]:
-    """Return the header rows, then a row of our values and a row of the paper's for each model."""
+def pivot(records: Sequence[Record]) -> tuple[list[list[str]], list[list[str]]]:
+    """Return the header rows, and for each model a row of our values and a row of the paper's."""
     varying = {key for key in ("noise", "split", "metric") if len({r[key] for r in records}) > 1}
     # A table of accuracies alone has room for the noise levels side by side.
     down = varying & {"noise"} if "metric" in varying else set()
@@ -60,12 +61,13 @@ def pivot(records: Sequence[Record]) -> list[list[str]]:
             record
         )
     first = next(iter(rows.values()))
-    table = [["", *(f"{_SHORT.get(cell[key], cell[key])} " for cell in first)] for key in across]
+    table: list[list[str]] = []
+    headers = [["", *(f"{_SHORT.get(cell[key], cell[key])} " for cell in first)] for key in across]
     for name, cells in rows.items():
         table.append([name, *map(_ours, cells)])
         if any(cell["status"] for cell in cells):
             table.append(["  paper", *map(_printed, cells)])
-    return table
+    return headers, table
 
 
 def _ours(record: Record) -> str:

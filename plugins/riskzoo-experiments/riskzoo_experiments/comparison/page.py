@@ -1,0 +1,97 @@
+"""The sections that a comparison adds to the report of its test rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from riskzoo_core import Run
+from riskzoo_core.assessment.layout import Cell
+from riskzoo_core.training.scaling import is_matrix
+from riskzoo_experiments import model_plots
+from riskzoo_experiments.comparison.candidates import MEAN, TAIL
+from riskzoo_experiments.comparison.result import Comparison
+from riskzoo_experiments.comparison.text import extent, ranking
+from riskzoo_experiments.comparison.verdict import goal_in_words, verdict
+from riskzoo_experiments.layout import number
+from riskzoo_experiments.report import Section, Table, write_report
+
+_MOST_PLOTTED = 16
+_SETTLED = 0.01
+
+
+def write_page(comparison: Comparison, path: Path) -> None:
+    """Write the verdict, the comparison's own sections, and then the usual assessment."""
+    headline, *sentences = verdict(comparison)
+    write_report(
+        [comparison.assessment],
+        path,
+        "Which risk suits this data?",
+        [headline, " ".join(sentences)],
+        list(_sections(comparison)),
+    )
+
+
+def steps_to_converge(run: Run) -> int:
+    """Count the steps until the objective stays within 1% of its range from its last value."""
+    history, steps = np.array(run.training.get("history", [])), run.training.get("steps", 0)
+    if not len(history):
+        return int(steps)
+    away = np.flatnonzero(np.abs(history - history[-1]) > _SETTLED * np.ptp(history))
+    return round((away.max(initial=0) + 1) * steps / len(history))
+
+
+def _sections(comparison: Comparison) -> Iterator[Section]:
+    yield _ranking(comparison)
+    shown = comparison.standings[:_MOST_PLOTTED]
+    pairs = {s.name: [comparison.on_test(s.name, m)["value"] for m in (MEAN, TAIL)] for s in shown}
+    points = {name: (x, y) for name, (x, y) in pairs.items() if None not in (x, y)}
+    steps = {each.name: steps_to_converge(each.run) for each in shown}
+    trade = "Test rows. No candidate is better on both counts than those on the line."
+    settled = "Steps until the training objective stays within 1% of its range of its last value."
+    figures = [model_plots.trade(points, "worst 10% of losses", trade)] if points else []
+    figures.append(model_plots.bars(steps, "steps", settled))
+    yield Section("The trade between mean and tail, and steps to convergence", figures=figures)
+    yield _matrix(comparison)
+    data = comparison.winner.cells[0].data
+    rows = data.splits["train"]
+    if data.classes and is_matrix(rows.inputs) and rows.inputs.shape[1] == 2:  # type: ignore[attr-defined]
+        caption = "Training rows over each model's predicted class; paler means less sure."
+        figure = model_plots.boundaries({each.name: each.run for each in shown}, rows, caption)
+        yield Section("Decision boundaries", figures=[figure])
+
+
+def _ranking(comparison: Comparison) -> Section:
+    header, *rows = ranking(comparison)
+    for row, each in zip(rows, comparison.standings, strict=True):
+        row.append(f"{each.run.config['l2']:g}")
+    text = [
+        f"{extent(comparison)} Goal: {goal_in_words(comparison)}.",
+        "The order comes from the validation rows alone, averaged over the seeds. Every candidate, "
+        "baselines included, was tuned over the same settings. Test results are the first seed's.",
+        *(
+            f"{len(why)} models for {name} failed. {why[0]}"
+            for name, why in comparison.failures.items()
+        ),
+    ]
+    return Section("The candidates", text, [Table([*header, "l2"], rows)])
+
+
+def _matrix(comparison: Comparison) -> Section:
+    matrix = comparison.matrix
+    risks = list(matrix[MEAN])
+    best = {risk: min(values[risk] for values in matrix.values()) for risk in risks}
+
+    def cell(value: float, risk: str) -> Cell:
+        lowest = math.isfinite(value) and number(value) == number(best[risk])
+        return Cell(number(value), mark="best" if lowest else "")
+
+    rows = [[name, *(cell(values[r], r) for r in risks)] for name, values in matrix.items()]
+    return Section(
+        "Training objective against evaluation risk",
+        "Each row is a model, and each column a risk of its test losses. Lower is better.",
+        [Table(["trained on", *risks], rows)],  # type: ignore[arg-type]
+    )
