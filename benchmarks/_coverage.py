@@ -27,15 +27,18 @@ LAWS: dict[str, Law] = {
 SCALES = {"a": 1.0, "b": 1.2}
 GROUP_SCALES = np.array([1.0, 1.2, 2.0])
 INFINITE = {("entropic", "lognormal"), ("evar", "lognormal")}
-SAMPLES = 2000
-FEWER_SAMPLES = {"cressie_read": 1000, "evar": 1000, "smooth_cvar": 1000, "worst_group": 1000}
+SAMPLES = 1000
+FEWER_SAMPLES = dict.fromkeys(
+    ["cressie_read", "evar", "group_balanced", "smooth_cvar", "worst_group"], 500
+)
 
 
 def true_value(metric: Metric, law: Law, scale: float) -> float:
     z = np.linspace(-8, 8, 160_001)
-    losses = law(z, scale * (GROUP_SCALES.max() if metric.needs_groups else 1))
-    weights = torch.tensor(np.exp(-z * z / 2))
-    return float(metric.risk(torch.tensor(losses), weights=weights, **metric.keywords(z)))
+    groups = np.arange(len(z)) % 3
+    losses = law(z, scale * (GROUP_SCALES[groups] if metric.needs_groups else 1))
+    weights, keywords = torch.tensor(np.exp(-z * z / 2)), metric.keywords(z, groups)
+    return float(metric.risk(torch.tensor(losses), weights=weights, **keywords))
 
 
 def coverage(
@@ -74,7 +77,7 @@ def cell(risk: str, law: str, n: int, cluster_size: int = 1) -> str:
     return f"{100 * single:.1f} / {100 * paired:.1f}{share}" if given else "withheld"
 
 
-def methods(n: int = 200, resamples: int = 500) -> dict[str, float]:
+def methods(n: int = 200, resamples: int = 500) -> dict[str, tuple[float, float]]:
     """Set riskzoo's interval for CVaR 0.1 of lognormal losses beside the usual ones."""
 
     def value_and_error(losses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +87,7 @@ def methods(n: int = 200, resamples: int = 500) -> dict[str, float]:
 
     truth = true_value(Metric("cvar:alpha=0.1"), LAWS["lognormal"], 1)
     rng, held = np.random.default_rng(0), {}
-    for _ in range(SAMPLES):
+    for _ in range(2 * SAMPLES):
         losses = rng.lognormal(size=n)
         value, error = value_and_error(losses)
         values, errors = value_and_error(rng.choice(losses, (resamples, n)))

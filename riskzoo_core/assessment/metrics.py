@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -119,15 +118,17 @@ class Metric:
 
     @cached_property
     def quantile_level(self) -> float | None:
-        """The level, if this is a quantile: the one kind of risk that commutes with a power."""
-        grid = np.linspace(0, 1, 201)
-        with suppress(RuntimeError, ValueError, IndexError):
-            level = self.value(grid)
-            if 0 <= level <= 1 and all(
-                abs(self.value(9 * grid**power) - 9 * level**power) < 1e-3 for power in (1, 3)
-            ):
-                return self.value(np.linspace(0, 1, 100_001))
-        return None
+        """The level, if this is a quantile: it then picks the same rank of 0, 1, 2 and 0, 1, 4."""
+        # A narrow window of ranks passes for a quantile in a short sample, so a long one follows.
+        for last in (200, 100_000):
+            ranks = np.arange(last + 1.0)
+            try:
+                rank, square = self.value(ranks), self.value(ranks**2)
+            except (RuntimeError, ValueError, IndexError):
+                return None
+            if not (0 <= rank <= last and abs(square - np.interp(rank, ranks, ranks**2)) < 1e-3):
+                return None
+        return rank / last
 
     @cached_property
     def _takes_weights(self) -> bool:

@@ -83,7 +83,7 @@ def _tail_curves(models: dict[Any, Outcomes], confidence: float) -> Figure:
         if freedom > 0:
             band = wilson(shares, size, critical_value((1 - confidence) / 2, freedom))
             axes.fill_between(levels, *band, step="pre", color=colour, alpha=0.18, linewidth=0)
-    axes.set(xlabel="loss", ylabel="share of rows with at least this loss", ylim=(0.5 / n, 1.2))
+    axes.set(xlabel="loss", ylabel="rows with at least this loss", ylim=(0.5 / n, 1.2))
     _log_axis(axes, "y", percent=True)
     if logarithmic:
         _log_axis(axes, "x")
@@ -148,6 +148,8 @@ def _groups(assessment: Assessment, models: list[Any]) -> Figure:
         handles += axes.plot([], [], color=colour, marker="o", markersize=4)
     axes.set_yticks(range(len(groups)), [literal(group) for group in groups], fontsize=9)
     axes.set(xlabel=literal(metric.words or metric.name), ylim=(-0.6, len(groups) - 0.4))
+    if len(columns := list(assessment.of().groups)) == 1:
+        axes.set_ylabel(literal(columns[0]))
     axes.locator_params(axis="x", nbins=4)
     caption = "Groups from the worst down, with intervals. A hollow dot has none."
     return _finished(figure, handles, models, caption)
@@ -161,7 +163,7 @@ def _span(models: dict[Any, Outcomes], start: float = 0.02) -> tuple[float, floa
     """Return the ends of the loss axis, and whether a long tail calls for a logarithmic one."""
     pooled = np.concatenate([rows.losses for rows in models.values()])
     low, middle, high = np.quantile(pooled, [0, 0.5, 1])
-    if low >= 0 and high > 100 * middle > 0:
+    if low >= 0 and high > 25 * middle > 0:
         return max(float(np.quantile(pooled[pooled > 0], start)), middle / 1e3), high, True
     return low, max(high, low + 1e-6 * (abs(low) or 1e6 * (high == low))), False
 

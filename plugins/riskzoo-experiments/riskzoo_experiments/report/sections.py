@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from riskzoo_core.assessment.conclusions import focus
+from riskzoo_core.assessment.conclusions import focus, tail_members
 from riskzoo_core.assessment.layout import Table
 from riskzoo_core.assessment.numerals import write_number, write_share
 from riskzoo_core.assessment.result import Assessment, leading
@@ -105,7 +105,7 @@ def _members(assessment: Assessment) -> Section:
         models = shown_models(assessment)
         shares = {model: assessment.group_shares(model=model) for model in models}
         largest = shares[best].head(MOST_GROUPS)
-        header = ["group", "of all rows"]
+        header = [", ".join(assessment.of().groups), "of all rows"]
         header += [f"of the {words}" + (f" of {model}" if several else "") for model in models]
         rows = [
             [
@@ -123,4 +123,8 @@ def _members(assessment: Assessment) -> Section:
         for row in worst.itertuples(index=False)
     ]
     title = f"The worst rows of {best}" if several else "The worst rows"
-    return Section("Who is in the tail", tables=[*tables, Table(list(worst), cells, title)])
+    return Section(
+        "Who is in the tail",
+        [*tail_members(assessment)],
+        [*tables, Table(list(worst), cells, title)],
+    )
