@@ -137,3 +137,10 @@ def test_real_weights_name_a_real_photograph(tmp_path, name, rank):
     predicted = load_run(tmp_path / "run").predict(tmp_path / "images")
     probabilities = predicted.filter(like="probability_").iloc[0]
     assert "probability_military uniform" in probabilities.nlargest(rank).index
+
+
+@pytest.mark.slow
+def test_vgg11_does_not_collapse_at_the_default_learning_rate(data_dir):
+    spec = f"cifar10:root={data_dir / 'cifar10-jpeg.tar.xz'},limit=2500,test_limit=300"
+    run = train(spec, model="vgg11", epochs=1, batch_size=32)
+    assert run.outcomes["test"].losses.mean() < 2.25  # Uniform predictions lose log(10) = 2.303.

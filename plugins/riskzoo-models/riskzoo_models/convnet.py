@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from math import gcd
 from typing import Literal
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from riskzoo_core import RiskzooError
 
@@ -33,12 +34,10 @@ class ConvNet(nn.Sequential):
         layers: list[nn.Module] = []
         after = width
         while not layers or max(height, breadth) > 4:
-            layers += _stage(channels, [after], "group")
+            layers += _stage(channels, [after], "group", first=not layers)
             channels, after = after, min(2 * after, 8 * width)
             height, breadth = (height + 1) // 2, (breadth + 1) // 2
-        head = nn.Linear(channels * height * breadth, out_features)
-        # With thousands of inputs, the default weights start far from uniform predictions.
-        nn.init.normal_(head.weight, std=0.1 * head.in_features**-0.5)
+        head = _head(channels * height * breadth, out_features)
         super().__init__(*layers, nn.Flatten(), nn.Dropout(dropout), head)
 
 
@@ -55,10 +54,10 @@ class VGG11(nn.Sequential):
         channels = image_shape("vgg11", input_shape, least=17)[0]
         layers: list[nn.Module] = []
         for widths in [(64,), (128,), (256, 256), (512, 512), (512, 512)]:
-            layers += _stage(channels, widths, norm)
+            layers += _stage(channels, widths, norm, first=not layers)
             channels = widths[-1]
         super().__init__(
-            *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, out_features)
+            *layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), _head(channels, out_features)
         )
 
 
@@ -73,16 +72,37 @@ def image_shape(model: str, shape: Sequence[int], least: int) -> tuple[int, int,
     return shape[0], shape[1], shape[2]
 
 
-def _stage(channels: int, widths: Sequence[int], norm: Norm) -> list[nn.Module]:
+class _CentredConv(nn.Conv2d):
+    """A convolution whose filters each sum to zero.
+
+    Group normalisation does not centre each channel. Without this, Adam's first steps give the
+    channels offsets that drown the image, and a deep network ends up predicting a constant.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        filters = self.weight - self.weight.mean((1, 2, 3), keepdim=True)
+        return functional.conv2d(images, filters, padding=1)
+
+
+def _head(in_features: int, out_features: int) -> nn.Linear:
+    """The default weights would start far from uniform predictions."""
+    head = nn.Linear(in_features, out_features)
+    nn.init.normal_(head.weight, std=0.1 * in_features**-0.5)
+    return head
+
+
+def _stage(channels: int, widths: Sequence[int], norm: Norm, first: bool) -> list[nn.Module]:
     layers: list[nn.Module] = []
     for width in widths:
-        convolution = nn.Conv2d(channels, width, 3, padding=1, bias=norm == "none")
-        if norm == "none":
-            nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-            layers += [convolution, nn.ReLU()]
-        else:
-            scale = nn.GroupNorm(gcd(8, width), width) if norm == "group" else nn.BatchNorm2d(width)
-            layers += [convolution, scale, nn.ReLU()]
+        # The first layer must see brightness, which a centred filter cannot.
+        kind = _CentredConv if norm == "group" and not first else nn.Conv2d
+        layers.append(convolution := kind(channels, width, 3, padding=1, bias=norm == "none"))
+        nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+        if norm != "none":
+            layers.append(
+                nn.GroupNorm(gcd(8, width), width) if norm == "group" else nn.BatchNorm2d(width)
+            )
+        layers.append(nn.ReLU())
         channels = width
     # Pooling commutes with ReLU, which then has a quarter of the work.
     layers.insert(-1, nn.MaxPool2d(2, ceil_mode=True))
