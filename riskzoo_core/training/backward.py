@@ -4,6 +4,7 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
@@ -13,6 +14,7 @@ from riskzoo_core.training.gradient.batch import Batch
 from riskzoo_core.training.gradient.planner import Planner, is_lazy, planner_of
 from riskzoo_core.training.gradient.probe import Profile
 from riskzoo_core.training.gradient.step import Step
+from riskzoo_core.training.gradient.two_passes import TwoPasses
 from riskzoo_core.weights import AnyRisk
 
 
@@ -41,7 +43,6 @@ def backward(
         scaler: Scales the gradient, as ``scaler.scale(risk).backward()`` does.
         columns: Keywords of the risk with one value a loss, such as ``mask`` or ``indices``.
 
-    >>> import torch
     >>> model = nn.Linear(1, 1, bias=False)
     >>> _ = nn.init.ones_(model.weight)
     >>> x = torch.tensor([[1.0], [2.0], [3.0], [4.0]])
@@ -50,6 +51,8 @@ def backward(
     >>> model.weight.grad
     tensor([[3.5000]])
     """
+    if not torch.is_grad_enabled():
+        raise RiskzooError("backward needs gradients. Call it outside torch.no_grad().")
     planner = planner_of(model)
     batch = Batch(model, criterion, inputs, targets)
     step = Step(registry.as_risk(risk), batch, planner, scaler, columns)
@@ -60,12 +63,12 @@ def backward(
             )
         if micro_batch_size < batch.rows:
             size = int(micro_batch_size)
-            return step.micro_batches(size, _splittable(planner, batch, size))
+            return TwoPasses(step, _splittable(planner, batch, size)).micro_batches(size)
     if not batch.rows:
         return step.without_rows()
     way = planner.choose(step.risk, batch)
     if way == "tail_only":
-        return step.tail_only(planner.profile(batch))
+        return TwoPasses(step, planner.profile(batch)).tail_only()
     return step.single_pass(watch=way != "plain", skip_zeros=way == "skip_zeros")
 
 
@@ -73,6 +76,14 @@ def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:
     """Return the model's profile, unless micro-batches would change the objective or hang."""
     if is_lazy(batch.model):
         raise RiskzooError("Run the model once before micro-batches, to create its lazy weights.")
+    if isinstance(targets := batch.targets, Tensor) and targets.shape[:1] not in (
+        (),
+        (batch.rows,),
+    ):
+        raise RiskzooError(
+            f"The inputs have {batch.rows} rows and the targets have {len(targets)}. To be "
+            "split, a batch needs its rows in the first dimension."
+        )
     profile = planner.profile(batch, size)
     if profile.criterion_mixes:
         raise RiskzooError(

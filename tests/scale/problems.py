@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from unittest import mock
 
 import torch
@@ -69,7 +70,9 @@ def as_if_large(way="tail_only", chunk_bytes=1 << 30):
     savings = planner._savings
 
     def only_this_way(batch, profile, share):
-        return {way: 1e30} if way == "skip_zeros" or way in savings(batch, profile, share) else {}
+        return (
+            {way: 1e30} if way in savings(batch, replace(profile, skippable_work=1), share) else {}
+        )
 
     settings = {"_FLOPS_A_STEP": 0, "_LARGEST_SHARE": 1.0, "_savings": only_this_way}
     settings |= {"_CACHE_BYTES_A_THREAD": chunk_bytes, "_WORK_TO_OVERHEAD": 0}

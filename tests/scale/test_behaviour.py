@@ -85,6 +85,9 @@ LAYERS = {
         function.__name__: Layer(function)
         for function in (counting, reassigning, overwriting_a_parameter, using_its_own_gradient)
     },
+    "checkpoint": Layer(
+        lambda _, x: checkpoint(lambda z: z @ z.T @ z, x, use_reentrant=False) / 99
+    ),
     "reentrant checkpoint": Layer(lambda _, x: checkpoint(torch.sin, x, use_reentrant=True)),
 }
 
@@ -153,6 +156,23 @@ def test_behaviour_that_starts_after_the_first_step_is_caught(later, chunk_bytes
         expected = plain_step(size or 48)(reference, x, y).detach(), gradient(reference)
         torch.manual_seed(0)
         assert_same(ours("cvar", model, cross_entropy, x, y, size), expected)
+
+
+def test_mixing_that_only_the_tail_reveals_still_gives_the_single_pass():
+    model, (x, y) = network(Layer(lambda _, x: x)), rows(48)
+    worst = model[0](x)[cross_entropy(model(x), y).argmax(), 0].item()
+
+    def mixing_into_one_row(_, x):
+        return x + 0.01 * x.mean(0) * ((x[:, :1] - worst).abs() < 1e-9)
+
+    for chunk_bytes, size in [(1 << 30, None), (1024, None), (0, 8)]:
+        model = network(Layer(lambda _, x: x))
+        with as_if_large(chunk_bytes=chunk_bytes):
+            backward("cvar", model, cross_entropy, x, y, size)
+            model[1].function = mixing_into_one_row
+            model.zero_grad()
+            expected = plain_step(size or 48)(model, x, y).detach(), gradient(model)
+            assert_same(ours("cvar", model, cross_entropy, x, y, size), expected)
 
 
 def test_evaluation_mode_lets_batch_norm_drop_rows():

@@ -331,6 +331,14 @@ def test_mistakes_are_named(change, message, micro_batch_size):
         backward(**arguments | change)
 
 
+def test_backward_says_when_gradients_are_off_or_rows_do_not_come_first():
+    model, (x, y) = network(), rows(12)
+    with torch.no_grad(), pytest.raises(RiskzooError, match="no_grad"):
+        backward("cvar", model, cross_entropy, x, y)
+    with pytest.raises(RiskzooError, match="first dimension"):
+        backward("cvar", model, lambda out, y: cross_entropy(out[-1], y), x.expand(5, 12, 6), y, 2)
+
+
 def test_across_ranks_is_the_risk_in_a_single_process():
     losses = torch.tensor([[1.0, 4.0], [2.0, 99.0]])
     value, weights = example_weights(across_ranks("cvar:alpha=0.5"), losses, mask=losses < 9)

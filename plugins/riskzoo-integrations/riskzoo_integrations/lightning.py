@@ -157,7 +157,7 @@ class RiskModule(LightningModule):
         """Split a batch, and cut off the row that the sampler added to even out the processes."""
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise RiskzooError("A batch must be (inputs, targets) or (inputs, targets, columns).")
-        parts = [*batch, {}][:3]
+        parts: list[Any] = [*batch, {}][:3]
         loaders = list(loaders.values()) if isinstance(loaders, dict) else loaders
         loader = loaders[number] if isinstance(loaders, tuple | list) else loaders
         sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)

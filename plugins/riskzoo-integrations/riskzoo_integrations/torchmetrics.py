@@ -52,14 +52,14 @@ class RiskMetric(Metric):
             indices: Each row's number in the data set. A row given twice, as when
                 ``DistributedSampler`` pads the last batch, then counts once.
         """
-        losses = torch.atleast_1d(torch.as_tensor(losses).detach())
-        given = {"losses": losses, "mask": mask, "weights": weights, "groups": groups}
-        columns = flat_columns(losses, given)
+        losses = torch.as_tensor(losses).detach()
+        given = {"mask": mask, "weights": weights, "groups": groups}
+        columns = {"losses": losses.reshape(-1), **flat_columns(losses, given)}
         counts = columns.pop("mask").bool() if mask is not None else None
         # Copies, as the caller may reuse its tensors for the next batch.
         new = {name: x.clone() if counts is None else x[counts] for name, x in columns.items()}
         if indices is not None and losses.numel():
-            rows = losses.reshape(len(losses), -1)
+            rows = losses.reshape(len(losses) if losses.ndim else 1, -1)
             new["indices"] = flat_columns(rows[:, 0], {"indices": indices})["indices"].clone()
             kept = torch.ones_like(rows, dtype=torch.bool) if counts is None else counts
             new["row_sizes"] = kept.reshape(rows.shape).sum(1)

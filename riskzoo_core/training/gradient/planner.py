@@ -147,12 +147,17 @@ def _savings(batch: Batch, profile: Profile, share: float) -> dict[Way, float]:
     if profile.independent:
         saved = (1 - share) * profile.backward_work - share * profile.forward_work
         savings["tail_only"] = saved * elements - _overhead(batch, profile)
-    if profile.skippable_work:
+    if profile.skippable_work and not any(map(_is_compiled, batch.model.modules())):
         watching = (
             _WATCHING_TO_STARTING * profile.operations * _FLOPS_AN_OPERATION * _threads(batch)
         )
         savings["skip_zeros"] = (1 - share) * profile.skippable_work * elements - watching
     return savings
+
+
+def _is_compiled(module: nn.Module) -> bool:
+    """A compiled backward pass calls its kernels directly, where no zeros can be skipped."""
+    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
 
 
 def _threads(batch: Batch) -> int:

@@ -29,7 +29,7 @@ class Trace(TorchDispatchMode):
     """
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.work, self.operations, self.epsilon = 0, 0, 0.0
         self.skippable, self.convolves = 0, False
         self.sizes: set[int] = set()

@@ -23,7 +23,7 @@ class SkipZeroRows(TorchDispatchMode):
     """Active during a backward pass, which it leaves as it is but for rounding and speed."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         # A linear layer multiplies one gradient twice, with only transposes in between.
         self._last: tuple[Tensor, Tensor | None] | None = None
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from riskzoo_core import RiskzooError
@@ -40,7 +40,7 @@ def row_means(losses: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return losses.reshape(len(mask), -1).sum(1) / counts.clamp(min=1), counts > 0
 
 
-def matches_own_loss(model: nn.Module, inputs: Mapping[str, Any], labels: Any) -> bool:
+def matches_own_loss(model: Any, inputs: Mapping[str, Any], labels: Any) -> bool:
     """Refuse a model whose own loss is not the mean of ours. False if this batch cannot tell."""
     before = Snapshot([model], next(model.parameters()).device)
     with torch.no_grad():
