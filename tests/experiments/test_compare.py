@@ -139,6 +139,38 @@ def test_own_risks_and_models(minority):
         compare(minority, risks=[lambda x: x.mean(), lambda x: x.max()])
 
 
+def test_a_plugins_risk_keeps_the_spec_it_was_named_by(minority, fresh_registry, tmp_path):
+    def power_mean(p: float = 1.0):
+        return lambda losses: losses.pow(p).mean().pow(1 / p)
+
+    fresh_registry.register("functionals", "power_mean", power_mean)
+    result = compare(minority, risks=["power_mean:p=[1,3]"], out=tmp_path / "best", **QUICK)
+    scores = {each.name: each.score for each in result.standings}
+    assert scores["power_mean:p=1"] == pytest.approx(scores["mean"], rel=1e-3)
+    assert load_run(tmp_path / "best").config["risk"] == "power_mean:p=3"
+
+
+def test_the_report_has_the_comparisons_sections(tmp_path):
+    risks = ["entropic:t=-1", "cvar:alpha=0.5"]
+    result = compare("noisy_labels_shift", risks=risks, **QUICK)
+    result.write_report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    for part in ("mean-loss training.", "against evaluation risk", "mean and tail", "boundaries"):
+        assert part in page
+    assert result.matrix["entropic:t=-1"]["mean"] == pytest.approx(
+        result.on_test("entropic:t=-1", "mean")["value"]
+    )
+
+
+def test_steps_to_converge_counts_until_the_objective_stays_put():
+    from types import SimpleNamespace
+
+    from riskzoo_experiments.comparison.page import steps_to_converge
+
+    history = [101, 1, 50, 1.5, 1.2, 1]
+    assert steps_to_converge(SimpleNamespace(training={"history": history, "steps": 60})) == 30
+
+
 def test_the_datas_own_validation_rows_are_used():
     data = registry.get("covariate_shift").load(0)
     test = data.splits["test"]

@@ -1,4 +1,5 @@
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -80,6 +81,15 @@ def test_all_reproducible_cells_are_within_tolerance(paper):
 
 
 @pytest.mark.slow
+def test_the_page_holds_every_figure_and_table(paper, tmp_path):
+    paper.write_report(tmp_path / "paper.html")
+    page = (tmp_path / "paper.html").read_text("utf-8")
+    figures = re.findall(r"<figcaption>Figure (\d+)(?: and (\d+))?", page)
+    assert {int(n) for pair in figures for n in pair if n} == set(range(2, 19))
+    assert all(f"Table {number}. " in page for number in range(3, 15))
+
+
+@pytest.mark.slow
 def test_the_first_erratum_is_not_imitated(paper):
     """The worst 30% and the best 70% make up the mean."""
     for objective in studies()[0].risks:
@@ -112,7 +122,7 @@ def test_cvar_optimizers_come_close_to_the_exact_solver(paper):
         if (r["split"], r["metric"]) == ("train", "cvar")
     }
     for name in ("first_order", "trunc_cvar", "soft_cvar", "ada_cvar"):
-        assert tails[name] == pytest.approx(tails["newton"], rel=0.02)
+        assert tails[name] == pytest.approx(tails["newton"], rel=0.002)
     assert tails["mean loss"] > 1.05 * tails["newton"]
 
 

@@ -93,7 +93,7 @@ def bars(values: Mapping[str, float], label: str, caption: str) -> Figure:
 
 def trade(points: Mapping[str, tuple[float, float]], tail: str, caption: str) -> Figure:
     """Plot each model's tail against its mean loss, and join those that no other improves on."""
-    figure, axes = new_figure(6.4, 3.4)
+    figure, axes = new_figure(height=2.9 + 0.1 * len(points))
     for place, (name, point) in enumerate(points.items()):
         marker, colour = "os^Dv"[place % 5], COLOURS[place % len(COLOURS)]
         axes.plot(*point, marker, color=colour, label=literal(name), alpha=0.85)
@@ -105,6 +105,6 @@ def trade(points: Mapping[str, tuple[float, float]], tail: str, caption: str) ->
     spans = np.array(list(points.values()))
     if (spans > 0).all() and (spans.max(0) > 10 * spans.min(0)).any():
         axes.set(xscale="log", yscale="log")
-    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
+    figure.legend(loc="outside upper left", frameon=False, fontsize=9, ncols=2)
     figure.set_label(caption)
     return figure

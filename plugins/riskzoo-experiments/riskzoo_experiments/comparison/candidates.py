@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -32,12 +32,18 @@ class Candidate:
     """A way to train: a risk and, where the user named one, an optimizer."""
 
     risk: RiskFunctional
+    spec: str
     optimizer: str | None = None
+
+    @classmethod
+    def of(cls, given: RiskFunctional | str) -> Candidate:
+        """A plugin's risk need not remember its parameters, so it keeps the spec it came from."""
+        risk = registry.as_risk(given)
+        return cls(risk, registry.spec_of(risk if hasattr(risk, "spec") else given))
 
     @property
     def name(self) -> str:
-        spec = registry.spec_of(self.risk)
-        return f"{spec} by {self.optimizer}" if self.optimizer else spec
+        return f"{self.spec} by {self.optimizer}" if self.optimizer else self.spec
 
 
 def default_goal(data: Data) -> str:
@@ -79,14 +85,14 @@ def _scaled_to(losses: NDArray[np.float64]) -> Iterator[str]:
             yield format_spec(name, {key: float(f"{size / scale:.3g}")})
 
 
-def expand(risk: RiskFunctional | str) -> Iterator[RiskFunctional]:
+def expand(risk: RiskFunctional | str) -> Iterator[RiskFunctional | str]:
     """Give one risk for each value where a spec has a list in place of a number.
 
     >>> list(expand("cvar:alpha=[0.1,0.5]"))
-    [cvar:alpha=0.1, cvar:alpha=0.5]
+    ['cvar:alpha=0.1', 'cvar:alpha=0.5']
     """
     if not isinstance(risk, str):
-        yield registry.as_risk(risk)
+        yield risk
         return
     name, given = parse_spec(risk)
     parameters = parameters_of(registry.load(name, "functionals"))
@@ -94,7 +100,7 @@ def expand(risk: RiskFunctional | str) -> Iterator[RiskFunctional]:
     axes = [v if key in numbers and isinstance(v, list) else [v] for key, v in given.items()]
     require_few(math.prod(map(len, axes)))
     for values in product(*axes):
-        yield registry.as_risk(format_spec(name, dict(zip(given, values, strict=True))))
+        yield format_spec(name, dict(zip(given, values, strict=True)))
 
 
 def require_few(count: int) -> None:
@@ -107,16 +113,17 @@ def list_candidates(
     data: Data, risks: Sequence[RiskFunctional | str], optimizers: Sequence[str]
 ) -> list[Candidate]:
     """Return the baselines, then each risk with each optimizer."""
-    found = {name: Candidate(registry.as_risk(name)) for name in baseline_names(data)}
-    baselines = set(found)
-    for risk in (each for listed in risks for each in expand(listed)):
-        spec = registry.spec_of(risk)
-        if "needs_groups" in traits_of(risk) and not data.splits["train"].groups:
-            raise RiskzooError(f"{spec} needs groups. Name a column with --group.")
-        for optimizer in [] if spec in baselines else optimizers or [None]:
-            candidate = Candidate(risk, None if optimizer == "auto" else optimizer)
+    baselines = baseline_names(data)
+    found = {name: Candidate.of(name) for name in baselines}
+    named = [None if optimizer == "auto" else optimizer for optimizer in optimizers] or [None]
+    for given in (each for listed in risks for each in expand(listed)):
+        plain = Candidate.of(given)
+        if "needs_groups" in traits_of(plain.risk) and not data.splits["train"].groups:
+            raise RiskzooError(f"{plain.spec} needs groups. Name a column with --group.")
+        for optimizer in [] if plain.spec in baselines else named:
+            candidate = replace(plain, optimizer=optimizer)
             earlier = found.setdefault(candidate.name, candidate).risk
-            if earlier is not risk and spec.partition(":")[0] not in registry.names("functionals"):
-                raise RiskzooError(f"Two risks are called {spec}. Give each a `spec` of its own.")
+            if not (earlier is plain.risk or isinstance(given, str) or hasattr(given, "spec")):
+                raise RiskzooError(f"Two risks are called {plain.spec}. Give each its own `spec`.")
             require_few(len(found))
     return list(found.values())

@@ -41,7 +41,7 @@ def steps_to_converge(run: Run) -> int:
     if not len(history):
         return int(steps)
     away = np.flatnonzero(np.abs(history - history[-1]) > _SETTLED * np.ptp(history))
-    return round((away.max(initial=0) + 1) * steps / len(history))
+    return int((away.max(initial=0) + 1) * steps // len(history))
 
 
 def _sections(comparison: Comparison) -> Iterator[Section]:
@@ -51,7 +51,10 @@ def _sections(comparison: Comparison) -> Iterator[Section]:
     points = {name: (x, y) for name, (x, y) in pairs.items() if None not in (x, y)}
     steps = {each.name: steps_to_converge(each.run) for each in shown}
     trade = "Test rows. No candidate is better on both counts than those on the line."
-    settled = "Steps until the training objective stays within 1% of its range of its last value."
+    settled = (
+        "Steps until the training objective has settled to 1% of its range. A risk that discounts "
+        "hard rows spends its first steps moving from the mean."
+    )
     figures = [model_plots.trade(points, "worst 10% of losses", trade)] if points else []
     figures.append(model_plots.bars(steps, "steps", settled))
     yield Section("The trade between mean and tail, and steps to convergence", figures=figures)
@@ -90,8 +93,10 @@ def _matrix(comparison: Comparison) -> Section:
         return Cell(number(value), mark="best" if lowest else "")
 
     rows = [[name, *(cell(values[r], r) for r in risks)] for name, values in matrix.items()]
+    # A space lets a long spec wrap, which keeps the columns narrow.
+    header = ["trained on", *(risk.replace(":", ": ") for risk in risks)]
     return Section(
         "Training objective against evaluation risk",
         "Each row is a model, and each column a risk of its test losses. Lower is better.",
-        [Table(["trained on", *risks], rows)],  # type: ignore[arg-type]
+        [Table(header, rows)],  # type: ignore[arg-type]
     )

@@ -61,7 +61,7 @@ class Comparison:
     @cached_property
     def matrix(self) -> dict[str, dict[str, float]]:
         """The test value of every training risk, by candidate and then by risk."""
-        risks = {registry.spec_of(s.candidate.risk): s.candidate.risk for s in self.standings}
+        risks = {s.candidate.spec: s.candidate.risk for s in self.standings}
         return {
             each.name: {name: goal_score(risk, each.tested()) for name, risk in risks.items()}
             for each in self.standings
@@ -124,12 +124,11 @@ class Comparison:
     def _others(self) -> Iterator[Record]:
         """Give the rest of the matrix, and the splits on which intervals would mislead."""
         for each in self.standings:
-            for metric, value in self.matrix[each.name].items():
-                if (each.name, metric, None, None) not in self._index:
-                    yield record(
-                        each.name, "test", None, metric, value, n=len(each.tested().losses)
-                    )
-            metrics = {registry.spec_of(m): m for m in [*self._metrics, each.candidate.risk]}
+            for name, value in self.matrix[each.name].items():
+                if (each.name, name, None, None) not in self._index:
+                    yield record(each.name, "test", None, name, value, n=len(each.tested().losses))
+            metrics = {registry.spec_of(metric): metric for metric in self._metrics}
+            metrics[each.candidate.spec] = each.candidate.risk
             for split, runs in [("validation", each.runs), ("train", each.runs[:1])]:
                 for name, metric in metrics.items():
                     score = fmean(goal_score(metric, run.outcomes[split]) for run in runs)

@@ -95,21 +95,24 @@ def compare(
     loaded = load_data(data, model, shifts, None, settings.seed)
     for split in {"train", "test"} - loaded.splits.keys():
         raise RiskzooError(f"compare needs training and test rows, and this data has no {split}.")
-    goal = _checked_goal(goal or defaults.default_goal(loaded), loaded)
+    given = goal or defaults.default_goal(loaded)
+    goal = _checked_goal(given, loaded)
     origin = {"data": registry.spec_of(data), "shifts": list(shifts), "validation": validation}
+    origin["goal"] = registry.spec_of(given)
     grid = _Grid.plan(loaded, model, goal, settings, seeds, validation, bool(optimizers), origin)
     penalties = _listed(l2) or (_LINEAR_PENALTIES if grid.model == "linear" else [0.0])
-    tunings = list(dict.fromkeys(product(penalties, _listed(lr) or [grid.settings.lr])))
+    rates: Sequence[float | None] = _listed(lr)
+    tunings = list(dict.fromkeys(product(penalties, rates or [grid.settings.lr])))
 
     def pilot() -> NDArray[np.float64]:
-        cell = grid.cells(Candidate(registry.as_risk(defaults.MEAN)), *tunings[0])[0]
+        cell = grid.cells(Candidate.of(defaults.MEAN), *tunings[0])[0]
         if isinstance(run := run_grid([cell], store, 1)[cell], Failure):
             raise RiskzooError(run.reason)
         return run.outcomes["validation"].losses
 
     if isinstance(risks, str) or callable(risks):
         risks = [risks]
-    risks = risks or defaults.default_risks(loaded, goal, pilot)
+    risks = risks or defaults.default_risks(loaded, given, pilot)
     candidates = defaults.list_candidates(loaded, risks, optimizers)
     defaults.require_few(len(candidates) * len(tunings) * len(grid.folds))
     cells = {each.name: [grid.cells(each, *tuning) for tuning in tunings] for each in candidates}
@@ -210,7 +213,7 @@ class _Grid:
                 self.model,
                 replace(self.settings, l2=l2, lr=lr, seed=self.settings.seed + repeat),
                 splits=("validation",) if repeat else ("train", "validation"),
-                origin=self.origin,
+                origin=self.origin | {"risk": candidate.spec},
             )
             for repeat, fold in enumerate(self.folds)
         ]

@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from riskzoo_core.assessment.layout import verdict_of
 from riskzoo_core.goals import ACCURACIES, goal_score
 from riskzoo_core.records import Record, reason_of
-from riskzoo_experiments.comparison.candidates import BALANCED, MEAN
+from riskzoo_experiments.comparison.candidates import MEAN
 from riskzoo_experiments.comparison.result import Comparison
 from riskzoo_experiments.comparison.selection import Standing
 from riskzoo_experiments.layout import number
-
-_TITLES = {MEAN: "mean-loss training", BALANCED: "the group-balanced mean"}
 
 
 def goal_in_words(comparison: Comparison) -> str:
@@ -59,7 +57,7 @@ def verdict(comparison: Comparison) -> Iterator[str]:
         yield from _evidence(comparison, mean)
         if beats:
             yield from _side_effects(comparison)
-            yield from (_against(comparison, other) for other in others if other is not winner)
+            yield from (_against(comparison, other) for other in others)
     yield from _cautions(comparison)
 
 
@@ -132,8 +130,10 @@ def _side_effects(comparison: Comparison) -> Iterator[str]:
 
 
 def _against(comparison: Comparison, baseline: Standing) -> str:
+    if baseline is comparison.winner:
+        return "No risk did better than this plain reweighting of the groups."
     outcome = "also beats" if _beats(comparison, baseline) else "does not clearly beat"
-    return f"It {outcome} {_TITLES[baseline.name]} ({_with_interval(comparison, baseline)})."
+    return f"It {outcome} the group-balanced mean ({_with_interval(comparison, baseline)})."
 
 
 def _cautions(comparison: Comparison) -> Iterator[str]:

@@ -28,7 +28,7 @@ class Cell:
             it, the last.
         tolerance: Stop once the objective lies this close to the mean of its latest five values.
         splits: The splits whose per-example results are kept.
-        origin: Where the data came from, for the config of the run.
+        origin: How the data and the risk were named, for the config of the run.
     """
 
     data: Data
@@ -44,8 +44,8 @@ class Cell:
         """Return the options in the form that a run stores them."""
         select = self.settings.select
         return {
-            **self.origin,
             "risk": registry.spec_of(self.risk),
+            **self.origin,
             "optimizer": self.optimizer,
             "model": self.model if isinstance(self.model, str) else None,
             **vars(self.settings),

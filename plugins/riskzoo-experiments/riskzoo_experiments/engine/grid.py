@@ -41,7 +41,7 @@ def run_grid(
     if jobs is not None and jobs < 1 and jobs != -1:
         raise RiskzooError(f"jobs must be at least 1, or -1 for all cores, not {jobs}.")
     results: dict[Cell, Run | Failure] = {
-        cell: run for cell in cells if store and (run := store.get(cell))
+        cell: kept for cell in cells if store and (kept := store.get(cell))
     }
     tasks = list(plan_tasks([cell for cell in cells if cell not in results]))
     try:

@@ -42,7 +42,7 @@ class Store:
         if not isinstance(cell.model, str):
             weights = [_bytes(values) for values in cell.model.state_dict().values()]
             config["model"] = repr(cell.model), joblib.hash(weights)
-        return self.folder / joblib.hash(repr([config, cell.splits, self._digest(cell.data)]))
+        return self.folder / str(joblib.hash(repr([config, cell.splits, self._digest(cell.data)])))
 
     def _digest(self, data: Data) -> str:
         if id(data) not in self._digests:

@@ -45,7 +45,7 @@ def _figures(found: Findings) -> Iterator[Figure]:
         yield _data(found, f"Figure {numbers['data']}. The rows of the first seed.")
     for noise in found.study.datasets:
         at = "" if noise is None else f" at noise {noise:g}"
-        runs = {row: runs for row in found.study.trained if (runs := found.runs(noise, row))}
+        runs = {row: seeds for row in found.study.trained if (seeds := found.runs(noise, row))}
         if runs and "boundaries" in numbers:
             text = f"Figure {numbers['boundaries']}. Decision boundaries{at}; paler is less sure."
             rows, first = _rows(found, noise).splits["train"], {k: v[0] for k, v in runs.items()}
@@ -57,9 +57,9 @@ def _figures(found: Findings) -> Iterator[Figure]:
             yield _distributions(runs, text)
     if "steps" in numbers:
         steps = {
-            row: fmean(run.training["steps"] for run in runs)
+            row: fmean(run.training["steps"] for run in models)
             for row in found.study.trained
-            if (runs := [run for noise in found.study.datasets for run in found.runs(noise, row)])
+            if (models := [run for noise in found.study.datasets for run in found.runs(noise, row)])
         }
         text = f"Figure {numbers['steps']}. Mean number of steps until the stopping rule is met."
         yield model_plots.bars(steps, "steps", text)

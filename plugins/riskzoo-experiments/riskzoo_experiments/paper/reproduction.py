@@ -131,7 +131,7 @@ class Reproduction:
         """Say how many of the cells that can be tested agree with the print."""
         tested = sum(record["tolerance"] is not None for record in self.records())
         if not tested:
-            return "None of these cells has a tolerance to be tested against."
+            return "No tolerance applies here. Printed values compare only with a full-size run."
         return f"{tested - len(self.misses())} of {tested} reproducible cells are within tolerance."
 
     def write_report(self, path: str | Path) -> None:

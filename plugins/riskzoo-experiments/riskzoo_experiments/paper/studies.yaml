@@ -150,7 +150,7 @@ imagenet:
 cifar10_noisy:
   title: CIFAR-10 with 80% of the training labels redrawn
   tables: [15, 16]
-  data: {0.8: cifar10}
+  data: {0.8: "cifar10:augment=false"}
   shifts: ["label_noise:rate=0.8"]
   model: vgg11
   seeds: 1
