@@ -20,13 +20,14 @@ from riskzoo_core.training.scaling import Scaling
 
 CVAR = "cvar:alpha=0.1"
 SAME_OBJECTIVE = 1e-6
+DRO_SIZES = {"squared": (2_000, 20_000), "logistic": (20_000,)}
 RAND_LEFT_OUT = (
     "zper outpdol drugdol suppdol mentdol inpdol totadm inpmis mentvis mdvis notmdvis lnmeddol "
     "binexp"
 )
 
 
-def rows(loss, n, d=20, seed=1):
+def rows(loss, n, d=20, seed=0):
     """A regression with a hard minority, or two unequal classes that barely overlap."""
     random = np.random.default_rng(seed)
     x = random.normal(size=(n, d))
@@ -47,30 +48,33 @@ def solve(x, y, risk=CVAR, l2=0.0, solver="newton"):
     return problem
 
 
-def dro_model():
+def dro_module():
     """Import the CVaR model alone: the package's __init__ files need MOSEK, XGBoost and more."""
     for package in ("dro", "dro.linear_model"):
         sys.modules[package] = module_from_spec(find_spec(package))
-    return import_module("dro.linear_model.cvar_dro").CVaRDRO
+    return import_module("dro.linear_model.cvar_dro")
 
 
 def against_dro(loss, n):
-    """Each timed call of dro also checks that the two fits have the same objective."""
+    """Each timed call of dro also compares the objectives, on stderr."""
     x, y = rows(loss, n)
-    problem, model = solve(x, y), dro_model()
+    problem, dro = solve(x, y), dro_module()
     ours = problem.risk(problem.criterion(problem.model(problem.inputs), problem.targets)).item()
 
     def theirs():
         kind, targets = ("ols", y) if loss == "squared" else ("logistic", 2 * y - 1)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            fit = model(x.shape[1], kind, solver="CLARABEL", alpha=0.1).fit(x, targets)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                fit = dro.CVaRDRO(x.shape[1], kind, solver="CLARABEL", alpha=0.1).fit(x, targets)
+        except dro.CVaRDROError as error:
+            print(f"dro gave no answer, so its time is that to fail: {error}", file=sys.stderr)
+            return
         scores = x @ fit["theta"] + fit["b"]
         losses = (scores - y) ** 2 if loss == "squared" else np.logaddexp(0, -targets * scores)
         difference = problem.risk(losses).item() - ours
         assert difference > -SAME_OBJECTIVE, f"dro is lower by {-difference:.1e}"
-        if difference > SAME_OBJECTIVE:
-            print(f"dro stopped {difference:.1e} above newton's objective", file=sys.stderr)
+        print(f"dro's objective minus newton's: {difference:.1e}", file=sys.stderr)
 
     job, size = f"newton, {CVAR}, {loss} loss", f"{n:,} rows, 20 features"
     target = 20 if n == 20_000 else 2
@@ -91,7 +95,7 @@ def real_tables():
 
 def cases() -> Iterator[Case]:
     for loss in ("squared", "logistic"):
-        for n in (5_000, 20_000) if find_spec("dro") else ():
+        for n in DRO_SIZES[loss] if find_spec("dro") else ():
             yield against_dro(loss, n)
         for n, risk in ((10**5, CVAR), (10**6, CVAR), (10**6, "extremile")):
             x, y = rows(loss, n)

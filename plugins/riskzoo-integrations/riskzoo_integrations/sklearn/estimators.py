@@ -194,4 +194,5 @@ def _dense(X: Any) -> NDArray[Any]:
                 "array if there is memory for it."
             )
         X = X.toarray()
-    return X if X.flags.writeable and min(X.strides) > 0 else X.copy()
+    array = np.asarray(X)
+    return array if array.flags.writeable and min(array.strides) > 0 else array.copy()

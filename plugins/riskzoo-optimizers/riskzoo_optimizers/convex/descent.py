@@ -95,7 +95,7 @@ class QuasiNewtonDescent:
             return (pulled + (problem.penalties + 1e-14) * step).ravel()
 
         hessian = LinearOperator((size, size), multiply, dtype=np.float64)
-        flat: Floats = cg(hessian, -point.gradient.ravel(), rtol=1e-7, maxiter=_MOST_CG_STEPS)[0]
+        flat: Floats = cg(hessian, -point.gradient.ravel(), rtol=1e-4, maxiter=_MOST_CG_STEPS)[0]
         return flat.reshape(problem.shape)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import linalg
 from torch import Tensor
 
 from riskzoo_core.errors import RiskzooError
@@ -61,10 +60,12 @@ def build_design(
     ridge /= scales
     rotation, penalties = None, np.square(ridge)
     if whiten:
+        sizes, axes = _principal_axes(features, masses, scales, ridge, None if wide else moments)
         # Rounding is relative to a column's size before it was centred.
-        noise = 4 * precision * np.hypot(centers, spreads) / scales
-        root = _root(features, masses, scales, ridge, None if wide else moments)
-        rotation, penalties = _whitening(root, ridge, noise, root_has_ridge=not wide)
+        noise = np.linalg.norm(axes * (4 * precision * np.hypot(centers, spreads) / scales), axis=1)
+        kept = sizes > np.maximum(noise, _FINEST_DIRECTION * sizes.max())
+        sizes = np.hypot(sizes[kept], ridge.max() if wide else 0)
+        rotation, penalties = _diagonal_penalty(axes[kept].T / sizes, ridge)
         rotation /= scales[:, None]
 
     # Each row of the result ends before the next row of the features starts, so they share memory.
@@ -99,40 +100,34 @@ def _center(features: Floats, masses: Floats, bias: bool, products: bool) -> tup
     return centers, moments
 
 
-def _root(
+def _principal_axes(
     features: Floats, masses: Floats, scales: Floats, ridge: Floats, moments: Floats | None
-) -> Floats:
-    """Return R, with R'R the second moments of the scaled features plus the penalty.
-
-    Without ``moments``, R is just the rows, and leaves the penalty out.
-    """
-
-    def scaled(rows: slice) -> Floats:
-        return features[rows] * np.sqrt(masses[rows, None]) / scales
-
-    if moments is None:
-        return scaled(slice(None))
-    moments = moments / scales / scales[:, None] + np.diag(np.square(ridge))
-    squares, directions = linalg.eigh(moments, check_finite=False, driver="evd")
-    if squares[0] > _WELL_CONDITIONED * squares[-1]:
-        root: Floats = (directions * np.sqrt(squares)).T
-        return root
-    # Forming the moments lost half the digits, which a QR factorisation of the rows keeps.
-    root, height = np.diag(ridge), max(8 * len(ridge), 2048)
-    for start in range(0, len(features), height):
-        root = np.linalg.qr(np.vstack([root, scaled(slice(start, start + height))]), mode="r")
-    return root
-
-
-def _whitening(
-    root: Floats, ridge: Floats, noise: Floats, root_has_ridge: bool
 ) -> tuple[Floats, Floats]:
-    """Return a rotation that makes moments plus penalty the identity, and the penalty diagonal."""
-    _, sizes, directions = linalg.svd(root, full_matrices=False, check_finite=False)
-    floors = np.maximum(np.linalg.norm(directions * noise, axis=1), _FINEST_DIRECTION * sizes[0])
-    kept = sizes > floors
-    rotation = directions[kept].T / np.hypot(sizes[kept], 0 if root_has_ridge else ridge.max())
-    if not (ridge.any() and kept.any()):
+    """Return the singular values and vectors of the scaled rows with the ridge stacked on them.
+
+    Without ``moments``, the ridge is left out.
+    """
+    height = len(features)
+    root = np.empty((0, len(ridge)))
+    if moments is not None:
+        moments = moments / scales / scales[:, None] + np.diag(np.square(ridge))
+        squares, directions = np.linalg.eigh(moments)
+        if squares[0] > _WELL_CONDITIONED * squares[-1]:
+            return np.sqrt(squares), directions.T
+        # Forming the moments lost half the digits, which a QR factorisation of the rows keeps.
+        root, height = np.diag(ridge), max(8 * len(ridge), 2048)
+    for start in range(0, len(features), height):
+        rows = slice(start, start + height)
+        root = np.vstack([root, features[rows] * np.sqrt(masses[rows, None]) / scales])
+        if moments is not None:
+            root = np.asarray(np.linalg.qr(root, mode="r"))
+    return np.linalg.svd(root, full_matrices=False)[1:]
+
+
+def _diagonal_penalty(rotation: Floats, ridge: Floats) -> tuple[Floats, Floats]:
+    """Turn whitened coordinates, which keeps them white, until each has a penalty of its own."""
+    if not ridge.any():
         return rotation, np.zeros(rotation.shape[1])
-    _, roots, turn = linalg.svd(ridge[:, None] * rotation, full_matrices=False, check_finite=False)
-    return rotation @ turn.T, np.square(roots)
+    root = ridge[:, None] * rotation
+    penalties, turn = np.linalg.eigh(root.T @ root)
+    return rotation @ turn, np.maximum(penalties, 0)

@@ -14,6 +14,7 @@ from riskzoo_optimizers.convex.smoothing import Point, Smoothed
 _ALWAYS_NEWTON = 500
 _MOST_HESSIAN_WORK = 2e10
 _MOST_ROUNDS = 100
+_MOST_PROOFS = 20
 _FINEST_ACCURACY = 1e-15
 
 
@@ -62,11 +63,12 @@ class Newton(ConvexSolver):
 def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate) -> None:
     """Minimise ever narrower smoothings. The first is infinitely wide, which gives the mean."""
     objective = Smoothed(linear, np.ones(len(linear.masses)), math.inf)
-    coefficients, tol = certificate.best, certificate.tol
-    # One Newton step solves least squares.
-    accuracy = math.inf if (descent.method, linear.source.loss) == ("newton", "squared") else 1e-2
+    coefficients, tol, proofs = certificate.best, certificate.tol, 0
+    accuracy = tol if linear.spectrum.is_mean else 1e-2
+    if (descent.method, linear.source.loss) == ("newton", "squared"):
+        accuracy = math.inf  # One step solves least squares.
     for remaining in reversed(range(_MOST_ROUNDS)):
-        if certificate.holds or descent.steps >= descent.budget:
+        if certificate.holds or descent.steps >= descent.budget or proofs == _MOST_PROOFS:
             return
         before = descent.steps
         point, settled = descent.minimize(Point(objective, coefficients), accuracy)
@@ -76,6 +78,7 @@ def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate
         slack = (certificate.upper - point.weighted) / certificate.scale
         if slack <= tol or descent.steps >= descent.budget or remaining == 0:
             certificate.prove(point, descent.step_at_fixed_weights(point))
+            proofs += 1
         if width == math.inf:
             deviations = point.losses - linear.masses @ point.losses
             width = 0.2 * float(linear.masses @ np.abs(deviations)) + 1e-3 * certificate.upper
@@ -91,4 +94,5 @@ def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate
             wanted = min(accuracy / 3, slack / 20) if slack > tol else min(accuracy, tol) / 30
             accuracy = max(wanted, _FINEST_ACCURACY)
         objective = Smoothed(linear, center, width)
+        # At a million rows, two points at once would be a large share of the memory.
         del point

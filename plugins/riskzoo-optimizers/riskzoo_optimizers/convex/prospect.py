@@ -41,7 +41,7 @@ class Prospect(ConvexSolver):
         n, epochs = len(linear.masses), linear.source.epochs or _EPOCHS
         batch_size = max(linear.source.batch_size, math.ceil(n / _MOST_STEPS_AN_EPOCH))
         certificate = Certificate(linear, _CLOSE_ENOUGH)
-        history = []
+        history: list[float] = []
         if not certificate.holds:
             history, densities = self._descend(linear, certificate, epochs, batch_size)
             descent = QuasiNewtonDescent(_PROOF_STEPS)
