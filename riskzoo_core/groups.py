@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from riskzoo_core.errors import RiskzooError
 
+MAX_GROUPS = 10_000
+"""The most groups that an assessment reports on."""
+
 _FEW_LABELS = 5000
 
 
@@ -53,7 +56,7 @@ def numbered(labels: NDArray[Any]) -> NDArray[np.int64]:
             coded = None
         if isinstance(coded, pa.DictionaryArray) and not coded.null_count:
             ranks = np.argsort(compute.sort_indices(coded.dictionary).to_numpy())
-            return ranks[coded.indices.to_numpy()]
+            return ranks.take(np.asarray(coded.indices, np.int64))
     sortable = labels.astype(str) if labels.dtype == object else labels
     return np.unique(sortable, return_inverse=True)[1]
 

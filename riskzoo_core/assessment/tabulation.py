@@ -8,11 +8,9 @@ from riskzoo_core.assessment import across_groups
 from riskzoo_core.assessment.estimates import Estimate, Sample, difference, estimate, two_values
 from riskzoo_core.assessment.intervals import subtract
 from riskzoo_core.assessment.metrics import Codes, Metric
-from riskzoo_core.groups import intersect, members, numbered
+from riskzoo_core.groups import MAX_GROUPS, intersect, members, numbered
 from riskzoo_core.outcomes import Outcomes
 from riskzoo_core.records import Record, record
-
-MAX_GROUPS = 10_000
 
 
 def tabulate(

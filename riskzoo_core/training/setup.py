@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from riskzoo_core import registry
 from riskzoo_core.data import Data, Split
 from riskzoo_core.errors import RiskzooError
-from riskzoo_core.groups import intersect
+from riskzoo_core.groups import MAX_GROUPS, intersect
 from riskzoo_core.losses import DEGREES, choose_loss
 from riskzoo_core.protocols import RiskFunctional, ShiftDataset, traits_of
 from riskzoo_core.training.components import build_model, model_preprocessing
@@ -65,6 +65,9 @@ def _checked(name: str, rows: Split, classes: tuple[str, ...] | None) -> Split:
         targets.is_floating_point() or targets.min() < 0 or targets.max() >= len(classes)
     ):
         raise RiskzooError(f"The {name} targets must be integers from 0 to {len(classes) - 1}.")
+    if rows.groups and len(rows) > MAX_GROUPS:
+        # The assessment would refuse too many groups, but only after all the training.
+        intersect(rows.groups, MAX_GROUPS)
     return replace(rows, targets=(targets.long() if classes else targets).reshape(-1))
 
 
