@@ -72,7 +72,9 @@ def coverage(
 def cell(risk: str, law: str, n: int, cluster_size: int = 1) -> str:
     if (risk, law) in INFINITE:
         return "infinite"
-    single, paired, given = coverage(risk, law, n, FEWER_SAMPLES.get(risk, SAMPLES), cluster_size)
+    # All risks of 0/1 losses err on the same samples, so that column's noise does not average out.
+    samples = FEWER_SAMPLES.get(risk, SAMPLES) * (4 if law == "0/1" else 1)
+    single, paired, given = coverage(risk, law, n, samples, cluster_size)
     share = f" ({given:.0%} given)" if given < 0.995 else ""
     return f"{100 * single:.1f} / {100 * paired:.1f}{share}" if given else "withheld"
 

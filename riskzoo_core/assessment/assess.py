@@ -85,10 +85,10 @@ def assess(
     metrics, reference = as_metrics(risks), first if baseline is None else str(baseline)
     # Overflow and NaN show in the results as a reason, so they need no warning.
     with np.errstate(all="ignore"):
-        rows, gaps = tabulate(models, metrics, confidence, split, reference)
+        records, gaps = tabulate(models, metrics, confidence, split, reference)
     if max_loss is not None:
-        rows += upper_bounds(models, metrics, max_loss, confidence, split)
-    return Assessment(rows, gaps, models, metrics, confidence, split, reference)
+        records += upper_bounds(models, metrics, max_loss, confidence, split)
+    return Assessment(records, gaps, models, metrics, confidence, split, reference)
 
 
 def _scored(

@@ -126,10 +126,8 @@ def group_findings(assessment: Assessment) -> Iterator[str]:
     gap = next((row for row in assessment.gaps() if (row["model"], row["metric"]) == key), None)
     if metric is None or gap is None:
         return
-    rows = [r for r in assessment.records() if (r["model"], r["metric"]) == key and r["group"]]
-    rows = sorted((row for row in rows if "versus" not in row), key=badness)
-    if not rows:
-        return
+    rows = [r for r in assessment.records() if (r["model"], r["metric"]) == key]
+    rows = sorted((r for r in rows if r["group"] is not None and "versus" not in r), key=badness)
     worst, measured = rows[-1], [row for row in rows if row["low"] is not None]
     whose = f" for {model}" if len(assessment.outcomes) > 1 else ""
     text = f"The worst group{whose}, by {_phrase(metric)}, is {_group(worst, assessment)}."

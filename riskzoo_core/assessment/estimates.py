@@ -16,6 +16,7 @@ from riskzoo_core.assessment.metrics import Codes, Floats, Metric
 FEWEST_ROWS = 10
 """An interval needs this many independent rows, and this many rows in the risk's tail."""
 
+_FEWEST_CLUSTERS_IN_TAIL = 5
 _FEWEST_EFFECTIVE_ROWS = 3
 
 
@@ -117,7 +118,14 @@ def obstacle(metric: Metric, sample: Sample, value: float) -> str | None:
         return "too few clusters"
     level = metric.quantile_level
     tail = metric.tail_fraction if level is None else min(level, 1 - level)
-    return "too few rows in tail" if n * tail < FEWEST_ROWS - 1e-6 else None
+    if n * tail < FEWEST_ROWS - 1e-6:
+        return "too few rows in tail"
+    if sample.clusters is not None and metric.tail_fraction < 1:
+        side = -1 if "risk_seeking" in metric.traits else 1
+        inside = side * sample.scores >= np.quantile(side * sample.scores, 1 - tail)
+        if len(np.unique(sample.clusters[inside])) < _FEWEST_CLUSTERS_IN_TAIL:
+            return "too few clusters in tail"
+    return None
 
 
 def difference(metric: Metric, a: Estimate, b: Estimate, clusters: Codes | None) -> Estimate:
@@ -179,4 +187,6 @@ def _of_quantile(level: float, sample: Sample, value: float) -> Estimate:
 
     low, high = interval(0.025)
     slope = (high - low) / (2 * critical_value(0.025, freedom) * error)
-    return Estimate(value, interval, None, lambda: slope * (sample.scores > value), stepwise=True)
+    return Estimate(
+        value, interval, None, lambda: np.where(sample.scores > value, slope, 0), stepwise=True
+    )

@@ -120,7 +120,7 @@ def _as_losses(losses: Any) -> NDArray[np.float64]:
         array = np.asarray(losses.detach().cpu().double() if isinstance(losses, Tensor) else losses)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"found {array.dtype.name}")
-        array = np.require(array, np.float64, "CW")
+        array = np.require(array, np.float64, ["C", "W"])
     except (TypeError, ValueError, RuntimeError) as error:
         raise RiskzooError(f"losses must be an array of numbers: {error}") from None
     if array.size == 0:

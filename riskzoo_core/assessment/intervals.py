@@ -28,7 +28,7 @@ class Spread:
         """Measure the mean of ``terms``, one a row. The rows of a cluster count as one term."""
         n, terms = len(terms), terms - terms.mean()
         if clusters is not None:
-            terms = np.bincount(clusters, terms)
+            terms = np.asarray(np.bincount(clusters, terms), np.float64)
         units, unit = len(terms), max(terms.max(), -terms.min())
         if not unit > 0 or units < 2:
             return cls(0.0 if unit == 0 else math.nan, 0.0, units)

@@ -103,7 +103,7 @@ def badness(row: Record) -> float:
 def _by_split(records: Sequence[Record], names: Mapping[str, str]) -> Table:
     splits = _by(records, "split")
     header = [_rows_of(rows[0]) for rows in splits.values()]
-    rows = [
+    rows: list[list[str | Cell]] = [
         [names[metric], *_cells(found, splits, lambda row: row["split"])]
         for metric, found in _by(records, "metric").items()
     ]

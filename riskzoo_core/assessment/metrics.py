@@ -74,7 +74,7 @@ class Metric:
         if self.needs_groups and not outcomes.groups:
             raise RiskzooError(f"{self.name} needs groups. Name a column with --group.")
         if not self.is_accuracy:
-            return np.require(outcomes.losses, np.float64, "CW")
+            return np.require(outcomes.losses, np.float64, ["C", "W"])
         if outcomes.correct is None:
             raise RiskzooError(f"{self.name} needs a target that holds classes.")
         return -outcomes.correct.astype(np.float64)

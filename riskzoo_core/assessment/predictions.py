@@ -76,10 +76,10 @@ def score_predictions(
     how = f"Read {name} in {columns.source_of(frame)} as {kind}, against {target.name}"
     if kind == "numbers":
         loss = choose_loss(loss, classification=False)
-        truth, predicted = target.numbers(), own[0].numbers()
+        values, predicted = target.numbers(), own[0].numbers()
         tell(f"{how}: the loss is the {loss} error.")
-        losses = LOSSES[loss](torch.tensor(predicted), torch.tensor(truth)).numpy()
-        return Outcomes(losses, None, truth, predicted)
+        losses = LOSSES[loss](torch.tensor(predicted), torch.tensor(values)).numpy()
+        return Outcomes(losses, None, values, predicted)
     if kind == "labels":
         if loss is not None:
             raise RiskzooError(f"Labels have a loss of 0 or 1, so --loss {loss} does not apply.")

@@ -82,7 +82,7 @@ class Assessment:
         outcomes, weights = self.of(model), self.weights(risk, model)
         added = np.nan_to_num(weights * outcomes.losses)
         added[weights == 0] = -np.inf
-        count = min(count, np.count_nonzero(weights))
+        count = min(count, int(np.count_nonzero(weights)))
         rows = np.sort(np.argpartition(-added, max(count - 1, 0))[:count])
         rows = rows[np.argsort(-added[rows], kind="stable")]
         part = outcomes.take(rows)

@@ -50,6 +50,10 @@ def assess_sources(
     only_runs = len(runs) == len(named)
     if only_runs and (roles.losses or roles.predictions or roles.kind or roles.positive):
         raise RiskzooError("The options that name losses or predictions apply to files, not runs.")
+    if only_runs and not data and (roles.target or roles.id):
+        raise RiskzooError("A run keeps its own targets and ids: --target and --id need --data.")
+    if split is not None and (data or not runs):
+        raise RiskzooError("--split picks stored rows of a run, and every row of a file counts.")
     if runs and split is None and (data or not only_runs):
         split = "data" if data else "test"
     splits = _read(named, roles, data, split, device, tell)

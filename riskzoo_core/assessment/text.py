@@ -29,8 +29,8 @@ def as_lines(tables: Sequence[Table], confidence: float | None, width: int) -> I
 def _blocks(table: Table, width: int) -> Iterator[list[Text]]:
     """Columns that do not fit move to a further block, and a long label to a line of its own."""
     labels = [Text(_one_line(table.header[0]), "bold")]
-    for label, *_ in table.rows:
-        labels.append(Text(_one_line(label), "" if str(label).startswith(" ") else "cyan"))
+    for name, *_ in table.rows:
+        labels.append(Text(_one_line(name), "" if str(name).startswith(" ") else "cyan"))
     filled = [True, *(len(row) > 1 for row in table.rows)]
     lengths = sorted(label.cell_len for label, used in zip(labels, filled, strict=True) if used)
     usual, longest = lengths[(len(lengths) - 1) // 2], lengths[-1]

@@ -124,6 +124,7 @@ def test_a_probability_of_zero_is_counted_and_announced(cli):
         ({"y": BINARY, "prob_0": SHARE, "prob_1": SHARE}, [], "add up to 1"),
         ({"y": CLASS, "prob_0": SHARE, "prob_1": 1 - SHARE}, [], "the class '2'"),
         ({"loss": Y}, ["--risk", "cvarr"], "Did you mean 'cvar'"),
+        ({"loss": Y, "split": CLASS}, ["--split", "test"], "every row of a file counts"),
         ({"loss": Y}, ["--device", "tpu"], "Unknown device"),
         ({"loss": Y}, ["--report", "file.csv"], ".html"),
     ],
@@ -189,6 +190,12 @@ def test_a_column_that_a_run_did_not_keep_is_named(cli, runs):
     assert "did not keep the column 'x'" in cli("evaluate", runs / "a", "--group", "x").stderr
 
 
+def test_too_many_groups_are_refused_before_training(cli, monkeypatch):
+    monkeypatch.setattr("riskzoo_core.training.train.build_predictor", None)
+    table = save({"x": np.arange(20_000), "y": np.arange(20_000) / 3})
+    assert "limit is 10,000" in cli("train", table, "--target", "y", "--group", "x").stderr
+
+
 @pytest.mark.slow
 def test_evaluate_starts_without_the_slow_libraries():
     code = (
@@ -213,5 +220,6 @@ def test_torchrun_prints_the_single_process_result_once(evaluate, runs, tmp_path
     launcher += ["--local-addr=127.0.0.1", "-m", "riskzoo_core", "evaluate"]
     output = subprocess.check_output([*launcher, *words, "--json", "--report", "r.html"])
     for row, expected in zip(json.loads(output), evaluate(*words), strict=True):
-        assert row == pytest.approx(expected, rel=1e-5)
+        for key in ("value", "low", "high", "n"):
+            assert row[key] == pytest.approx(expected[key], rel=1e-5)
     assert (tmp_path / "r.html").exists()

@@ -131,6 +131,7 @@ def test_copies_of_a_row_in_one_cluster_add_no_certainty():
         (exponential(500), torch.max, {}, "too few rows in tail"),
         (exponential(500), "entropic:t=100", {}, "rests on a few rows"),
         (exponential(500), "mean", {"clusters": np.arange(500) % 9}, "too few clusters"),
+        (np.arange(500), "cvar", {"clusters": np.arange(500) // 25}, "too few clusters in tail"),
         (np.ones(500), "mean", {}, "losses are tied"),
         (exponential(500).clip(0, 0.1), "cvar:alpha=0.1", {}, "losses are tied"),
         ([*range(50), math.nan], "mean", {}, "a loss is missing"),
