@@ -65,7 +65,6 @@ class Loop:
         self.steps_an_epoch = math.ceil(len(problem) / problem.batch_size)
         self.epochs = problem.epochs or default_epochs(self.steps_an_epoch, problem.is_linear)
         self.lr = settings.lr or default_lr(problem.is_linear)
-        self.anneal = settings.anneal_for(problem.risk)
         self.torch_optimizer = build_torch_optimizer(
             settings.torch_optimizer, problem.model, self.lr
         )
@@ -73,6 +72,10 @@ class Loop:
             self.torch_optimizer, lambda step: settings.lr_factor(self._progress(step))
         )
         self.optimizer: RiskOptimizer = plan.build(optimizer=self.torch_optimizer)
+        # The mean of a batch that the optimizer drew is not the mean of the data.
+        plain = problem.is_linear or hasattr(self.optimizer, "draw")
+        steps = self.epochs * self.steps_an_epoch
+        self.anneal = settings.anneal_for(problem.risk, network_steps=0 if plain else steps)
         self.order = torch.Generator().manual_seed(problem.seed)
         self.history: list[float] = []
         self.scores: list[float] = []

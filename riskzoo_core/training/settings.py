@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from riskzoo_core import registry
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.protocols import traits_of
 
@@ -13,6 +14,8 @@ _STEPS = 2000
 _FEWEST_EPOCHS = 10
 _MOST_NETWORK_EPOCHS = 200
 _ANNEAL = 0.3
+_NETWORK_ANNEAL = 0.5
+_FEWEST_STEPS_TO_ANNEAL = 500
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Settings:
         clip: The largest gradient norm.
         precision: ``bfloat16`` runs the forward passes of training under autocast.
         anneal: The share of the steps over which the objective moves from the mean to the risk.
-            By default 0.3 for a risk that plays down hard examples, else 0.
+            By default 0.3 for a risk that plays down hard examples. Under other risks it is 0.5
+            for a network that takes 500 steps or more on shuffled batches, and else 0.
         select: Where the data has a validation split, the epoch that does best there on this
             metric is kept. By default it is the training risk.
         standardize: Whether to standardise a matrix of features and a numeric target.
@@ -75,11 +79,15 @@ class Settings:
         """Return the share of the first learning rate that is left, for progress from 0 to 1."""
         return 1.0 if self.schedule == "constant" else (1 + math.cos(math.pi * progress)) / 2
 
-    def anneal_for(self, risk: object) -> float:
-        """Return ``anneal``, or its default for this risk."""
+    def anneal_for(self, risk: object, network_steps: int = 0) -> float:
+        """Return ``anneal``, or its default for this risk and so many steps of a network."""
         if self.anneal is not None:
             return self.anneal
-        return _ANNEAL if "risk_seeking" in traits_of(risk) else 0.0
+        if "risk_seeking" in traits_of(risk):
+            return _ANNEAL
+        # A network learns its features much faster from all the rows than from a tail.
+        long_enough = network_steps >= _FEWEST_STEPS_TO_ANNEAL
+        return _NETWORK_ANNEAL if long_enough and registry.spec_of(risk) != "mean" else 0.0
 
 
 def share_of_mean(progress: float, anneal: float) -> float:

@@ -22,7 +22,7 @@ from riskzoo_core.training import launch
 from riskzoo_core.training.checkpoints import Checkpoints, checkpoint_path, require_same
 from riskzoo_core.training.components import OptimizerPlan
 from riskzoo_core.training.devices import choose_device
-from riskzoo_core.training.diagnosis import collapse_note, require_converged
+from riskzoo_core.training.diagnosis import collapse_note, no_gain_note, require_converged
 from riskzoo_core.training.loop import Callback, Loop
 from riskzoo_core.training.predictor import Predictor
 from riskzoo_core.training.problem import Problem
@@ -183,6 +183,8 @@ def conclude(run: Run, problem: Problem, rows: Split) -> None:
     if note := collapse_note(problem, targets, outputs):
         run.notes.append(note)
         run.training["collapsed"] = True
+    elif not run.notes:
+        run.notes += filter(None, [no_gain_note(problem, targets, outputs)])
     run.outcomes["train"] = predictor.outcomes(rows, outputs)
 
 
