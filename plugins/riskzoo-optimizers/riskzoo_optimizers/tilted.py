@@ -13,6 +13,7 @@ from riskzoo_optimizers.stochastic import Stochastic, uniform
 
 _AVERAGING = 0.1
 _SLOWEST_AVERAGING = 0.005
+_HALF_LIFE = 50
 _MOST_BATCHES_UNTOLD = 1000
 
 
@@ -43,7 +44,9 @@ class Tilted(Stochastic):
         exponents = losses * self.t - math.log(len(losses))
         batch = exponents.logsumexp(0)
         batches = _MOST_BATCHES_UNTOLD if self.rows is None else self.rows / len(losses)
-        rate = max(_AVERAGING * self.pace(), _SLOWEST_AVERAGING)
+        # At first a few huge losses hold all the weight, and their spikes would slow Adam for long.
+        fresh = 0.9 * 0.5 ** (self.counters["steps"] / _HALF_LIFE)
+        rate = max(_AVERAGING * self.pace(), _SLOWEST_AVERAGING, fresh)
         running = self.state.get("log_mean", batch) if batches > 1 else batch
         running = torch.logaddexp(running + math.log1p(-rate), batch + math.log(rate))
         # Huge early losses would otherwise be remembered for long, and silence every gradient.
