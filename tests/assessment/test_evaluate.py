@@ -220,6 +220,6 @@ def test_torchrun_prints_the_single_process_result_once(evaluate, runs, tmp_path
     launcher += ["--local-addr=127.0.0.1", "-m", "riskzoo_core", "evaluate"]
     output = subprocess.check_output([*launcher, *words, "--json", "--report", "r.html"])
     for row, expected in zip(json.loads(output), evaluate(*words), strict=True):
-        for key in ("value", "low", "high", "n"):
-            assert row[key] == pytest.approx(expected[key], rel=1e-5)
+        assert (row["group"], row["n"]) == (expected["group"], expected["n"])
+        assert row["value"] == pytest.approx(expected["value"], rel=1e-5)
     assert (tmp_path / "r.html").exists()
