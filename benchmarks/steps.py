@@ -41,6 +41,13 @@ def images(name: str, shape: tuple[int, ...], **options):
     return model, lambda n: torch.randn(n, *shape)
 
 
+def in_channels_last(build):
+    """`backward` may run its first pass in this layout, so a case gives it to the peers too."""
+    model, draw = build()
+    layout = {"memory_format": torch.channels_last}
+    return model.to(**layout), lambda n: draw(n).to(**layout)
+
+
 def transformer(width: int, layers: int, length: int):
     return Transformer(width, layers, length), lambda n: torch.randint(WORDS, (n, length))
 
@@ -104,7 +111,10 @@ def against_ordinary(name, build, rows, spec) -> Case:
 def cases() -> Iterator[Case]:
     for name, build in HEADLINE.items():
         yield from against_peers(name, build, 512, target=2)
+    yield from against_peers("MLP 784-2048-2048", partial(mlp, 784, (2048, 2048)), 512, target=2)
     yield from against_peers("MLP 300-512-512", partial(mlp, 300, (512, 512)), 4096, target=2)
+    turned = partial(in_channels_last, HEADLINE["group-norm convnet, 32 x 32"])
+    yield from against_peers("the convnet, all in channels-last", turned, 512, target=2)
     grey = partial(images, "convnet", (1, 28, 28), width=16)
     yield from against_peers("narrow convnet, 28 x 28", grey, 128, target=1, alpha=0.3)
     yield from against_peers(
@@ -118,6 +128,8 @@ def cases() -> Iterator[Case]:
     yield against_ordinary("MLP 256-256-256", middling, 512, "entropic:t=1")
     yield against_ordinary("MLP 256-256-256", middling, 512, "trimmed:alpha=0.1")
     yield against_ordinary("MLP with dropout", partial(middling, 0.1), 512, "cvar:alpha=0.1")
+    normed = partial(images, "vgg11", (3, 32, 32), norm="batch")
+    yield against_ordinary("VGG-11 with batch norm", normed, 16, "cvar:alpha=0.1")
 
     in_parts = partial(ours, "cvar:alpha=0.1", micro_batch_size=100)
     (step,) = steps(partial(images, "vgg11", (3, 32, 32)), 5000, in_parts)

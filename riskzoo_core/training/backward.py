@@ -69,7 +69,9 @@ def backward(
     way = planner.choose(step.risk, batch)
     if way == "tail_only":
         return TwoPasses(step, planner.profile(batch)).tail_only()
-    return step.single_pass(watch=way != "plain", skip_zeros=way == "skip_zeros")
+    return step.single_pass(
+        watch=way != "plain" and not planner.resting, skip_zeros=way == "skip_zeros"
+    )
 
 
 def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:

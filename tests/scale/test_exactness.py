@@ -258,6 +258,21 @@ def test_by_default_a_tail_takes_under_half_the_arithmetic(build):
     assert flops_of_a_step("cvar", model, x) < dense / 2
 
 
+@pytest.mark.parametrize("risk", ["cvar", "inverted_cvar", "trimmed:alpha=0.3"])
+def test_skipping_zeros_through_relu_with_a_gradient_that_a_hook_fills_in(risk):
+    def fill_in(module, inputs, outputs):
+        if outputs.requires_grad:
+            outputs.register_hook(lambda incoming: incoming.add_(incoming.mean(0)))
+
+    layers = [nn.ReLU(), nn.Linear(16, 16), nn.ReLU(inplace=True), nn.Linear(16, 16), nn.ReLU()]
+    model, (x, y) = network(*layers, nn.Linear(16, 16)), rows(40)
+    for _ in range(2):
+        with as_if_large("skip_zeros"):
+            found = ours(risk, model, cross_entropy, x, y)
+        assert_same(found, ordinary(risk, model, cross_entropy, x, y))
+        model[3].register_forward_hook(fill_in)
+
+
 def test_float32_images_keep_their_precision():
     model, x = convnet()
     y = torch.arange(200) % 10

@@ -59,6 +59,11 @@ class Planner:
         self._job: tuple[Any, ...] = ()
         self._rest, self._too_dense, self._skipping = 0, False, False
 
+    @property
+    def resting(self) -> bool:
+        """Whether the next step will keep this one's way, whatever its share of rows."""
+        return self._rest > 0
+
     def choose(self, risk: object, batch: Batch) -> Way:
         """Return the fastest exact way to this batch's gradient."""
         declared = getattr(risk, "tail_fraction", None)
