@@ -15,7 +15,7 @@ _FEWEST_EPOCHS = 10
 _MOST_NETWORK_EPOCHS = 200
 _ANNEAL = 0.3
 _NETWORK_ANNEAL = 0.5
-_FEWEST_STEPS_TO_ANNEAL = 500
+_FEWEST_STEPS_TO_ANNEAL = 200
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Settings:
         precision: ``bfloat16`` runs the forward passes of training under autocast.
         anneal: The share of the steps over which the objective moves from the mean to the risk.
             By default 0.3 for a risk that plays down hard examples. Under other risks it is 0.5
-            for a network that takes 500 steps or more on shuffled batches, and else 0.
+            for a network that takes 200 steps or more on shuffled batches, and else 0.
         select: Where the data has a validation split, the epoch that does best there on this
             metric is kept. By default it is the training risk.
         standardize: Whether to standardise a matrix of features and a numeric target.

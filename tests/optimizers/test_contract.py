@@ -221,7 +221,7 @@ def test_rolling_gives_a_rare_group_its_weight():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("trunc_cvar", {"alpha": 0}, "alpha must be a finite number above 0 and at most 1"),
+        ("trunc_cvar", {"alpha": 0}, "alpha must be a number above 0 and at most 1"),
         ("soft_cvar", {"temperature": 0}, "temperature must be"),
         ("ada_cvar", {"rows": 0}, "rows must be a whole number"),
         ("cressie_read_dro", {"alpha": 0.1, "rho": 1}, "not both"),

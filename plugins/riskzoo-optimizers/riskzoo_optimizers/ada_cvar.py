@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from riskzoo_core.arguments import number
 from riskzoo_core.training.problem import Problem
-from riskzoo_optimizers.requirements import count, number, risk_parameters
+from riskzoo_optimizers.requirements import count, risk_parameters
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.threshold import ThresholdMethod
 
@@ -72,11 +73,11 @@ class AdaCVaR(Sampling, ThresholdMethod):
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
         state, rows = self.state, self.rows_of(losses, indices, self.rows)
-        importance = state["importance"][rows]
+        importance = state["importance"].index_select(0, rows)
         shares = importance / len(losses)
         if self.alpha == 1:
             return shares.dot(losses), shares
-        memberships = state["logits"][rows].sigmoid()
+        memberships = state["logits"].index_select(0, rows).sigmoid_()
         weights = memberships * shares / state["mass"]
 
         excess = self.excess(losses, importance)
@@ -95,7 +96,7 @@ class AdaCVaR(Sampling, ThresholdMethod):
     def _reward(self, rows: Tensor, gains: Tensor, before: Tensor) -> None:
         """Move the logits of a batch, in time that does not grow with the number of rows."""
         logits = self.state["logits"].index_put_((rows,), gains, accumulate=True)
-        logits[rows] = moved = logits[rows].clamp_(self._lowest, _SATURATED)
+        logits[rows] = moved = logits.index_select(0, rows).clamp_(self._lowest, _SATURATED)
         ordered = rows.sort().values
         copies = torch.searchsorted(ordered, rows, right=True) - torch.searchsorted(ordered, rows)
         change = ((moved.sigmoid() - before) / copies).sum()

@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from riskzoo_core import registry
+from riskzoo_core.arguments import number
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.training.problem import Problem
-from riskzoo_optimizers.requirements import number, risk_name, risk_parameters
+from riskzoo_optimizers.requirements import risk_name, risk_parameters
 from riskzoo_optimizers.rolling import remember, window_for
 from riskzoo_optimizers.stochastic import tiny, uniform
 from riskzoo_optimizers.threshold import ThresholdMethod

@@ -11,13 +11,14 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from riskzoo_core import registry
+from riskzoo_core.arguments import number
 from riskzoo_core.errors import UnsuitableError
 from riskzoo_core.losses import DEGREES, LOSSES
 from riskzoo_core.protocols import traits_of
 from riskzoo_core.training.problem import Problem
 from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem
-from riskzoo_optimizers.requirements import number, risk_name
+from riskzoo_optimizers.requirements import risk_name
 
 _MOST_STEPS = 2000
 _MEMORY = 30
@@ -121,8 +122,8 @@ class _Search(ConvexSolver):
             return found / size, gradient.ravel() / size
 
         while self.steps < self.budget and 0 < (size := abs(value)) < math.inf:
-            options = {"maxiter": self.budget - self.steps, "maxfun": 50 * self.budget}
-            options |= {"maxcor": _MEMORY, "maxls": 50, "ftol": tol, "gtol": 0}
+            options = {"maxcor": _MEMORY, "maxls": 50, "ftol": tol, "gtol": 0}
+            options |= {"maxiter": self.budget - self.steps, "maxfun": 50 * self.budget}
             result = minimize(relative, point.ravel(), jac=True, method="L-BFGS-B", options=options)
             self.steps += max(result.nit, 1)
             gain = value / size - result.fun

@@ -1,31 +1,14 @@
 """What a method needs of its arguments and of the problem."""
 
-import math
-from numbers import Integral, Real
+from numbers import Integral
 
 from torch import Tensor
 
 from riskzoo_core import registry
+from riskzoo_core.arguments import number
 from riskzoo_core.errors import RiskzooError, UnsuitableError
 from riskzoo_core.protocols import traits_of
 from riskzoo_core.training.problem import Problem
-
-
-def number(
-    name: str,
-    value: object,
-    *,
-    above: float = -math.inf,
-    least: float = -math.inf,
-    most: float = math.inf,
-) -> float:
-    """Return an argument as a float, if it is a finite number in its range."""
-    found = float(value) if isinstance(value, Real) else math.nan
-    if math.isfinite(found) and above < found <= most and found >= least:
-        return found
-    words = [("above", above), ("at least", least), ("at most", most)]
-    wanted = " and".join(f" {word} {limit:g}" for word, limit in words if math.isfinite(limit))
-    raise RiskzooError(f"{name} must be a finite number{wanted}, not {value!r}.")
 
 
 def count(name: str, value: object) -> int:

@@ -53,7 +53,8 @@ class Stochastic:
         checked = seen.is_cpu or not self.counters["steps"]
         if checked:
             require_finite(seen)
-        self.state = {key: self.place(value) for key, value in self.state.items()}
+        if any(value.device != seen.device for value in self.state.values()):
+            self.state = {key: self.place(value) for key, value in self.state.items()}
         value, weights = self.weigh(seen, indices) if checked else self._weigh_blind(seen, indices)
         self.counters["steps"] += 1
         return ((losses - losses.detach()) * weights.to(losses)).sum() + value.to(losses)
@@ -117,8 +118,10 @@ class Stochastic:
                 f"indices must hold one integer for each of the {len(losses)} losses, not "
                 f"{len(indices)} of type {indices.dtype}."
             )
-        if indices.is_cpu and not 0 <= indices.min().item() <= indices.max().item() < rows:
-            raise RiskzooError(f"indices must be row numbers from 0 to {rows - 1}.")
+        if indices.is_cpu:
+            first, last = indices.aminmax()
+            if int(first) < 0 or int(last) >= rows:
+                raise RiskzooError(f"indices must be row numbers from 0 to {rows - 1}.")
         return self.place(indices.long())
 
     def _weigh_blind(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
