@@ -33,7 +33,9 @@ def change(comparison: Comparison, model: str, metric: str, baseline: str) -> tu
         if level is None or level <= 0:
             return f"{value:+.2g}"
         share = value / level
-        return f"{share:+.3g}x" if abs(share) >= 10 else f"{share:+.{int(abs(share) < 0.1)}%}"
+        if abs(difference["value"] or 0) >= 10 * level:
+            return f"{share:+.2g}x"
+        return f"{share:+.{int(abs(share) < 0.1)}%}"
 
     return written(difference["value"]), written(difference["low"]), written(difference["high"])
 
@@ -124,7 +126,9 @@ def _side_effects(comparison: Comparison) -> Iterator[str]:
     ]
     if groups:
         worst = (min if metric == "accuracy" else max)(groups, key=lambda row: row["value"])
-        parts.append(f"{journey(worst['group'])} in the group served worst ({worst['group']})")
+        first, *further = winner.tested().groups
+        name = worst["group"] if further else f"{first}={worst['group']}"
+        parts.append(f"{journey(worst['group'])} where it was worst ({name})")
     if parts:
         yield f"The {words} goes {', and '.join(parts)}."
 
