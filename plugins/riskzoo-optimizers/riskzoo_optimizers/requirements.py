@@ -40,4 +40,6 @@ def deciding_share(risk: object, groups: Tensor | None) -> float:
     """Return the share of the rows that a risk may rest on: its tail, or the smallest group."""
     if groups is not None and "needs_groups" in traits_of(risk):
         return int(groups.unique(return_counts=True)[1].min()) / len(groups)
-    return getattr(risk, "tail_fraction", None) or 1.0
+    # A trimmed mean rests on most rows, but has to find the few that it drops.
+    declared = "alpha" if risk_name(risk) == "trimmed" else "tail_fraction"
+    return getattr(risk, declared, None) or 1.0
