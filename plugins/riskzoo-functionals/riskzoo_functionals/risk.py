@@ -1,11 +1,11 @@
 """What all the built-in risks share: their arguments, their spec and their validation."""
 
 import math
-from numbers import Real
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from riskzoo_core.arguments import number
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.specs import format_spec
 from riskzoo_functionals.sample import Dim, Sample, as_losses, read
@@ -50,23 +50,9 @@ class Risk(nn.Module):
     def __repr__(self) -> str:
         return self.spec
 
-    def checked(
-        self,
-        argument: str,
-        value: object,
-        *,
-        above: float = -math.inf,
-        least: float = -math.inf,
-        most: float = math.inf,
-    ) -> float:
-        """Return a parameter as a float, if it is a finite number in its range."""
-        number = float(value) if isinstance(value, Real) else math.nan
-        if math.isfinite(number) and number > above and least <= number <= most:
-            return number
-        bounds = {"above": above, "at least": least, "at most": most}
-        limits = " and ".join(f"{word} {x:g}" for word, x in bounds.items() if math.isfinite(x))
-        wanted = f"a number {limits}" if limits else "a finite number"
-        raise RiskzooError(f"{self.name}: {argument} must be {wanted}, not {value!r}.")
+    def checked(self, argument: str, value: object, **limits: float) -> float:
+        """Return a parameter as a float, if it is a finite number within the limits."""
+        return number(f"{self.name}: {argument}", value, **limits)
 
 
 def traits_where(**conditions: bool) -> frozenset[str]:
