@@ -73,7 +73,7 @@ def cell(risk: str, law: str, n: int, cluster_size: int = 1) -> str:
     if (risk, law) in INFINITE:
         return "infinite"
     # All risks of 0/1 losses err on the same samples, so that column's noise does not average out.
-    samples = FEWER_SAMPLES.get(risk, SAMPLES) * (4 if law == "0/1" else 1)
+    samples = FEWER_SAMPLES.get(risk, SAMPLES) * (4 if (law, n) == ("0/1", 2000) else 1)
     single, paired, given = coverage(risk, law, n, samples, cluster_size)
     share = f" ({given:.0%} given)" if given < 0.995 else ""
     return f"{100 * single:.1f} / {100 * paired:.1f}{share}" if given else "withheld"
