@@ -6,7 +6,7 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from riskzoo_core.assessment.layout import Cell, Table
-from riskzoo_core.cli.terminal import printable
+from riskzoo_core.terminal import printable
 
 _GAP = 2
 _STYLES = {"better": "green", "worse": "red", "worst": "yellow"}

@@ -13,9 +13,9 @@ from riskzoo_core.cli.authoring import check, new_plugin
 from riskzoo_core.cli.browse import list_components, show
 from riskzoo_core.cli.evaluate import evaluate
 from riskzoo_core.cli.predict import predict
-from riskzoo_core.cli.terminal import tell, tell_logged_warnings
 from riskzoo_core.cli.train import train
 from riskzoo_core.errors import RiskzooError
+from riskzoo_core.terminal import tell, tell_logged_warnings
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "list": list_components,

@@ -7,11 +7,11 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from riskzoo_core import registry
-from riskzoo_core.cli.terminal import printable, tell
 from riskzoo_core.discovery import cause
 from riskzoo_core.errors import MissingParameterError, RiskzooError
 from riskzoo_core.protocols import traits_of
 from riskzoo_core.specs import parse_spec
+from riskzoo_core.terminal import printable, tell
 
 
 def new_plugin(

@@ -9,9 +9,9 @@ from riskzoo_core import registry
 from riskzoo_core.arguments import parameters_of
 from riskzoo_core.catalog import KINDS
 from riskzoo_core.cli import options
-from riskzoo_core.cli.terminal import printable, tell
 from riskzoo_core.records import to_json
 from riskzoo_core.specs import parse_spec
+from riskzoo_core.terminal import printable, tell
 
 
 def list_components(

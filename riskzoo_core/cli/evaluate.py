@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from riskzoo_core.cli import options
 from riskzoo_core.cli.output import print_csv, print_paragraphs, print_records
-from riskzoo_core.cli.terminal import tell
 from riskzoo_core.errors import RiskzooError
+from riskzoo_core.terminal import tell
 
 
 def evaluate(

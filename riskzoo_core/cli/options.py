@@ -7,9 +7,9 @@ import typer
 from typer import Argument, Option
 
 from riskzoo_core import registry
-from riskzoo_core.cli.terminal import printable
 from riskzoo_core.errors import RiskzooError, unknown
 from riskzoo_core.specs import format_spec
+from riskzoo_core.terminal import printable
 
 
 def _load_config(context: typer.Context, path: Path | None) -> Path | None:

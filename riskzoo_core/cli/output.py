@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from shutil import get_terminal_size
 from textwrap import fill
 
-from riskzoo_core.cli.terminal import printable
 from riskzoo_core.records import Record, to_csv, to_frame, to_json
+from riskzoo_core.terminal import printable
 
 
 def print_records(

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from riskzoo_core.cli import options
-from riskzoo_core.cli.terminal import printable, tell
 from riskzoo_core.errors import RiskzooError
+from riskzoo_core.terminal import printable, tell
 
 
 def predict(

@@ -7,7 +7,7 @@ from typer import Option
 
 from riskzoo_core.cli import options
 from riskzoo_core.cli.output import print_records
-from riskzoo_core.cli.terminal import progress, tell
+from riskzoo_core.terminal import progress, tell
 
 
 def train(

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from riskzoo_core.cli import options
-from riskzoo_core.cli.terminal import progress, tell
 from riskzoo_core.records import to_json
+from riskzoo_core.terminal import progress, tell
 
 Jobs = Annotated[
     int | None, Option(metavar="N", help="Processes [default: several only for a long grid].")

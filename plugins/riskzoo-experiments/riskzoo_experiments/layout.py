@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from riskzoo_core.assessment.numerals import write_number
-from riskzoo_core.cli.terminal import printable
+from riskzoo_core.terminal import printable
 
 
 def number(value: float | None) -> str:
