@@ -96,7 +96,7 @@ def _without_unit(cells: pa.Array) -> tuple[pa.Array, int]:
     marked = matches(cells, _UNITS)
     if 2 * marked.sum() <= len(cells) - cells.null_count:
         return cells, 1
-    unit = next(sign for sign in cells.filter(marked)[0].as_py() if sign in "$€£¥₹%")
+    unit = next(sign for sign in cells[int(marked.argmax())].as_py() if sign in "$€£¥₹%")
     bare = pc.replace_substring_regex(cells, f"[{_GAPS}]*[{unit}][{_GAPS}]*", "")
     if unit != "%":
         return bare, 1

@@ -130,7 +130,7 @@ def as_rows(tensor: Tensor, dim: Dim) -> Tensor:
     if dim == -1 and tensor.ndim:
         return tensor
     dims, ndim = tuple(dim) if isinstance(dim, Sequence) else (dim,), max(tensor.ndim, 1)
-    valid = {d % ndim for d in dims if isinstance(d, int | np.integer) and -ndim <= d < ndim}
+    valid = {d % ndim for d in dims if isinstance(d, (int, np.integer)) and -ndim <= d < ndim}
     if not dims or len(valid) != len(dims):
         raise RiskzooError(f"dim must be from {-ndim} to {ndim - 1}, each once, not {dim!r}.")
     return tensor.movedim(dims, tuple(range(-len(dims), 0))).flatten(-len(dims))
