@@ -115,7 +115,8 @@ def beside(losses: Tensor, values: Any, name: str) -> Tensor:
     if tensor.shape == losses.shape:
         return tensor
     sizes = zip(tensor.shape[::-1], losses.shape[::-1], strict=False)
-    if tensor.ndim > losses.ndim or any(size not in (1, wanted) for size, wanted in sizes):
+    clashes = [size for size, wanted in sizes if size not in (1, wanted)]
+    if clashes or tensor.ndim > losses.ndim:
         raise RiskzooError(
             f"{name} has shape {tuple(tensor.shape)}, which does not broadcast to the shape of "
             f"the losses, {tuple(losses.shape)}."
