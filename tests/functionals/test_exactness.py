@@ -15,6 +15,7 @@ from functionals.zoo import (
     value_and_gradient,
 )
 from numpy.testing import assert_allclose
+from scipy.special import logsumexp
 
 from riskzoo_core import registry
 
@@ -144,6 +145,23 @@ def test_worst_case_matches_a_convex_solver(spec):
     value, gradient = value_and_gradient(risk, losses)
     assert value.item() == pytest.approx(best, abs=1e-6)
     assert_allclose(gradient, q.value, atol=1e-4)
+
+
+@on_both_paths
+@pytest.mark.parametrize("outlier", [1e6, 1e11, 1e18])
+@pytest.mark.parametrize("k", [50, 10_000])
+def test_cressie_read_weights_are_the_worst_case_beside_a_huge_outlier(path, outlier, k):
+    """The other losses then crowd at the threshold, where the weights jump."""
+    losses = np.append(np.random.default_rng(0).exponential(size=59), outlier)
+    spec = f"cressie_read:alpha=0.1,k={k}"
+    with taking(path):
+        value, gradient = value_and_gradient(registry.get(spec), losses)
+    weights, best = gradient.numpy(), exact(spec, losses, np.ones(60))[0]
+    assert weights.min() >= 0
+    assert weights.sum() == pytest.approx(1, abs=1e-12)
+    divergence = (logsumexp(k * np.log(60 * weights[weights > 0])) - np.log(60)) / (k - 1)
+    assert divergence <= -np.log(0.1) + 1e-6
+    assert_allclose([value, weights @ losses], best, rtol=1e-6)
 
 
 @pytest.mark.parametrize("spec", USUAL + EXTREME)

@@ -24,8 +24,8 @@ def find_root(
     ``function`` rises with x and returns its value and its slope. Where it jumps across zero, the
     result lies just below the jump. A row whose value is NaN stays where it is.
     """
-    resolution = torch.finfo(start.dtype).eps ** 0.7
-    tolerance = max(resolution, _NEAR)
+    eps = torch.finfo(start.dtype).eps
+    tolerance, resolution = max(eps**0.7, _NEAR), eps * (high - low)
     x = start.clamp(low, high)
     last = before_last = torch.full_like(x, math.inf)
     for _ in range(_STEPS_ON_HOST if on_host else _STEPS_ON_DEVICE):

@@ -12,6 +12,8 @@ from riskzoo_functionals.roots import find_root
 from riskzoo_functionals.sample import Sample, is_eager, needs_gradient, widest_float
 from riskzoo_functionals.selection import weighted_sum
 
+_BALANCING_STEPS = 8
+
 
 class WorstCase(Risk):
     """Guards every subpopulation of share ``alpha``. A subclass defines :meth:`solve`."""
@@ -86,7 +88,7 @@ class DivergenceBall(WorstCase):
 
     def solve(self, sample: Sample) -> tuple[Tensor, Tensor]:
         peak, limits = sample.largest(sample.losses), torch.finfo(sample.losses.dtype)
-        gaps = sample.filled(sample.losses.sub_(peak), 0)
+        gaps = sample.losses.copy_(sample.filled(sample.losses.sub_(peak), 0))
         spare = gaps.nan_to_num(0, 0, 0)
         scale = spare.amin(-1, keepdim=True).neg().clamp(min=limits.tiny)
         gaps.div_(scale).clamp_min_(-(limits.max**0.25))
@@ -122,8 +124,14 @@ def balanced(sample: Sample, density: Tensor, sensitivity: Tensor) -> Tensor:
     Where the weights jump at a threshold, this gives the boundary example its fraction.
     """
     fixed = sample.detached()
-    step = (1 - fixed.mean(density)) / fixed.mean(sensitivity)
-    return density.add_(sensitivity.mul_(step.nan_to_num(0, 0, 0))).clamp_min_(0)
+    for _ in range(_BALANCING_STEPS):
+        step = (1 - fixed.mean(density)) / fixed.mean(sensitivity)
+        density.add_(sensitivity.mul_(step.nan_to_num(0, 0, 0)))
+        if sample.on_host and density.min().item() >= 0:
+            return density
+        # Several examples lie at the threshold. Those that reached zero stay there.
+        sensitivity.masked_fill_(density.clamp_min_(0) == 0, 0)
+    return density.div_(fixed.mean(density))
 
 
 def _spread_over(chosen: Tensor, sample: Sample) -> Tensor:
