@@ -31,13 +31,14 @@ def rank_weighted_sum(sample: Sample, cumulative: Cumulative) -> Tensor:
         if not needs_gradient(sample.losses):
             ordered = Sample(torch.from_numpy(np.sort(losses)), None, True)
             return weighted_sum(ordered, torch.from_numpy(compute(cumulative, n, losses.dtype)))
-        order, repeats = _sort(losses)
         rises = np.tile(compute(cumulative, n, losses.dtype), losses.size // n)
+        order, repeats = _sort(losses)
     else:
         order, repeats = _sort(losses)
         masses = sample.weights.numpy(force=True).take(order)
-        levels = _levels(torch.from_numpy(masses).view(losses.shape))
-        rises = cumulative(levels).diff().numpy().astype(losses.dtype).ravel()
+        levels = _levels(torch.from_numpy(masses).view(losses.shape)).numpy()
+        rises = _rises(cumulative, levels, losses.dtype).ravel()
+        del levels
     _share_among_ties(rises, repeats, masses)
     weights = np.empty_like(rises)
     weights[order] = rises
@@ -46,16 +47,21 @@ def rank_weighted_sum(sample: Sample, cumulative: Cumulative) -> Tensor:
 
 @lru_cache(maxsize=16)
 def _spectrum(cumulative: Cumulative, n: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return the weight of each rank, in chunks so that the float64 levels take little memory."""
-    rises = np.empty(n, dtype)
-    for start in range(0, n, _CHUNK):
-        levels = np.arange(start, min(start + _CHUNK, n) + 1) / n
-        rises[start : start + _CHUNK] = cumulative(torch.from_numpy(levels)).diff().numpy()
+    """Return the weight of each rank."""
+    return _rises(cumulative, np.arange(n + 1.0) / n, dtype)
+
+
+def _rises(cumulative: Cumulative, levels: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return the rise from each level to the next. To save memory, heights overwrite the levels."""
+    for chunk in torch.from_numpy(levels).view(-1).split(_CHUNK):
+        chunk.copy_(cumulative(chunk))
+    ends = levels[..., 1:]
+    rises: NDArray[Any] = np.subtract(ends, levels[..., :-1], out=np.empty(ends.shape, dtype))
     return rises
 
 
 def _levels(masses: Tensor) -> Tensor:
-    totals = pad(masses, (1, 0)).cumsum(-1, dtype=widest_float(masses))
+    totals = pad(masses, (1, 0)).to(widest_float(masses)).cumsum(-1)
     return totals / totals[..., -1:]
 
 

@@ -41,6 +41,9 @@ class Sample:
         if self.weights is None:
             return values.mean(-1, keepdim=True)
         total = self.weights.sum(-1, keepdim=True)
+        if values.dtype == self.weights.dtype == torch.float64:
+            # A dot product needs no temporary, but a long one would lose digits in float32.
+            return torch.linalg.vecdot(values, self.weights).unsqueeze(-1) / total
         return ((values * self.weights).sum(-1, keepdim=True) / total).to(values.dtype)
 
     def shares_(self, density: Tensor) -> Tensor:
@@ -114,8 +117,8 @@ def beside(losses: Tensor, values: Any, name: str) -> Tensor:
         tensor = tensor.to(dtype).to(losses.device)
     if tensor.shape == losses.shape:
         return tensor
-    sizes = zip(tensor.shape[::-1], losses.shape[::-1], strict=False)
-    clashes = [size for size, wanted in sizes if size not in (1, wanted)]
+    shared = range(-min(tensor.ndim, losses.ndim), 0)
+    clashes = [axis for axis in shared if tensor.shape[axis] not in (1, losses.shape[axis])]
     if clashes or tensor.ndim > losses.ndim:
         raise RiskzooError(
             f"{name} has shape {tuple(tensor.shape)}, which does not broadcast to the shape of "
@@ -179,7 +182,8 @@ def read(
 
 def from_array(array: NDArray[Any], dtype: DTypeLike) -> Tensor:
     """Share the array's memory where torch can, and copy it where it is reversed or read-only."""
-    return torch.from_numpy(np.require(array, dtype, ["C", "W"]).ravel().reshape(array.shape))
+    flat = array.astype(dtype, order="C", copy=not array.flags.writeable).ravel()
+    return torch.from_numpy(flat.reshape(array.shape))
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:

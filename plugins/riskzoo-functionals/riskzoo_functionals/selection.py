@@ -110,18 +110,13 @@ def _weights_of_few(losses: NDArray[Any], start: float, stop: float) -> NDArray[
 def _weights_on_host(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
     n, width = losses.shape[-1], stop - start
     weights = _partition(losses, start, stop)
-    inside: Any = True
-    boundaries = []
-    if start > 0:
-        edge, tied, part = _boundary(losses, weights, math.floor(start), start, stop)
-        inside = losses > edge
-        boundaries.append((tied, part))
+    ranks = _boundary_ranks(start, stop, n)
+    boundaries = [_boundary(losses, weights, rank, start, stop) for rank in ranks]
+    inside: Any = losses > boundaries[0][0] if start > 0 else True
     if stop < n:
-        edge, tied, part = _boundary(losses, weights, math.ceil(stop) - 1, start, stop)
-        inside &= losses < edge
-        boundaries.append((tied, part))
+        inside &= losses < boundaries[-1][0]
     weights[...] = inside
-    for tied, part in boundaries:
+    for _, tied, part in boundaries:
         if isinstance(part, np.ndarray):
             np.copyto(weights, part, where=tied)
         else:
@@ -146,7 +141,9 @@ def _boundary(
 
 
 def _boundary_ranks(start: float, stop: float, n: int) -> list[int]:
-    return [math.floor(start)] * (start > 0) + [math.ceil(stop) - 1] * (stop < n)
+    """Return the ranks at which the window ends inside the sample, each once and in order."""
+    ranks = [math.floor(start)] * (start > 0) + [math.ceil(stop) - 1] * (stop < n)
+    return ranks[:1] if ranks[:1] == ranks[1:] else ranks
 
 
 def _count(flags: NDArray[np.bool_]) -> Any:
