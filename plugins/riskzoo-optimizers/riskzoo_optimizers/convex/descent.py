@@ -12,6 +12,7 @@ from riskzoo_optimizers.convex.smoothing import Point
 
 _MOST_TRIALS = 30
 _FLAT_ENOUGH = 0.3
+_STRETCH = 3.0
 _MOST_CG_STEPS = 300
 _MEMORY = 20
 _LONG_ROUND = 8
@@ -133,7 +134,7 @@ def _search(start: Point, step: Floats, promise: float) -> Point | None:
     for trial in range(_MOST_TRIALS):
         point = at(length)
         slope = point.derivative(step, change)
-        if point.value <= ceiling and slope <= flat and (trial == 0 or slope >= -flat):
+        if point.value <= ceiling and slope <= flat and (slope >= -flat or length == _STRETCH):
             return point
         if slope >= 0:
             high = _Trial(length, point.value, slope)
@@ -142,6 +143,10 @@ def _search(start: Point, step: Floats, promise: float) -> Point | None:
         else:
             break
         del point
+        if not high.length:
+            # A full step falls short where the curvature fades, as it does on well-classified rows.
+            length = _STRETCH
+            continue
         span, bend = high.length - low.length, high.slope - low.slope
         # A parabola is lowest where its slope crosses zero, and a kink where its tangents meet.
         share = (high.slope - (high.value - low.value) / span if trial % 2 else -low.slope) / bend

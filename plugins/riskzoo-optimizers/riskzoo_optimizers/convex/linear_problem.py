@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_core.errors import RiskzooError, UnsuitableError
+from riskzoo_core.protocols import SpectralRisk
 from riskzoo_core.training.problem import Problem
 from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
 from riskzoo_optimizers.convex.design import build_design
@@ -76,7 +77,7 @@ class LinearProblem:
         l2 = SEPARATION_L2 if separable else source.l2
         self.design = build_design(inputs, self.masses, bias, l2, l2_on_standardized=separable)
         self.matrix, self.penalties = self.design.matrix, self.design.penalties[:, None]
-        self.spectrum = Spectrum(require_convex_spectral(source.risk), self.masses)
+        self.spectrum = Spectrum(cast(SpectralRisk, source.risk), self.masses)
         classifies = source.loss == "cross_entropy"
         self.may_separate = classifies and l2 == 0
         self._center, self._scale = 0.0, 1.0

@@ -77,7 +77,10 @@ def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate
         # This part of the gap is due to the example weights, and costs no Hessian to know.
         slack = (certificate.upper - point.weighted) / certificate.scale
         if slack <= tol or descent.steps >= descent.budget or remaining == 0:
-            certificate.prove(point, descent.step_at_fixed_weights(point))
+            # Solved least squares has no step left to take, which spares a second Hessian.
+            solved = accuracy == math.inf
+            step = np.zeros(linear.shape) if solved else descent.step_at_fixed_weights(point)
+            certificate.prove(point, step)
             proofs += 1
         if width == math.inf:
             deviations = point.losses - linear.masses @ point.losses
