@@ -57,7 +57,7 @@ class Stochastic:
             self.state = {key: self.place(value) for key, value in self.state.items()}
         value, weights = self.weigh(seen, indices) if checked else self._weigh_blind(seen, indices)
         self.counters["steps"] += 1
-        return ((losses - losses.detach()) * weights.to(losses)).sum() + value.to(losses)
+        return (losses - losses.detach()).dot(weights.to(losses)) + value.to(losses)
 
     def step(self, losses: Tensor, indices: Tensor | None = None) -> Tensor:
         """Backpropagate the objective, update the model and return the detached objective."""

@@ -20,7 +20,7 @@ from riskzoo_core.errors import RiskzooError
 from riskzoo_core.protocols import RiskFunctional
 from riskzoo_core.training.problem import Problem
 from riskzoo_core.training.settings import default_batch_size
-from riskzoo_integrations.sklearn.fitting import blank_model, fit_linear
+from riskzoo_integrations.sklearn.fitting import BlankLinear, fit_linear
 from riskzoo_integrations.sklearn.rows import read_groups, read_weights
 
 Floats = NDArray[np.float64]
@@ -59,10 +59,8 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Floats, Floats]:
         """Return a row of weights and an intercept for each output."""
         self._check_parameters()
-        risk, model = (
-            registry.as_risk(self.risk),
-            blank_model(X.shape[1], outputs, self.fit_intercept),
-        )
+        risk = registry.as_risk(self.risk)
+        model = BlankLinear(X.shape[1], outputs, self.fit_intercept, "cpu", torch.float64)
         problem = Problem(
             risk=risk,
             model=model,

@@ -19,12 +19,14 @@ from riskzoo_core.training.settings import Settings, default_batch_size
 from riskzoo_integrations.sklearn.rows import repeated_rows, takes_weights
 
 
-def blank_model(features: int, outputs: int, bias: bool) -> nn.Linear:
-    """Return a float64 model of zeros, made without drawing from the user's random numbers."""
-    model = nn.Linear(features, outputs, bias, device="meta", dtype=torch.float64)
-    for parameter in model.to_empty(device="cpu").parameters():
-        nn.init.zeros_(parameter)
-    return model
+class BlankLinear(nn.Linear):
+    """A model that starts at zero, and so draws none of the user's random numbers."""
+
+    is_linear = True
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
 
 
 def fit_linear(problem: Problem, optimizer: str) -> dict[str, Any]:
