@@ -235,3 +235,16 @@ def test_losses_with_the_rows_last_are_exact_or_refused():
         )
     with pytest.raises(RiskzooError, match="first dimension"):
         backward("cvar", model, transposed, x, y, 8)
+
+
+@pytest.mark.parametrize("micro_batch_size", [None, 8])
+def test_outputs_that_broadcast_against_the_targets_are_refused(micro_batch_size):
+    def squared(outputs, targets):
+        return (outputs - targets) ** 2
+
+    model, x, y = nn.Linear(3, 1), torch.randn(20, 3), torch.randn(20)
+    with pytest.raises(RiskzooError, match="met every row's target"):
+        backward("cvar", model, squared, x, y, micro_batch_size)
+    assert model.weight.grad is None
+    value = backward("mean", model, squared, x, y[:, None], micro_batch_size)
+    torch.testing.assert_close(value, squared(model(x)[:, 0], y).mean())

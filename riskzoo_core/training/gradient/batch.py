@@ -49,8 +49,11 @@ class Batch:
         return self.model(*self.inputs)
 
     def losses(self) -> Tensor:
-        losses = self.criterion(self.outputs(), self.targets)
+        outputs = self.outputs()
+        losses = self.criterion(outputs, self.targets)
         require_examples(losses)
+        if losses.ndim > 1:
+            _refuse_broadcast(outputs, self.targets, losses)
         if not losses.requires_grad and torch.is_grad_enabled():
             raise RiskzooError(
                 "The losses have no gradient. The model needs trainable parameters, and the "
@@ -65,6 +68,18 @@ def require_examples(losses: object) -> None:
         raise RiskzooError(
             "The criterion must return a tensor with one loss an example, not a single number. "
             'Give it reduction="none".'
+        )
+
+
+def _refuse_broadcast(outputs: Any, targets: Any, losses: Tensor) -> None:
+    """Shapes (n, 1) and (n,) give n x n losses, which would pass for the tokens of n rows."""
+    if not (isinstance(outputs, Tensor) and isinstance(targets, Tensor)):
+        return
+    if outputs.ndim != targets.ndim and outputs.numel() == targets.numel() < losses.numel():
+        raise RiskzooError(
+            f"Outputs of shape {tuple(outputs.shape)} and targets of shape {tuple(targets.shape)} "
+            f"gave losses of shape {tuple(losses.shape)}: each output met every row's target. "
+            "Give both one shape, as with unsqueeze or squeeze."
         )
 
 
