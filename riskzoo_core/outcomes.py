@@ -27,6 +27,11 @@ class Outcomes:
     ids: NDArray[Any] | None = None
     clusters: NDArray[Any] | None = None
 
+    @property
+    def counts_errors(self) -> bool:
+        """Whether the loss is just 1 for a wrong label and 0 for a right one."""
+        return self.correct is not None and np.array_equal(self.losses, self.correct == 0)
+
     def take(self, rows: NDArray[np.int64]) -> "Outcomes":
         """Return the given rows."""
         columns = {name: values for name, values in vars(self).items() if name != "groups"}

@@ -141,8 +141,15 @@ def group_findings(assessment: Assessment) -> Iterator[str]:
 
 
 def leading_metrics(assessment: Assessment) -> list[Metric]:
-    """Order the metrics for a summary: tails first, and the mean last."""
-    return sorted(assessment.metrics, key=lambda m: (m.tail_fraction == 1, m.name == "mean"))
+    """Order the metrics for a summary: tails first, and the mean last.
+
+    Among bare labels accuracy leads, as a tail that holds only errors is 1 for every model.
+    """
+    labels = all(rows.counts_errors for rows in assessment.outcomes.values())
+    return sorted(
+        assessment.metrics,
+        key=lambda m: (not (labels and m.is_accuracy), m.tail_fraction == 1, m.name == "mean"),
+    )
 
 
 def _phrase(metric: Metric) -> str:

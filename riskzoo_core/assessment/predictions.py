@@ -99,6 +99,11 @@ def score_predictions(
         )
     losses, chosen = 0.0 - logs[np.arange(len(codes)), codes], logs.argmax(1)
     tell(f"{how}: the loss is the cross-entropy.")
+    if len(own) == 1 and _points_the_other_way(chosen, codes):
+        tell(
+            f"Warning: {name} does far worse than guessing, as if it stood for "
+            f"{classes[0]}. If so, pass --positive {classes[0]!r}."
+        )
     if kind == "probabilities" and (zeros := np.isinf(losses)).any():
         losses[zeros] = -np.log(LEAST_PROBABILITY)
         tell(
@@ -184,6 +189,13 @@ def _log_probabilities(own: Sequence[Column], kind: str) -> NDArray[np.float64]:
     columns.refuse(own[0].frame, own[0].name, off, reason)
     with np.errstate(divide="ignore"):
         return np.log(values)
+
+
+def _points_the_other_way(chosen: NDArray[np.int64], codes: NDArray[np.int64]) -> bool:
+    """Tell whether the choices oppose two true classes by over three standard errors."""
+    if not (np.ptp(chosen) and np.ptp(codes)):
+        return False
+    return bool(np.corrcoef(chosen, codes)[0, 1] * np.sqrt(len(codes)) < -3)
 
 
 def _two_classes(truth: NDArray[np.str_], positive: str | None, name: str) -> list[str]:

@@ -16,7 +16,7 @@ from riskzoo_core.assessment.assess import assess
 from riskzoo_core.assessment.inputs import RowsDifferError
 from riskzoo_core.assessment.predictions import has_column
 from riskzoo_core.assessment.result import Assessment
-from riskzoo_core.assessment.tabular import Roles, Sheet
+from riskzoo_core.assessment.tabular import NothingToAssessError, Roles, Sheet
 from riskzoo_core.errors import RiskzooError, unknown
 from riskzoo_core.losses import LOSSES, choose_loss
 from riskzoo_core.outcomes import Outcomes
@@ -62,7 +62,8 @@ def assess_sources(
         if baseline not in (known := [name for models in splits.values() for name in models]):
             raise unknown("baseline", baseline, known)
     found = []
-    for part, models in splits.items():
+    for part, given in splits.items():
+        models = _on_one_scale(given, runs, roles.loss, tell)
         try:
             _require_same_draw([runs[name] for name in models if name in runs and not data])
             reference = baseline if baseline in models else None
@@ -94,7 +95,13 @@ def _read(
     splits: dict[str | None, dict[str, Outcomes]] = {}
     for name, source in named.items():
         if name in frames:
-            models = Sheet(frames[name], roles, table).models(tell)
+            try:
+                models = Sheet(frames[name], roles, table).models(tell)
+            except NothingToAssessError as error:
+                if data or len(frames) == len(named):
+                    raise
+                hint = f"To score a run on its rows, pass it as --data {source}"
+                raise RiskzooError(f"{error} {hint}") from None
             for column, rows in models.items():
                 full_name = column if len(named) == 1 else f"{name}:{column}"
                 splits.setdefault(split, {})[name if len(models) == 1 else full_name] = rows
@@ -177,13 +184,42 @@ def _under_loss(rows: Outcomes, loss: str | None) -> Outcomes:
     return replace(rows, losses=losses.numpy())
 
 
+def _on_one_scale(
+    models: dict[str, Outcomes], runs: dict[str, Path], loss: str | None, tell: Tell
+) -> dict[str, Outcomes]:
+    """Give all the models one loss, as a difference between two kinds of loss means nothing."""
+    numeric = [n for n, rows in models.items() if rows.correct is None and rows.targets is not None]
+    if loss is None and len(numeric) > 1:
+        own = {n: read_manifest(runs[n])["config"].get("loss") for n in numeric if n in runs}
+        used = {choose_loss(own.get(name), classification=False): name for name in numeric}
+        if len(used) > 1:
+            each = " and ".join(f"{name} has the {kind} error" for kind, name in used.items())
+            raise RiskzooError(f"{each}. Choose one for all of them with --loss.")
+    labels = [name for name, rows in models.items() if rows.counts_errors]
+    if not labels:
+        return models
+    scored = {
+        name: replace(rows, losses=1.0 - rows.correct)
+        for name, rows in models.items()
+        if rows.correct is not None and name not in labels
+    }
+    if scored:
+        tell(
+            f"Warning: {labels[0]} gives only labels, so for {', '.join(scored)} too the loss is 1 "
+            "for a wrong label, and not the cross-entropy."
+        )
+    return models | scored
+
+
 def _require_same_draw(folders: Sequence[Path]) -> None:
     """Generated rows may agree in position, class and group, and still be another seed's."""
     configs = [read_manifest(folder)["config"] for folder in folders]
     for folder, config in zip(folders[1:], configs[1:], strict=True):
         first = configs[0]
         names = {each["data"].partition(":")[0] for each in (first, config)}
-        same = first["data_digest"] == config["data_digest"] is not None or names == {"table"}
+        # A run that a comparison chose has no digest.
+        digests = {each.get("data_digest") for each in (first, config)}
+        same = (len(digests) == 1 and None not in digests) or names == {"table"}
         if not same and first["data"] == config["data"] and names <= {*registry.names("datasets")}:
             fixed = "fixed_rows" in traits_of(registry.load(names.pop(), "datasets"))
             same = fixed or first["seed"] == config["seed"]

@@ -19,6 +19,10 @@ _SCORE_NAMES = ("probability", "proba", "prob", "logit", "logits")
 _PREDICTION_NAMES = ("prediction", "y_pred", "pred", "predicted")
 
 
+class NothingToAssessError(RiskzooError):
+    """A table shows neither losses nor predictions."""
+
+
 @dataclass(frozen=True)
 class Roles:
     """What the columns mean, as the options of ``riskzoo evaluate`` say. The rest is guessed."""
@@ -98,7 +102,7 @@ class Sheet:
         names = roles.predictions or self._prediction_columns(target)
         if target is None or not names:
             listed = ", ".join(map(str, frame.columns[:20]))
-            raise RiskzooError(
+            raise NothingToAssessError(
                 f"Cannot tell what to assess in {source_of(frame)}. Name its losses with "
                 f"--loss-column, or its --target and --prediction columns. It has: {listed}."
             )

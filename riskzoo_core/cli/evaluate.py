@@ -110,7 +110,9 @@ def evaluate(
         print_csv(records)
     else:
         print_records(records, as_json, confidence)
-    if not (as_csv or as_json):
-        print_paragraphs(findings(leading(found)))
+    chief = leading(found)
+    # Runs that share no rows are assessed apart, and the findings would not say whose they are.
+    if not (as_csv or as_json) and sum(each.split == chief.split for each in found) == 1:
+        print_paragraphs(findings(chief))
     if report:
         tell(f"Wrote {report}")

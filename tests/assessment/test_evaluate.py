@@ -172,6 +172,47 @@ def test_runs_with_other_test_rows_are_not_paired(cli, runs):
     assert "other" in cli("evaluate", runs / "a", runs / "other").stdout
 
 
+def test_unpaired_runs_get_no_finding_that_names_neither(cli):
+    for name, rows in (("all", N), ("some", N - 20)):
+        table = save({"x": NOISE[:rows], "y": np.exp(2 * Y[:rows])}, f"{name}.csv")
+        train(open_dataset(table, target="y"), out=name, epochs=0)
+    assert "In the worst" in cli("evaluate", "all", "--split", "train").stdout
+    assert "In the worst" not in cli("evaluate", "all", "some", "--split", "train").stdout
+
+
+def test_the_winner_of_a_comparison_pairs_with_a_trained_run(cli, evaluate):
+    cli("compare", "noisy_labels_shift", "--risk", "mean", "--seeds", "1", "--out", "best")
+    train("noisy_labels_shift", out="run", epochs=0)
+    assert evaluate("best", "run", "--split", "test")[-1]["versus"] == "best"
+
+
+def test_labels_and_probabilities_are_compared_by_their_errors(cli, evaluate):
+    file = save({"y": BINARY, "hard": (SHARE > 0.5).astype(int), "soft": SHARE})
+    both = ["--prediction", "hard", "--prediction", "soft"]
+    assert {row["value"] for row in evaluate(file, *both) if "versus" in row} == {0}
+    assert "hard gives only labels" in cli("evaluate", file, *both).stderr
+
+
+def test_among_labels_accuracy_leads_the_verdict(cli):
+    old, new = (np.where(np.arange(N) < wrong, 1 - BINARY, BINARY) for wrong in (80, 40))
+    result = cli("evaluate", save({"y": BINARY, "pred_old": old, "pred_new": new}))
+    assert "pred_new is better than pred_old on the accuracy" in result.stdout
+
+
+def test_runs_under_different_losses_need_one_loss(cli, evaluate):
+    table = open_dataset(save(TABLE), target="y")
+    for loss in ("squared", "absolute"):
+        train(table, loss=loss, out=loss, epochs=0)
+    assert "Choose one for all of them with --loss" in cli("evaluate", "squared", "absolute").stderr
+    assert evaluate("squared", "absolute", "--loss", "absolute")[-1]["versus"] == "squared"
+
+
+def test_scores_of_the_other_class_get_a_warning(cli):
+    file = save({"y": NAMES[BINARY], "prob": 0.5 * BINARY + 0.5 * SHARE})
+    assert "pass --positive 'dog'" in cli("evaluate", file, "--positive", "cat").stderr
+    assert "Warning" not in cli("evaluate", file, "--positive", "dog").stderr
+
+
 def test_generated_rows_of_another_seed_are_not_paired(cli):
     for seed in (0, 1):
         train("noisy_labels_no_shift", out=f"run{seed}", seed=seed, epochs=0)
@@ -184,6 +225,10 @@ def test_a_run_is_scored_on_a_new_table_with_its_groups_and_clusters(cli, evalua
     by_hand = evaluate("predicted.csv", "--data", new, "--group", "site", "--cluster", "person")
     for row, expected in zip(evaluate(runs / "a", "--data", new), by_hand, strict=True):
         assert row == pytest.approx(expected | {"model": "a", "split": "data"})
+
+
+def test_new_rows_given_as_a_source_point_to_the_data_option(cli, runs):
+    assert "pass it as --data file.csv" in cli("evaluate", runs / "a", save(TABLE)).stderr
 
 
 def test_a_column_that_a_run_did_not_keep_is_named(cli, runs):
