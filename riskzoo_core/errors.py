@@ -25,7 +25,8 @@ class DivergedError(RiskzooError):
 def unknown(what: str, name: str, known: Iterable[str]) -> RiskzooError:
     """Build the error for a wrong name, with the nearest right ones."""
     choices = list(dict.fromkeys(known))
-    if near := get_close_matches(name, choices):
+    folded = {choice.casefold(): choice for choice in choices}
+    if near := [folded[match] for match in get_close_matches(name.casefold(), folded)]:
         hint = f"Did you mean {' or '.join(map(repr, near))}?"
     elif choices:
         more = ", ..." if len(choices) > _MOST_LISTED else "."

@@ -128,3 +128,8 @@ def test_browsing_imports_nothing_heavy(arguments):
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "pandas", "numpy", "scipy", "matplotlib"}
+
+
+def test_a_name_in_another_case_is_suggested(fresh_registry):
+    with pytest.raises(RiskzooError, match="Did you mean 'cvar'"):
+        fresh_registry.get("CVaR")
