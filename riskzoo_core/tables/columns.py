@@ -31,8 +31,12 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     return find_columns(frame, [name])[0]
 
 
-def find_columns(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
-    """Return the table's own spelling of each name."""
+def find_columns(frame: pd.DataFrame, names: Iterable[str], need: str | None = None) -> list[str]:
+    """Return the table's own spelling of each name.
+
+    Args:
+        need: Why they must be there, if the user did not type the names and cannot choose others.
+    """
     if not frame.columns.is_unique:
         repeated = frame.columns[frame.columns.duplicated()][0]
         raise RiskzooError(f"{source_of(frame)} has two columns named {repeated!r}. Rename one.")
@@ -45,6 +49,8 @@ def find_columns(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
     found = []
     for name in names:
         alike = [name] if name in frame.columns else spellings.get(_key(name), [])
+        if not alike and need:
+            raise RiskzooError(f"{source_of(frame)} has no column {name!r}. {need}")
         if not alike:
             raise unknown(f"column of {source_of(frame)}:", name, map(str, frame.columns))
         if len(alike) > 1:

@@ -22,7 +22,11 @@ def input_matrix(
     frame: pd.DataFrame, numbers: Sequence[Number], categories: Sequence[Category]
 ) -> NDArray[Any]:
     """Return the numbers, the marks of the missing ones, and the levels of the categories."""
-    names = columns.find_columns(frame, [f.name for f in numbers] + [f.name for f in categories])
+    names = columns.find_columns(
+        frame,
+        [f.name for f in numbers] + [f.name for f in categories],
+        need="It is an input of the model: add it under that name, or train with --drop.",
+    )
     block = number_block(frame, names[: len(numbers)], [number.kind for number in numbers])
     missing = np.isnan(block)
     np.copyto(block, np.array([number.fill for number in numbers])[:, None], where=missing)

@@ -159,3 +159,9 @@ def test_columns_past_a_limit_are_refused():
         fit_target(names)
     with pytest.raises(RiskzooError, match=r"more than 4 GiB.*--drop 'x'"):
         fit(pd.Categorical.from_codes(np.arange(600_000) % 2000, names[:2000]))
+
+
+def test_a_missing_input_is_not_called_a_wrong_name():
+    encoder = TableEncoder.fit(pd.DataFrame({"a": [1, 2], "b": [4, 3], "y": [0.5, 2]}), "y")
+    with pytest.raises(RiskzooError, match=r"has no column 'b'\. It is an input of the model"):
+        encoder.inputs(pd.DataFrame({"a": [1]}))
