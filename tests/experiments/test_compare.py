@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from torch import nn
 from riskzoo_core import Data, RiskzooError, Split, load_run, registry
 from riskzoo_core.goals import goal_score
 from riskzoo_experiments import compare
+from riskzoo_experiments.comparison.verdict import change as written_change
 
 QUICK = {"epochs": 80, "l2": 1e-4, "seeds": 2}
 TAIL = "cvar:alpha=0.1"
@@ -250,3 +252,9 @@ def test_adult_worst_group_accuracy(data_dir):
     assert result.on_test(result.winner.name, "worst_group_accuracy", "mean")["low"] > 0.15
     assert result.standings[-1].name == TAIL
     assert result.standings[-1].collapsed
+
+
+def test_a_bound_that_just_excludes_zero_is_not_written_as_zero():
+    row = {"metric": TAIL, "versus": "mean", "value": -60.0, "low": -130.0, "high": -0.4}
+    found = SimpleNamespace(on_test=lambda model, *_: {"value": 1e3} if model == "mean" else row)
+    assert written_change(found, TAIL, TAIL, "mean") == ("-6.0%", "-13%", "-0.04%")

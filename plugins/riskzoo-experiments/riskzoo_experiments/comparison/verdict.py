@@ -35,6 +35,9 @@ def change(comparison: Comparison, model: str, metric: str, baseline: str) -> tu
         share = value / level
         if abs(difference["value"] or 0) >= 10 * level:
             return f"{share:+.2g}x"
+        # A bound that just excludes zero decides the verdict, so it must not round to zero.
+        if 1e-5 <= abs(share) < 5e-4 and verdict_of(difference):
+            return f"{100 * share:+.1g}%"
         return f"{share:+.{int(abs(share) < 0.1)}%}"
 
     return written(difference["value"]), written(difference["low"]), written(difference["high"])
@@ -46,7 +49,7 @@ def verdict(comparison: Comparison) -> Iterator[str]:
     if winner is mean:
         yield "Nothing beats mean-loss training."
         level = number(comparison.on_test(MEAN, comparison.goal_name)["value"])
-        yield f"No candidate did better on the validation rows; on the test rows it has {level}."
+        yield f"It did best on the validation rows, and on the test rows the goal is {level}."
     else:
         beats = _beats(comparison, mean)
         yield (
