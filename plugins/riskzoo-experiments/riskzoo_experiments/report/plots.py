@@ -174,7 +174,19 @@ def _log_axis(axes: Axes, which: str, percent: bool = False) -> None:
     low, high = sorted(axis.get_view_interval())
     axis.set_major_locator(LogLocator(subs=(1, 3) if high < 2e3 * low else (1,), numticks=8))
     axis.set_minor_formatter(NullFormatter())
-    axis.set_major_formatter(FuncFormatter(lambda x, _: _PERCENT(100 * x) if percent else f"{x:g}"))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: _PERCENT(100 * x) if percent else _tick(x)))
+
+
+def _tick(value: float) -> str:
+    """Write a round number briefly enough for a label at every power of ten.
+
+    >>> [_tick(x) for x in (3e-4, 0.01, 1000, 1e4, 3e7)]
+    ['3e-4', '0.01', '1000', '1e4', '3e7']
+    """
+    if 1e-3 <= value < 1e4:
+        return f"{value:g}"
+    mantissa, _, exponent = f"{value:e}".partition("e")
+    return f"{float(mantissa):g}e{int(exponent)}"
 
 
 def _finished(figure: Figure, handles: list[Any], names: Sequence[Any], caption: str) -> Figure:
