@@ -199,7 +199,7 @@ def _on_one_scale(
     if not labels:
         return models
     scored = {
-        name: replace(rows, losses=1.0 - rows.correct)
+        name: replace(rows, losses=(rows.correct == 0).astype(float))
         for name, rows in models.items()
         if rows.correct is not None and name not in labels
     }
