@@ -258,3 +258,10 @@ def test_a_bound_that_just_excludes_zero_is_not_written_as_zero():
     row = {"metric": TAIL, "versus": "mean", "value": -60.0, "low": -130.0, "high": -0.4}
     found = SimpleNamespace(on_test=lambda model, *_: {"value": 1e3} if model == "mean" else row)
     assert written_change(found, TAIL, TAIL, "mean") == ("-6.0%", "-13%", "-0.04%")
+
+
+def test_a_win_of_the_mean_says_when_the_test_rows_are_too_few():
+    data = plain_regression()
+    few = with_split(data, "test", data.splits["test"].take(np.arange(8)))
+    found = compare(few, goal="mean", risks=["mean"], **QUICK)
+    assert "The test rows cannot settle it: too few rows." in found.verdict

@@ -48,8 +48,11 @@ def verdict(comparison: Comparison) -> Iterator[str]:
     winner, (mean, *others) = comparison.winner, comparison.baselines
     if winner is mean:
         yield "Nothing beats mean-loss training."
-        level = number(comparison.on_test(MEAN, comparison.goal_name)["value"])
+        tested = comparison.on_test(MEAN, comparison.goal_name)
+        level = number(tested["value"])
         yield f"It did best on the validation rows, and on the test rows the goal is {level}."
+        if reason := reason_of(tested):
+            yield f"The test rows cannot settle it: {reason.rstrip('.')}."
     else:
         beats = _beats(comparison, mean)
         yield (
