@@ -159,6 +159,7 @@ def test_groups_may_be_labels(groups):
     [
         ([], {}, "empty"),
         (torch.zeros(3, 0), {"dim": 1}, "empty"),
+        (torch.ones(3, requires_grad=True).mean(), {}, "reduction='none'"),
         (["1", "2"], {}, "losses must be an array of numbers"),
         ([[1], [2, 3]], {}, "losses must be an array of numbers"),
         (None, {}, "losses must be an array of numbers"),

@@ -43,7 +43,8 @@ class Sample:
         total = self.weights.sum(-1, keepdim=True)
         if values.dtype == self.weights.dtype == torch.float64:
             # A dot product needs no temporary, but a long one would lose digits in float32.
-            return torch.linalg.vecdot(values, self.weights).unsqueeze(-1) / total
+            weighted: Tensor = torch.linalg.vecdot(values, self.weights)
+            return weighted.unsqueeze(-1) / total
         return ((values * self.weights).sum(-1, keepdim=True) / total).to(values.dtype)
 
     def shares_(self, density: Tensor) -> Tensor:
@@ -106,6 +107,11 @@ def as_losses(losses: Any) -> Tensor:
         tensor = tensor.float()
     if not tensor.numel():
         raise RiskzooError("losses is empty. A risk needs at least one loss.")
+    if not tensor.ndim and tensor.grad_fn is not None:
+        raise RiskzooError(
+            "losses is a single number, and a risk needs one loss for each example. Build the "
+            "criterion with reduction='none'."
+        )
     return tensor
 
 
