@@ -110,13 +110,18 @@ def _weights_of_few(losses: NDArray[Any], start: float, stop: float) -> NDArray[
 def _weights_on_host(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
     n, width = losses.shape[-1], stop - start
     weights = _partition(losses, start, stop)
-    ranks = _boundary_ranks(start, stop, n)
-    boundaries = [_boundary(losses, weights, rank, start, stop) for rank in ranks]
-    inside: Any = losses > boundaries[0][0] if start > 0 else True
+    inside: Any = True
+    boundaries = []
+    if start > 0:
+        edge, tied, part = _boundary(losses, weights, math.floor(start), start, stop)
+        inside = losses > edge
+        boundaries.append((tied, part))
     if stop < n:
-        inside &= losses < boundaries[-1][0]
+        edge, tied, part = _boundary(losses, weights, math.ceil(stop) - 1, start, stop)
+        inside &= losses < edge
+        boundaries.append((tied, part))
     weights[...] = inside
-    for _, tied, part in boundaries:
+    for tied, part in boundaries:
         if isinstance(part, np.ndarray):
             np.copyto(weights, part, where=tied)
         else:
@@ -141,9 +146,7 @@ def _boundary(
 
 
 def _boundary_ranks(start: float, stop: float, n: int) -> list[int]:
-    """Return the ranks at which the window ends inside the sample, each once and in order."""
-    ranks = [math.floor(start)] * (start > 0) + [math.ceil(stop) - 1] * (stop < n)
-    return ranks[:1] if ranks[:1] == ranks[1:] else ranks
+    return [math.floor(start)] * (start > 0) + [math.ceil(stop) - 1] * (stop < n)
 
 
 def _count(flags: NDArray[np.bool_]) -> Any:
