@@ -17,6 +17,8 @@ from riskzoo_core.training.gradient.step import Step
 from riskzoo_core.training.gradient.two_passes import TwoPasses
 from riskzoo_core.weights import AnyRisk
 
+_DEFAULT_IGNORE_INDEX = -100
+
 
 def backward(
     risk: AnyRisk | str,
@@ -33,7 +35,8 @@ def backward(
 
     The result is that of ``risk(criterion(model(inputs), targets).flatten()).backward()``. Rows of
     zero weight are left out of the backward pass where that is exact and faster. With a
-    DistributedDataParallel model, the batch is the rows of all the processes.
+    DistributedDataParallel model, the batch is the rows of all the processes. Without a ``mask``,
+    tokens or pixels equal to the criterion's ``ignore_index`` are left out.
 
     Args:
         risk: A spec, a risk or an optimizer's ``objective``.
@@ -55,6 +58,8 @@ def backward(
         raise RiskzooError("backward needs gradients. Call it outside torch.no_grad().")
     planner = planner_of(model)
     batch = Batch(model, criterion, inputs, targets)
+    if isinstance(targets, Tensor) and hasattr(criterion, "ignore_index"):
+        _mask_ignored(columns, targets, criterion.ignore_index)
     step = Step(registry.as_risk(risk), batch, planner, scaler, columns)
     if micro_batch_size is not None:
         if not isinstance(micro_batch_size, Integral) or micro_batch_size < 1:
@@ -72,6 +77,14 @@ def backward(
     return step.single_pass(
         watch=way != "plain" and not planner.resting, skip_zeros=way == "skip_zeros"
     )
+
+
+def _mask_ignored(columns: dict[str, Any], targets: Tensor, ignore_index: int) -> None:
+    """An ignored token has a loss of zero, which a risk would count as an easy example."""
+    # Decided without reading the targets, so that no device waits and all processes agree.
+    padded = targets.ndim > 1 or ignore_index != _DEFAULT_IGNORE_INDEX
+    if padded and not targets.is_floating_point() and columns.get("mask") is None:
+        columns["mask"] = targets != ignore_index
 
 
 def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:
