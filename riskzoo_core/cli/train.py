@@ -7,12 +7,15 @@ from typer import Option
 
 from riskzoo_core.cli import options
 from riskzoo_core.cli.output import print_records
+from riskzoo_core.errors import RiskzooError
 from riskzoo_core.terminal import progress, tell
 
 
 def train(
     data: Annotated[str, options.DATA],
-    risk: Annotated[str, Option(metavar="SPEC", help="As in cvar:alpha=0.1.")] = "mean",
+    risk: Annotated[
+        list[str] | None, Option(metavar="SPEC", help="As in cvar:alpha=0.1 [default: mean].")
+    ] = None,
     optimizer: Annotated[str, Option(metavar="SPEC", help="See riskzoo list.")] = "auto",
     model: options.Model = None,
     out: Annotated[
@@ -54,6 +57,9 @@ def train(
     config: options.Config = None,
 ) -> None:
     """Train a model under a risk, report on each split and save the run."""
+    # Other commands take several risks, so the last must not win silently here.
+    if risk and len(risk) > 1:
+        raise RiskzooError("train takes one --risk. To try several, use riskzoo compare.")
     dataset = options.open_dataset(
         data,
         loss,
@@ -78,7 +84,7 @@ def train(
         with progress("Training") as advance:
             run = fit(
                 dataset,
-                risk,
+                risk[0] if risk else "mean",
                 optimizer,
                 model,
                 shifts=shift or (),

@@ -89,6 +89,7 @@ def test_a_bad_config_is_refused(cli, text, cause):
         ([*TABLE, "--risk", "cvr"], "Did you mean 'cvar'"),
         ([*TABLE, "--risk", "cvar:alpha=2"], "alpha"),
         ([*TABLE, "--risk", "cvar:alpah=0.1"], "Did you mean 'alpha'"),
+        ([*TABLE, "--risk", "cvar", "--risk", "mean"], "one --risk"),
         ([*TABLE, "--risk", "linear"], "Unknown risk"),
         ([*TABLE, "--model", "mlp:hidden=0"], "hidden"),
         ([*TABLE, "--model", "nowhere:Net"], "No module named 'nowhere'"),
