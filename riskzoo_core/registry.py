@@ -101,13 +101,13 @@ def spec_of(component: object) -> str:
         return component
     if isinstance(spec := getattr(component, "spec", None), str):
         return spec
-    kind = type(component)
+    kind: Any = type(component)
     for entry in catalog().entries:
         if entry.target in (kind, f"{kind.__module__}:{kind.__qualname__}"):
             values = {key: getattr(component, key, None) for key in parameters_of(kind)}
             plain = {k: v for k, v in values.items() if isinstance(v, str | float | int | tuple)}
             return format_spec(entry.name, plain)
-    return getattr(component, "__name__", kind.__name__)
+    return str(getattr(component, "__name__", kind.__name__))
 
 
 @lru_cache(maxsize=256)

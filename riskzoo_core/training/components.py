@@ -15,7 +15,6 @@ from riskzoo_core import registry
 from riskzoo_core.arguments import construct
 from riskzoo_core.discovery import cause
 from riskzoo_core.errors import RiskzooError, UnsuitableError, unknown
-from riskzoo_core.protocols import OptimizerChooser
 from riskzoo_core.specs import parse_spec
 from riskzoo_core.training.problem import Problem
 
@@ -79,7 +78,7 @@ class OptimizerPlan:
             raise RiskzooError(f"optimizer must be a spec such as 'first_order', not {spec!r}.")
         self.name, self.given = parse_spec(spec)
         self.factory = registry.load(self.name, "optimizers")
-        if isinstance(self.factory, OptimizerChooser):
+        if hasattr(self.factory, "choose"):
             spec = construct(self.name, self.factory, self.given, {}).choose(problem)
             self.name, self.given = parse_spec(spec)
             self.factory = registry.load(self.name, "optimizers")

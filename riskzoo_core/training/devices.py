@@ -15,8 +15,8 @@ _SHARE_OF_FREE_MEMORY = 0.5
 def choose_device(name: str) -> torch.device:
     """Resolve ``auto``, ``cpu``, ``mps``, ``cuda`` or ``cuda:N``; under torchrun, a card each."""
     if name == "auto":
-        found = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
-        name = next((kind for kind, available in found.items() if available()), "cpu")
+        otherwise = "mps" if torch.backends.mps.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else otherwise
     kind, _, number = name.partition(":")
     if name == "mps" and not torch.backends.mps.is_available():
         raise RiskzooError("The device mps is not available here. Use --device cpu.")
@@ -24,7 +24,7 @@ def choose_device(name: str) -> torch.device:
         return torch.device(name)
     if kind != "cuda" or not (number or "0").isdigit():
         raise unknown("device", name, ["auto", "cpu", "cuda", "mps"])
-    index, cards = int(number or os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    index, cards = int(number or os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
     if index >= cards:
         raise RiskzooError(
             f"The device {name} is not available: torch finds {cards} CUDA devices. "

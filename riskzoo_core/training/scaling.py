@@ -65,7 +65,7 @@ class Scaling:
 
 
 def _chunks(matrix: Tensor) -> tuple[Tensor, ...]:
-    return matrix.split(max(1, _CELLS_A_CHUNK // max(1, matrix.shape[1])))
+    return torch.split(matrix, max(1, _CELLS_A_CHUNK // max(1, matrix.shape[1])))
 
 
 def _moments(matrix: Tensor, what: str, spare_indicators: bool) -> tuple[list[float], list[float]]:
