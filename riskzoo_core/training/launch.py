@@ -30,7 +30,14 @@ def processes(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # Some builds of gloo announce each connection on stdout, which must hold results alone.
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
     try:
         yield
     finally:

@@ -84,6 +84,11 @@ def test_a_full_disk_leaves_the_last_checkpoint(monkeypatch):
     assert Path("run.checkpoint").read_bytes() == good
 
 
+def heed_ctrl_c():
+    """A job in the background would inherit an order to ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
     command = [sys.executable, "-m", "riskzoo_core", "train", "minority_group", "--device", "cpu"]
@@ -92,7 +97,8 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
     moments, checkpoint = random.Random(0), Path("run.checkpoint")
     for stop in (signal.SIGKILL, signal.SIGINT):
         before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
-        with subprocess.Popen([*command, "--out", "run", "--resume"]) as process:
+        resume = [*command, "--out", "run", "--resume"]
+        with subprocess.Popen(resume, preexec_fn=heed_ctrl_c) as process:
             while process.poll() is None and before == (
                 checkpoint.exists() and checkpoint.stat().st_mtime_ns
             ):

@@ -146,7 +146,8 @@ def _boundary(
 
 
 def _boundary_ranks(start: float, stop: float, n: int) -> list[int]:
-    return [math.floor(start)] * (start > 0) + [math.ceil(stop) - 1] * (stop < n)
+    lower = [math.floor(start)] if start > 0 else []
+    return [*lower, math.ceil(stop) - 1] if stop < n else lower
 
 
 def _count(flags: NDArray[np.bool_]) -> Any:
