@@ -1,5 +1,7 @@
 """The ``riskzoo`` command."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -17,6 +19,7 @@ from riskzoo_core.cli.train import train
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.terminal import tell, tell_logged_warnings
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _COMMANDS: dict[str, Callable[..., None]] = {
     "list": list_components,
     "show": show,
@@ -82,5 +85,9 @@ def main() -> None:
     # Under torchrun every process computes the same results; the first prints them.
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and os.environ.get("RANK", "0") != "0":
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    # Importing torch makes so many lasting objects that the collector's passes over them, then
+    # and at exit, would be a quarter of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     tell_logged_warnings()
     build_app()(prog_name="riskzoo")
