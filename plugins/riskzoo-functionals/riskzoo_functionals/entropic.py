@@ -48,7 +48,7 @@ class Entropic(Risk):
             nearby = sample.filled(losses.detach() - value.detach(), 0).mul_(t).expm1_()
             excess = sample.mean(nearby).detach()
             value = value.add(excess.log1p().where(excess.abs() < 0.5, 0), alpha=1 / t)
-        return value, lambda: sample.shares_(tilted.div_(total))
+        return value, lambda: sample.shares_(tilted, total)
 
     @property
     def traits(self) -> frozenset[str]:

@@ -47,12 +47,12 @@ class Sample:
             return weighted.unsqueeze(-1) / total
         return ((values * self.weights).sum(-1, keepdim=True) / total).to(values.dtype)
 
-    def shares_(self, density: Tensor) -> Tensor:
-        """Multiply, in place, by each example's share of its row."""
+    def shares_(self, density: Tensor, divisor: Tensor | float = 1.0) -> Tensor:
+        """Multiply, in place, by each example's share of its row, over the row's divisor."""
         if self.weights is None:
-            return density.mul_(1 / density.shape[-1])
+            return density.div_(divisor * density.shape[-1])
         weights = self.weights.detach()
-        return density.mul_(weights).div_(weights.sum(-1, keepdim=True))
+        return density.mul_(weights).div_(divisor * weights.sum(-1, keepdim=True))
 
     def filled(self, values: Tensor, fill: float) -> Tensor:
         """Replace the values of the examples that do not count."""
