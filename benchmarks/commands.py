@@ -2,15 +2,25 @@
 
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Case
+from benchmarks.harness import Case, memory
 
+# The console script, which here also leaves its memory use behind.
+RISKZOO = """
+import atexit, pathlib, sys
+from riskzoo_core.cli.app import main
+if sys.platform == "linux":
+    status = pathlib.Path("/proc/self/status")
+    atexit.register(lambda: pathlib.Path("status").write_text(status.read_text()))
+main()
+"""
 PLAIN_TRAINING = """
 import pandas as pd, torch
 frame = pd.read_csv("table.csv")
@@ -45,47 +55,50 @@ def write_files(folder: Path, rows: int) -> None:
     pd.DataFrame({"loss": random.lognormal(size=rows)}).to_csv(folder / "losses.csv", index=False)
 
 
-def cases() -> Iterator[Case]:
-    with TemporaryDirectory() as folder:
-
-        def python(*arguments: str) -> Callable[[], object]:
-            command = [sys.executable, *arguments]
-            return lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-        def riskzoo(line: str) -> Callable[[], object]:
-            return python("-m", "riskzoo_core", *line.split())
-
-        yield Case(
-            "riskzoo list",
-            "all built-ins",
-            riskzoo("list"),
-            "import torch",
-            python("-c", "import torch"),
-            4,
+def command_case(folder: Path, job: str, size: str, line: str, peer: str, code: str, target=1):
+    def run(*arguments: str) -> None:
+        subprocess.run(
+            [sys.executable, "-c", *arguments],
+            cwd=folder,
+            check=True,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         )
+
+    ours = partial(run, RISKZOO, *line.split())
+    peak = partial(memory, "VmHWM", folder / "status") if sys.platform == "linux" else lambda: None
+    return Case(job, size, ours, peer, partial(run, code), target, peak_bytes=peak)
+
+
+def cases() -> Iterator[Case]:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        case = partial(command_case, folder)
+        yield case("riskzoo list", "all built-ins", "list", "import torch", "import torch", 4)
         for rows in (1_000, 50_000, 500_000):
-            write_files(Path(folder), rows)
+            write_files(folder, rows)
             size = f"{rows:,} rows"
-            yield Case(
+            yield case(
                 "riskzoo evaluate, with intervals",
                 size,
-                riskzoo("evaluate losses.csv"),
+                "evaluate losses.csv",
                 "import torch and pandas, read_csv",
-                python("-c", "import torch, pandas; pandas.read_csv('losses.csv')"),
+                "import torch, pandas; pandas.read_csv('losses.csv')",
             )
-            yield Case(
+            training = case(
                 "riskzoo train, cvar, exact, with intervals",
                 size,
-                riskzoo("train table.csv --target cost --risk cvar --out run --overwrite"),
+                "train table.csv --target cost --risk cvar --out run --overwrite",
                 "script of 2,000 Adam steps",
-                python("-c", PLAIN_TRAINING),
+                PLAIN_TRAINING,
             )
-            if not Path(folder, "run").exists():
-                riskzoo("train table.csv --target cost --out run")()
-            yield Case(
+            yield training
+            if not (folder / "run").exists():
+                training.ours()
+            yield case(
                 "riskzoo predict",
                 size,
-                riskzoo("predict run table.csv --out predictions.csv --overwrite"),
+                "predict run table.csv --out predictions.csv --overwrite",
                 "pandas and torch script",
-                python("-c", PLAIN_PREDICTION),
+                PLAIN_PREDICTION,
             )

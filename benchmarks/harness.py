@@ -1,5 +1,6 @@
 """Timing riskzoo and a peer side by side."""
 
+import ctypes
 import statistics
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ class Case:
         theirs: None where there is nothing to compare with.
         target: The least acceptable ratio of their time to ours.
         rounds: The fewest timed calls of each side. With 1 there is no warm-up call either.
+        peak_bytes: Reads the memory of our last call, where that ran in another process.
     """
 
     job: str
@@ -35,6 +37,7 @@ class Case:
     theirs: Callable[[], object] | None = None
     target: float = 1.0
     rounds: int = 3
+    peak_bytes: Callable[[], int | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ def measure(case: Case) -> Measurement:
     sides = [case.ours] if case.theirs is None else [case.ours, case.theirs]
     before = _reset_peak_memory()
     first = [_seconds(case.ours, 1)]
-    peak = None if before is None else _memory("VmHWM") - before
+    peak = None if before is None else max(memory("VmHWM") - before, 0)
+    if case.peak_bytes is not None:
+        peak = case.peak_bytes()
     first += [_seconds(side, 1) for side in sides[1:]]
     samples = [[seconds] for seconds in first]
     if case.rounds > 1:
@@ -80,12 +85,15 @@ def _seconds(function: Callable[[], object], repeats: int) -> float:
 def _reset_peak_memory() -> int | None:
     """Only Linux lets a process reset its high-water mark."""
     try:
+        # Memory that the allocator kept from an earlier case would be reused unseen.
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
         return None
-    return _memory("VmRSS")
+    return memory("VmRSS")
 
 
-def _memory(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
+def memory(field: str, status: Path = Path("/proc/self/status")) -> int:
+    """Read a size in bytes from a process's status file on Linux."""
+    lines = status.read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
