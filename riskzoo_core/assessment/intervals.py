@@ -36,7 +36,8 @@ class Spread:
         squares = terms * terms
         total = float(squares.sum())
         error = float(unit) * math.sqrt(total * units / (units - 1)) / n
-        return cls(error, float(squares @ terms) / total**1.5, units)
+        # Not by @, which wakes BLAS threads that then compete with torch's.
+        return cls(error, float(np.einsum("i,i", squares, terms)) / total**1.5, units)
 
     def around(
         self, value: float, miss: float, linear: bool, floor: float | None = None
