@@ -1,7 +1,6 @@
 """From a dataset and a risk to a finished run."""
 
 import hashlib
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -15,6 +14,7 @@ from riskzoo_core.assessment.assess import assess
 from riskzoo_core.data import Data, Split
 from riskzoo_core.errors import DivergedError, RiskzooError, unknown
 from riskzoo_core.goals import goal_score
+from riskzoo_core.groups import intersect
 from riskzoo_core.protocols import RiskFunctional, ShiftDataset, Solver
 from riskzoo_core.run_folder import read_manifest, require_free
 from riskzoo_core.runs import Run, load_run
@@ -132,7 +132,8 @@ def _digest(split: Split) -> str:
     for values in (split.inputs, split.targets):
         if isinstance(values, Tensor):
             digest.update(values.detach().cpu().contiguous().view(torch.uint8).numpy().data)
-    digest.update(json.dumps(list(split.groups)).encode())
+    if split.groups:
+        digest.update(intersect(split.groups)[0].data)
     return digest.hexdigest()[:16]
 
 

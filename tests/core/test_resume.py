@@ -5,11 +5,12 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from riskzoo_core import RiskzooError, train
+from riskzoo_core import Data, RiskzooError, Split, train
 from riskzoo_core.training import checkpoints
 
 NETWORK = {"model": "mlp:dropout=0.2", "epochs": 6, "batch_size": 500}
@@ -68,6 +69,16 @@ def test_a_stopped_run_is_neither_lost_nor_mixed_with_another():
         train("label_shift_regression", out="run", resume=True, **NETWORK)
     finished = train("minority_group", out="run", resume=True, **NETWORK)
     assert train("minority_group", out="run", resume=True, **NETWORK).records == finished.records
+
+
+def test_a_run_is_not_resumed_with_other_groups():
+    def fit(labels):
+        rows = Split(torch.eye(4), torch.arange(4.0), {"site": np.array(list(labels))})
+        train(Data({"train": rows}), "worst_group", out="run", resume=True)
+
+    fit("aabb")
+    with pytest.raises(RiskzooError, match="data_digest"):
+        fit("abab")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(monkeypatch):
