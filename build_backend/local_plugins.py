@@ -4,6 +4,7 @@ Installers resolve dependencies from the prepared metadata, so ``pip install .``
 in this source tree. A built wheel writes its own metadata and keeps plain, relocatable pins.
 """
 
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,17 @@ _PIN = re.compile(r"^Requires-Dist: (riskzoo-[a-z]+) ?==.*$", re.MULTILINE)
 
 
 def _local_requirement(pin: re.Match[str]) -> str:
-    return f"Requires-Dist: {pin[1]} @ {Path('plugins', pin[1]).resolve().as_uri()}"
+    """Name the plugin's folder, and its contents too.
+
+    pip takes ``riskzoo-models`` for a name and a version, and so would reuse the wheel that it once
+    built from that URL, whatever has changed since. A query without a value gives the cache a new
+    key, while the resolver still sees the same folder.
+    """
+    folder, digest = Path("plugins", pin[1]).resolve(), hashlib.sha256()
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and file.suffix != ".pyc":
+            digest.update(bytes(file) + file.read_bytes())
+    return f"Requires-Dist: {pin[1]} @ {folder.as_uri()}?{digest.hexdigest()[:16]}"
 
 
 def prepare_metadata_for_build_wheel(
