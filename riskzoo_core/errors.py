@@ -22,6 +22,11 @@ class DivergedError(RiskzooError):
     """Training reached a loss or a weight that is not finite."""
 
 
+def missing_groups(metric: str) -> RiskzooError:
+    """Build the error for a metric that needs groups where the rows have none."""
+    return RiskzooError(f"{metric} needs groups. Name a column with --group.")
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> RiskzooError:
     """Build the error for a wrong name, with the nearest right ones."""
     choices = list(dict.fromkeys(known))

@@ -10,6 +10,12 @@ from tempfile import mkdtemp
 from riskzoo_core.errors import RiskzooError
 
 
+def require_replaceable(path: Path, flag: str, overwrite: bool) -> None:
+    """Refuse to write over the path that ``flag`` names, unless the user asked for that."""
+    if path.exists() and not overwrite:
+        raise RiskzooError(f"{path} already exists. Choose another {flag}, or add --overwrite.")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Give a scratch path to make a file or folder at; it replaces ``path`` once it is whole."""

@@ -10,6 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 
 from riskzoo_core.errors import RiskzooError
+from riskzoo_core.files import require_replaceable
 from riskzoo_core.outcomes import Outcomes
 
 FORMAT_VERSION = 1
@@ -39,8 +40,8 @@ def require_free(folder: Path, overwrite: bool) -> None:
     present = {path.name for path in folder.iterdir()} if folder.exists() else set()
     if present and not present >= _FILES:
         raise RiskzooError(f"{folder} already exists and is not a run folder. Choose another.")
-    if present and not overwrite:
-        raise RiskzooError(f"{folder} already exists. Choose another --out, or add --overwrite.")
+    if present:
+        require_replaceable(folder, "--out", overwrite)
     if others := sorted(present - _FILES):
         raise RiskzooError(f"Overwriting {folder} would delete {others[0]}. Move that away first.")
 

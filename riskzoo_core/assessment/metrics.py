@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core import registry
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core.errors import RiskzooError, missing_groups
 from riskzoo_core.outcomes import Outcomes
 from riskzoo_core.protocols import RiskFunctional, traits_of
 from riskzoo_core.weights import example_weights, takes
@@ -72,7 +72,7 @@ class Metric:
     def scores(self, outcomes: Outcomes) -> Floats:
         """Return the numbers that this metric is taken of, one a row."""
         if self.needs_groups and not outcomes.groups:
-            raise RiskzooError(f"{self.name} needs groups. Name a column with --group.")
+            raise missing_groups(self.name)
         if not self.is_accuracy:
             return np.require(outcomes.losses, np.float64, ["C", "W"])
         if outcomes.correct is None:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from riskzoo_core import registry
 from riskzoo_core.errors import RiskzooError, unknown
+from riskzoo_core.files import require_replaceable
 from riskzoo_core.specs import format_spec
 from riskzoo_core.terminal import printable
 
@@ -137,8 +138,7 @@ def require_free_report(report: Path | None, overwrite: bool) -> None:
         return
     if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
         raise RiskzooError(f"--report takes the name of an .html file, not {report}.")
-    if report.exists() and not overwrite:
-        raise RiskzooError(f"{report} already exists. Choose another --report, or add --overwrite.")
+    require_replaceable(report, "--report", overwrite)
 
 
 def unused_folder(stem: str) -> Path:

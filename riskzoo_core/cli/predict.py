@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from riskzoo_core.cli import options
 from riskzoo_core.errors import RiskzooError
+from riskzoo_core.files import atomic, require_replaceable, write_text
 from riskzoo_core.terminal import printable, tell
 
 
@@ -28,9 +29,8 @@ def predict(
     """Predict for new rows with a saved run, one output row for each."""
     if out is not None and out.suffix not in (".csv", ".parquet"):
         raise RiskzooError(f"--out must end in .csv or .parquet, not {out.name!r}.")
-    if out is not None and out.exists() and not overwrite:
-        raise RiskzooError(f"{out} already exists. Choose another --out, or add --overwrite.")
-    from riskzoo_core.files import atomic, write_text
+    if out is not None:
+        require_replaceable(out, "--out", overwrite)
     from riskzoo_core.records import to_csv, to_json
     from riskzoo_core.runs import load_run
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from riskzoo_core import registry
 from riskzoo_core.data import Data, Split
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core.errors import RiskzooError, missing_groups
 from riskzoo_core.groups import MAX_GROUPS, intersect
 from riskzoo_core.losses import DEGREES, choose_loss
 from riskzoo_core.protocols import RiskFunctional, ShiftDataset, traits_of
@@ -112,7 +112,7 @@ def build_problem(
     if rows.groups:
         groups = torch.from_numpy(intersect(rows.groups)[0]).to(device)
     elif "needs_groups" in traits_of(risk):
-        raise RiskzooError(f"{registry.spec_of(risk)} needs groups. Name a column with --group.")
+        raise missing_groups(registry.spec_of(risk))
     targets = rows.targets if predictor.classes else scaling.targets(rows.targets, predictor.dtype)
     batch_size = settings.batch_size or default_batch_size(risk, is_matrix(rows.inputs))
     return Problem(

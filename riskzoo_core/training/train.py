@@ -164,9 +164,8 @@ def _fit(
         run.training |= plan.build().solve(problem)
         run.notes += run.training.pop("notes", [])
     else:
-        held_out = data.splits.get("validation")
-        score = held_out and _scorer(predictor, held_out, settings.select or risk)
-        loop = Loop(problem, plan, data, settings, score or None)
+        score = _scorer(predictor, data.splits.get("validation"), settings.select or risk)
+        loop = Loop(problem, plan, data, settings, score)
         if checkpoints and resume:
             checkpoints.restore(loop)
         hooked = [callback for _, callback in registry.catalog().collect("riskzoo_callbacks")]
@@ -189,8 +188,10 @@ def conclude(run: Run, problem: Problem, rows: Split) -> None:
     run.outcomes["train"] = predictor.outcomes(rows, outputs)
 
 
-def _scorer(predictor: Predictor, rows: Split, metric: RiskFunctional | str) -> Callable[[], float]:
-    return lambda: goal_score(metric, predictor.outcomes(rows))
+def _scorer(
+    predictor: Predictor, rows: Split | None, metric: RiskFunctional | str
+) -> Callable[[], float] | None:
+    return None if rows is None else lambda: goal_score(metric, predictor.outcomes(rows))
 
 
 def assess_splits(run: Run, data: Data, risk: RiskFunctional | str, settings: Settings) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from riskzoo_core import Data, RiskFunctional, RiskzooError, registry
 from riskzoo_core.arguments import parameters_of
+from riskzoo_core.errors import missing_groups
 from riskzoo_core.goals import ACCURACIES
 from riskzoo_core.protocols import traits_of
 from riskzoo_core.specs import format_spec, parse_spec
@@ -119,7 +120,7 @@ def list_candidates(
     for given in (each for listed in risks for each in expand(listed)):
         plain = Candidate.of(given)
         if "needs_groups" in traits_of(plain.risk) and not data.splits["train"].groups:
-            raise RiskzooError(f"{plain.spec} needs groups. Name a column with --group.")
+            raise missing_groups(plain.spec)
         for optimizer in [] if plain.spec in baselines else named:
             candidate = replace(plain, optimizer=optimizer)
             earlier = found.setdefault(candidate.name, candidate).risk
