@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from scipy.special import ndtr, ndtri
 
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.statistics.metrics import Metric
+from riskzoo_assessment.statistics.tabulation import tabulate
 from riskzoo_core import assess, registry
-from riskzoo_core.assessment.metrics import Metric
-from riskzoo_core.assessment.tabulation import tabulate
-from riskzoo_core.outcomes import Outcomes
 
 Law = Callable[[np.ndarray, np.ndarray | float], np.ndarray]
 

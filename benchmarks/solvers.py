@@ -16,7 +16,7 @@ from torch import nn
 from benchmarks.harness import Case
 from riskzoo_core import registry
 from riskzoo_core.training.problem import Problem
-from riskzoo_core.training.scaling import Scaling
+from riskzoo_training.scaling import Scaling
 
 CVAR = "cvar:alpha=0.1"
 SAME_OBJECTIVE = 1e-6

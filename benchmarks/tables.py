@@ -12,8 +12,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.harness import Case
-from riskzoo_core.tables.encoder import TableEncoder
-from riskzoo_core.tables.reader import read_table
+from riskzoo_tables.encoder import TableEncoder
+from riskzoo_tables.reader import read_table
 
 
 def mixed(rows):

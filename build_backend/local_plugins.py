@@ -1,4 +1,4 @@
-"""flit's backend, with the pins on the built-in plugins pointed at ``plugins/``.
+"""Hatchling's backend, with the pins on the core and the plugins pointed at their folders.
 
 Installers resolve dependencies from the prepared metadata, so ``pip install .`` finds the plugins
 in this source tree. A built wheel writes its own metadata and keeps plain, relocatable pins.
@@ -7,10 +7,11 @@ in this source tree. A built wheel writes its own metadata and keeps plain, relo
 import hashlib
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile
 
-from flit_core import buildapi
-from flit_core.buildapi import build_editable, build_sdist, build_wheel
+from hatchling.build import build_editable, build_sdist, build_wheel
 
 __all__ = [
     "build_editable",
@@ -30,7 +31,8 @@ def _local_requirement(pin: re.Match[str]) -> str:
     built from that URL, whatever has changed since. A query without a value gives the cache a new
     key, while the resolver still sees the same folder.
     """
-    folder, digest = Path("plugins", pin[1]).resolve(), hashlib.sha256()
+    folder = Path("riskzoo_core" if pin[1] == "riskzoo-core" else f"plugins/{pin[1]}").resolve()
+    digest = hashlib.sha256()
     for file in sorted(folder.rglob("*")):
         if file.is_file() and file.suffix != ".pyc":
             digest.update(bytes(file) + file.read_bytes())
@@ -40,7 +42,10 @@ def _local_requirement(pin: re.Match[str]) -> str:
 def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: dict[str, Any] | None = None
 ) -> str:
-    folder: str = buildapi.prepare_metadata_for_build_wheel(metadata_directory, config_settings)
+    # The wheel holds nothing but its metadata.
+    with TemporaryDirectory() as scratch, ZipFile(Path(scratch, build_wheel(scratch))) as wheel:
+        wheel.extractall(metadata_directory)
+        folder = wheel.namelist()[0].partition("/")[0]
     metadata = Path(metadata_directory, folder, "METADATA")
     metadata.write_text(_PIN.sub(_local_requirement, metadata.read_text("utf-8")), "utf-8")
     return folder

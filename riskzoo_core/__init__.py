@@ -3,57 +3,108 @@
 Names load on first use, so that the command line starts without importing torch.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from riskzoo_core import registry
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.protocols import RiskFunctional, RiskOptimizer, ShiftDataset
+from riskzoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from riskzoo_core.assessment.assess import assess
-    from riskzoo_core.data import Data, Split
-    from riskzoo_core.runs import Run, load_run
-    from riskzoo_core.training.backward import backward
-    from riskzoo_core.training.distributed import across_ranks
-    from riskzoo_core.training.train import train
-    from riskzoo_core.weights import example_weights
+    from riskzoo_core import options, registry
+    from riskzoo_core.arguments import construct, number, parameters_of, takes
+    from riskzoo_core.components import OptimizerPlan, build_model, model_preprocessing
+    from riskzoo_core.config import read_config
+    from riskzoo_core.data import Data, Rows, Split, is_matrix, split_rows
+    from riskzoo_core.discovery import cause
+    from riskzoo_core.errors import (
+        DivergedError,
+        RiskzooError,
+        UnsuitableError,
+        missing_groups,
+        unknown,
+    )
+    from riskzoo_core.files import atomic, require_replaceable, write_text
+    from riskzoo_core.groups import MAX_GROUPS, intersect, members, numbered
+    from riskzoo_core.hookspecs import hookimpl
+    from riskzoo_core.options import option
+    from riskzoo_core.protocols import (
+        Loss,
+        RiskFunctional,
+        RiskOptimizer,
+        ShiftDataset,
+        Solver,
+        SpectralRisk,
+    )
+    from riskzoo_core.specs import format_spec, parse_spec
+    from riskzoo_core.supplied import (
+        Run,
+        across_ranks,
+        assess,
+        backward,
+        load_run,
+        read_manifest,
+        read_outcomes,
+        train,
+    )
+    from riskzoo_core.terminal import printable, tell, to_json
+    from riskzoo_core.training.problem import Problem
+    from riskzoo_core.traits import has_plain_step, traits_of
+    from riskzoo_core.weights import example_weights, require_gradient
+else:
+    __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
+    "MAX_GROUPS",
     "Data",
+    "DivergedError",
+    "Loss",
+    "OptimizerPlan",
+    "Problem",
     "RiskFunctional",
     "RiskOptimizer",
     "RiskzooError",
+    "Rows",
     "Run",
     "ShiftDataset",
+    "Solver",
+    "SpectralRisk",
     "Split",
+    "UnsuitableError",
     "across_ranks",
     "assess",
+    "atomic",
     "backward",
+    "build_model",
+    "cause",
+    "construct",
     "example_weights",
+    "format_spec",
+    "has_plain_step",
+    "hookimpl",
+    "intersect",
+    "is_matrix",
+    "lazy_names",
     "load_run",
+    "members",
+    "missing_groups",
+    "model_preprocessing",
+    "number",
+    "numbered",
+    "option",
+    "options",
+    "parameters_of",
+    "parse_spec",
+    "printable",
+    "read_config",
+    "read_manifest",
+    "read_outcomes",
     "registry",
+    "require_gradient",
+    "require_replaceable",
+    "split_rows",
+    "takes",
+    "tell",
+    "to_json",
     "train",
+    "traits_of",
+    "unknown",
+    "write_text",
 ]
-
-_HOMES = {
-    "Data": "data",
-    "Run": "runs",
-    "Split": "data",
-    "across_ranks": "training.distributed",
-    "assess": "assessment.assess",
-    "backward": "training.backward",
-    "example_weights": "weights",
-    "load_run": "runs",
-    "train": "training.train",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__

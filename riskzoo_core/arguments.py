@@ -121,3 +121,11 @@ def _convert_scalar(value: str | list[Any], kind: Any) -> Any:
         with suppress(KeyError, ValueError):
             return _TRUTH[value.lower()] if kind is bool else kind(value)
     raise ValueError(_WANTED.get(kind, "one piece of text"))
+
+
+def takes(function: Callable[..., Any], name: str) -> bool:
+    """Tell whether a function or module accepts a keyword, by name or through ``**keywords``."""
+    if inspect.isbuiltin(function):
+        return False
+    parameters = inspect.signature(getattr(function, "forward", function)).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -11,6 +11,7 @@ from riskzoo_core.errors import RiskzooError, unknown
 
 KINDS = {
     "functionals": "risk",
+    "losses": "loss",
     "optimizers": "optimizer",
     "datasets": "dataset",
     "models": "model",
@@ -21,7 +22,7 @@ KINDS = {
 def kind_named(word: str) -> str:
     """Accept a kind in the singular or the plural, and "risk" for "functional"."""
     for kind, noun in KINDS.items():
-        if word.lower().removesuffix("s") in (kind.removesuffix("s"), noun):
+        if word.lower() in (kind, kind.removesuffix("s"), noun, f"{noun}s"):
             return kind
     raise unknown("kind", word, ["risks", *KINDS])
 
@@ -39,7 +40,7 @@ class Catalog:
                 self._add_hooks(entry)
             elif entry.kind in KINDS:
                 self.entries.append(entry)
-            else:
+            elif entry.kind != "api":
                 self.problems.append(f"{entry.full_name} is in no known group: {entry.kind!r}.")
         for plugin, (kind, name, target) in self.collect("riskzoo_components"):
             self.entries.append(Entry(kind, name, plugin.partition("/")[0], target))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,9 +12,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core.errors import RiskzooError
-
-if TYPE_CHECKING:
-    from riskzoo_core.tables.encoder import TableEncoder
 
 
 class Rows(Protocol):
@@ -91,13 +88,18 @@ class Data:
 
     splits: Mapping[str, Split]
     classes: tuple[str, ...] | None = None
-    encoder: TableEncoder | None = None
+    encoder: Any = None
     transform: Callable[[Tensor], Tensor] | None = None
     augment: Callable[[Tensor], Tensor] | None = None
 
     def load(self, seed: int) -> Data:
         """Return itself, so that loaded data serves wherever a dataset does."""
         return self
+
+    def checked(self) -> Data:
+        """Refuse splits that no model could use, and put the training split first."""
+        names = sorted(self.splits, key=lambda name: name != "train")
+        return replace(self, splits={n: _checked(n, self.splits[n], self.classes) for n in names})
 
     def with_validation(self, fraction: float, seed: int) -> Data:
         """Move some training rows to a ``validation`` split, keeping clusters whole."""
@@ -121,3 +123,23 @@ def split_rows(
     size = min(max(round(fraction * total), 1), total - 1)
     held = (np.random.default_rng(seed).permutation(total) < size)[units]
     return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def is_matrix(inputs: Rows) -> bool:
+    """Whether the inputs are features, unlike images, token numbers or files."""
+    return isinstance(inputs, Tensor) and inputs.ndim == 2 and inputs.is_floating_point()
+
+
+def _checked(name: str, rows: Split, classes: tuple[str, ...] | None) -> Split:
+    targets = rows.targets
+    if not len(rows):
+        raise RiskzooError(f"The {name} split has no rows.")
+    if targets.numel() != len(rows):
+        raise RiskzooError(f"The {name} targets must be one value a row, not {targets.shape}.")
+    if not targets.isfinite().all():
+        raise RiskzooError(f"The {name} targets hold NaN or infinite values.")
+    if classes and (
+        targets.is_floating_point() or targets.min() < 0 or targets.max() >= len(classes)
+    ):
+        raise RiskzooError(f"The {name} targets must be integers from 0 to {len(classes) - 1}.")
+    return replace(rows, targets=(targets.long() if classes else targets).reshape(-1))

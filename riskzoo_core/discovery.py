@@ -12,14 +12,16 @@ from pkgutil import resolve_name
 from typing import Any
 
 from riskzoo_core.errors import RiskzooError
-from riskzoo_core.protocols import INTERFACE_VERSION
+
+INTERFACE_VERSION = 1
+"""A component that sets ``interface_version`` to another number is refused."""
 
 _GROUP_PREFIX = "riskzoo."
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One offer: a component, or under the kind ``hooks`` a hook module."""
+    """One offer: a component, a hook module (kind ``hooks``) or a core name (kind ``api``)."""
 
     kind: str
     name: str

@@ -14,6 +14,10 @@ class MissingParameterError(RiskzooError):
     """A spec leaves out a parameter that has no default."""
 
 
+class MissingDistributionError(RiskzooError, ImportError):
+    """A name of ``riskzoo_core`` comes from a distribution that is not installed."""
+
+
 class UnsuitableError(RiskzooError):
     """An optimizer cannot solve this problem. The message says what it needs."""
 

@@ -1,5 +1,6 @@
 """Turning columns of labels into numbered groups."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,6 @@ from riskzoo_core.errors import RiskzooError
 
 MAX_GROUPS = 10_000
 """The most groups that an assessment reports on."""
-
-_FEW_LABELS = 5000
 
 
 def intersect(
@@ -45,20 +44,12 @@ def numbered(labels: NDArray[Any]) -> NDArray[np.int64]:
     if labels.dtype.kind in "biu" and len(labels) and 0 <= labels.min() <= labels.max() < 2**16:
         small = labels.astype(np.int64, copy=False)
         return np.asarray((np.bincount(small) > 0).cumsum()[small] - 1, np.int64)
-    if labels.dtype.kind in "OU" and len(labels) > _FEW_LABELS:
-        import pyarrow as pa
-        from pyarrow import compute
-
+    if labels.dtype.kind in "OU":
         # Hashing leaves only the distinct labels to sort.
-        try:
-            coded = pa.array(labels, pa.large_string()).dictionary_encode()
-        except (pa.ArrowException, UnicodeError):
-            coded = None
-        if isinstance(coded, pa.DictionaryArray) and not coded.null_count:
-            ranks = np.argsort(compute.sort_indices(coded.dictionary).to_numpy())
-            return ranks.take(np.asarray(coded.indices, np.int64))
-    sortable = labels.astype(str) if labels.dtype == object else labels
-    return np.unique(sortable, return_inverse=True)[1]
+        seen: dict[Any, int] = defaultdict(lambda: len(seen))
+        codes = np.fromiter(map(seen.__getitem__, labels.tolist()), np.int64, len(labels))
+        return np.unique(list(map(str, seen)), return_inverse=True)[1].take(codes)
+    return np.unique(labels, return_inverse=True)[1]
 
 
 def members(codes: NDArray[np.int64]) -> list[NDArray[np.int64]]:

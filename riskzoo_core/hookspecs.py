@@ -4,18 +4,11 @@ A distribution names its hook module in the entry-point group ``riskzoo.hooks``.
 imports that module, so it must import nothing heavy at its top.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
 import pluggy
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from riskzoo_core.assessment.result import Assessment
-    from riskzoo_core.training.loop import Callback
 
 hookspec = pluggy.HookspecMarker("riskzoo")
 hookimpl = pluggy.HookimplMarker("riskzoo")
@@ -32,10 +25,10 @@ def riskzoo_commands() -> Iterable[Callable[..., None]]:  # type: ignore[empty-b
 
 
 @hookspec
-def riskzoo_callbacks() -> Iterable[Callback]:  # type: ignore[empty-body]
-    """Give fresh callbacks for one training run."""
+def riskzoo_callbacks() -> Iterable[Callable[[Any], None]]:  # type: ignore[empty-body]
+    """Give fresh functions for one training run, which receive its loop after each epoch."""
 
 
 @hookspec(firstresult=True)
-def riskzoo_write_report(assessments: Sequence[Assessment], path: Path) -> bool | None:
+def riskzoo_write_report(assessments: Sequence[Any], path: Path) -> bool | None:
     """Write a report of one assessment per split and return True, or None to pass."""

@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from riskzoo_core.traits import Trait as Trait
+from riskzoo_core.traits import traits_of as traits_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from riskzoo_core.data import Data
     from riskzoo_core.training.problem import Problem
-
-INTERFACE_VERSION = 1
-"""A component that sets ``interface_version`` to another number is refused."""
-
-Trait = Literal[
-    "monotone",
-    "convex",
-    "translation_equivariant",
-    "positively_homogeneous",
-    "risk_seeking",
-    "needs_groups",
-]
 
 
 @runtime_checkable
@@ -50,13 +41,29 @@ class SpectralRisk(RiskFunctional, Protocol):
 
 
 @runtime_checkable
+class Loss(Protocol):
+    """Maps a batch of outputs and targets to one loss a row. It may also offer:
+
+    - ``traits``: ``classification`` if it takes a logit a class and class numbers, and ``convex``
+      if it is convex in the outputs;
+    - ``degree``, if it depends on the error alone and an error ``s`` times larger makes it
+      ``s ** degree`` times larger. Training can then standardise the target.
+    """
+
+    def __call__(self, outputs: Tensor, targets: Tensor, /) -> Tensor: ...
+
+
+@runtime_checkable
 class RiskOptimizer(Protocol):
     """Takes one step from the per-example losses of a batch.
 
     ``indices`` are the batch's row numbers in the training set. For ``riskzoo train`` the
-    constructor takes a torch optimizer as ``optimizer`` and, if it names it, the ``risk``. The
-    class may also offer:
+    constructor takes a torch optimizer as ``optimizer`` and, if it names them, the ``risk``, the
+    ``model`` and the ``seed``. The class may also offer:
 
+    - the keyword ``closure`` in ``step``, a function that computes the batch's losses again;
+    - the trait ``plain_step``, if ``step`` only backpropagates ``objective`` and steps the torch
+      optimizer. Training may then do so itself, and skip the rows of no weight;
     - the classmethod ``options_for(problem)``, which returns further constructor arguments or
       raises :class:`~riskzoo_core.errors.UnsuitableError`;
     - the classmethod ``notes_for(problem)``, which returns warnings for the user;
@@ -105,9 +112,3 @@ class ShiftDataset(Protocol):
 
     def load(self, seed: int) -> Data:
         """Return the splits. The same seed gives the same rows."""
-
-
-def traits_of(component: object) -> frozenset[str]:
-    """Return the traits that a component declares. A class lacks those that vary by instance."""
-    traits = getattr(component, "traits", ())
-    return frozenset(() if isinstance(traits, property) else traits)

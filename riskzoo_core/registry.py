@@ -8,6 +8,7 @@ cvar:alpha=0.1
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
@@ -15,9 +16,9 @@ from riskzoo_core.arguments import construct, parameters_of
 from riskzoo_core.catalog import Catalog, kind_named
 from riskzoo_core.discovery import Entry, installed_entries
 from riskzoo_core.errors import RiskzooError
-from riskzoo_core.protocols import RiskFunctional
 from riskzoo_core.specs import format_spec, parse_spec
 
+Function = Callable[..., Any]
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 
@@ -54,15 +55,13 @@ def problems() -> list[str]:
 
 def load(name: str, kind: str | None = None) -> Any:
     """Import a component's class or factory, and nothing else."""
-    if ":" in name:
-        raise RiskzooError(f"Cannot read {name!r}. Write name:key=value, as in cvar:alpha=0.1.")
-    return catalog().find(name, kind and kind_named(kind)).load()
+    return _find(name, kind).load()
 
 
 def get(spec: str, /, **parameters: Any) -> Any:
     """Build a component from a name or a spec. Keywords win over the spec's values."""
     name, given = parse_spec(spec)
-    return construct(name, load(name), given | parameters, {})
+    return _build(name, None, given | parameters, {})
 
 
 def resolve(component: Any, kind: str, context: Mapping[str, Any] | None = None) -> Any:
@@ -73,13 +72,13 @@ def resolve(component: Any, kind: str, context: Mapping[str, Any] | None = None)
     if not isinstance(component, str):
         return component
     name, given = parse_spec(component)
-    return construct(name, load(name, kind), given, context or {})
+    return _build(name, kind, given, context or {})
 
 
-def as_risk(risk: RiskFunctional | str) -> RiskFunctional:
+def as_risk(risk: Function | str) -> Function:
     """Return the risk itself, or the one that a spec stands for, cheaply enough for every step."""
     if isinstance(risk, str):
-        return _risk_from_spec(risk, catalog())
+        return _shared(risk, "functionals", catalog())
     if isinstance(risk, type) or not callable(risk):
         raise RiskzooError(
             f"A risk is a spec such as 'cvar:alpha=0.1' or a callable, not {risk!r}."
@@ -87,11 +86,32 @@ def as_risk(risk: RiskFunctional | str) -> RiskFunctional:
     return risk
 
 
+def new_risk(risk: Function | str) -> Function:
+    """Build a spec anew, or copy an object, so that no state passes from one run to the next."""
+    return as_risk(resolve(risk, "functionals") if isinstance(risk, str) else deepcopy(risk))
+
+
+def as_loss(loss: Function | str) -> Function:
+    """Return the loss itself, or the one that a spec stands for."""
+    if isinstance(loss, str):
+        return _shared(loss, "losses", catalog())
+    if isinstance(loss, type) or not callable(loss):
+        raise RiskzooError(f"A loss is a spec or a function of outputs and targets, not {loss!r}.")
+    return loss
+
+
+def provided_by(distribution: str, spec: str) -> str:
+    """Return a spec that means this distribution's component, even if another shares its name."""
+    name = parse_spec(spec)[0]
+    shared = sum(entry.name == name for entry in catalog().entries) > 1
+    return f"{distribution}/{spec}" if shared else spec
+
+
 def register(kind: str, name: str, factory: Factory) -> Factory:
     """Add a component to this process, as in a notebook. Registering it again replaces it."""
     entry = Entry(kind_named(kind), name, "local", factory)
     catalog().entries = [*(other for other in catalog().entries if other != entry), entry]
-    _risk_from_spec.cache_clear()
+    _shared.cache_clear()
     return factory
 
 
@@ -101,7 +121,7 @@ def spec_of(component: object) -> str:
         return component
     if isinstance(spec := getattr(component, "spec", None), str):
         return spec
-    kind: Any = type(component)
+    kind: Any = getattr(component, "plain_class", type(component))
     for entry in catalog().entries:
         if entry.target in (kind, f"{kind.__module__}:{kind.__qualname__}"):
             values = {key: getattr(component, key, None) for key in parameters_of(kind)}
@@ -110,6 +130,25 @@ def spec_of(component: object) -> str:
     return str(getattr(component, "__name__", kind.__name__))
 
 
+def _find(name: str, kind: str | None) -> Entry:
+    if ":" in name:
+        raise RiskzooError(f"Cannot read {name!r}. Write name:key=value, as in cvar:alpha=0.1.")
+    return catalog().find(name, kind and kind_named(kind))
+
+
+def _build(
+    name: str, kind: str | None, given: Mapping[str, Any], context: Mapping[str, Any]
+) -> Any:
+    entry = _find(name, kind)
+    component = construct(name, entry.load(), given, context)
+    if entry.kind != "functionals":
+        return component
+    from riskzoo_core.keywords import with_mask_and_dim
+
+    return with_mask_and_dim(as_risk(component))
+
+
 @lru_cache(maxsize=256)
-def _risk_from_spec(spec: str, _: Catalog) -> RiskFunctional:
-    return as_risk(resolve(spec, "functionals"))
+def _shared(spec: str, kind: str, _: Catalog) -> Function:
+    component: Function = resolve(spec, kind)
+    return component

@@ -1,11 +1,12 @@
 """Writing to the terminal, where users' text must stay text."""
 
+import json
 import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 # Control characters, which start escape sequences, and those that reverse the writing direction.
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -32,15 +33,6 @@ def tell_logged_warnings() -> None:
     logging.lastResort = _Teller(logging.WARNING)
 
 
-@contextmanager
-def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """Give a function of the work done and the total, which draws a bar only on a terminal."""
-    if not sys.stderr.isatty() or os.environ.get("RANK", "0") != "0":
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+def to_json(records: Iterable[Mapping[str, Any]]) -> str:
+    """Write strict JSON, one record a line."""
+    return "[\n" + ",\n".join(json.dumps(row, allow_nan=False) for row in records) + "\n]"

@@ -13,19 +13,14 @@ import typer
 from riskzoo_core import registry
 from riskzoo_core.cli.authoring import check, new_plugin
 from riskzoo_core.cli.browse import list_components, show
-from riskzoo_core.cli.evaluate import evaluate
-from riskzoo_core.cli.predict import predict
-from riskzoo_core.cli.train import train
 from riskzoo_core.errors import RiskzooError
+from riskzoo_core.options import with_option_groups
 from riskzoo_core.terminal import tell, tell_logged_warnings
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _COMMANDS: dict[str, Callable[..., None]] = {
     "list": list_components,
     "show": show,
-    "train": train,
-    "evaluate": evaluate,
-    "predict": predict,
     "new-plugin": new_plugin,
     "check": check,
 }
@@ -35,7 +30,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        print("riskzoo", version("riskzoo"))
+        print("riskzoo", version("riskzoo-core"))
         raise typer.Exit
 
 
@@ -77,7 +72,7 @@ def build_app() -> typer.Typer:
         if commands.setdefault(name, command) is not command:
             catalog.problems.append(f"{plugin} adds the command {name!r}, which already exists.")
     for name, command in commands.items():
-        app.command(name)(_without_traceback(command))
+        app.command(name)(_without_traceback(with_option_groups(command)))
     return app
 
 

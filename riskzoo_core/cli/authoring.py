@@ -9,9 +9,9 @@ from typer import Argument, Exit, Option
 from riskzoo_core import registry
 from riskzoo_core.discovery import cause
 from riskzoo_core.errors import MissingParameterError, RiskzooError
-from riskzoo_core.protocols import traits_of
 from riskzoo_core.specs import parse_spec
 from riskzoo_core.terminal import printable, tell
+from riskzoo_core.traits import traits_of
 
 
 def new_plugin(

@@ -5,20 +5,20 @@ from typing import Annotated
 
 from typer import Argument
 
-from riskzoo_core import registry
+from riskzoo_core import options, registry
 from riskzoo_core.arguments import parameters_of
 from riskzoo_core.catalog import KINDS
-from riskzoo_core.cli import options
-from riskzoo_core.records import to_json
 from riskzoo_core.specs import parse_spec
-from riskzoo_core.terminal import printable, tell
+from riskzoo_core.terminal import printable, tell, to_json
 
 
 def list_components(
-    kind: Annotated[str | None, Argument(help="risks, optimizers, datasets or models.")] = None,
+    kind: Annotated[
+        str | None, Argument(help="risks, losses, optimizers, datasets or models.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """List the installed risks, optimizers, datasets and models."""
+    """List the installed risks, losses, optimizers, datasets and models."""
     entries = registry.entries(kind)
     rows = [
         {"kind": e.kind, "name": name, "distribution": e.distribution, "summary": e.summary()}
@@ -31,7 +31,8 @@ def list_components(
         sections = []
         for group, noun in KINDS.items():
             lines = [f"  {r['name']:{width}}  {r['summary']}" for r in rows if r["kind"] == group]
-            sections += ["\n".join([f"{noun.title()}s", *lines])] if lines else []
+            heading = group if group.startswith(noun) else f"{noun}s"
+            sections += ["\n".join([heading.title(), *lines])] if lines else []
         print(printable("\n\n".join(sections)))
     for problem in registry.problems():
         tell(f"Warning: {problem}")

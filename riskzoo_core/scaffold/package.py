@@ -9,9 +9,9 @@ from string import Template
 
 from riskzoo_core import registry
 from riskzoo_core.catalog import KINDS, kind_named
+from riskzoo_core.discovery import INTERFACE_VERSION
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.files import atomic
-from riskzoo_core.protocols import INTERFACE_VERSION
 
 
 def write_plugin(folder: Path, kind: str) -> str:
@@ -36,7 +36,7 @@ def write_plugin(folder: Path, kind: str) -> str:
         "group": group,
         "noun": KINDS[group],
         "interface": INTERFACE_VERSION,
-        "version": metadata.version("riskzoo"),
+        "version": metadata.version("riskzoo-core"),
     }
     files = {
         "pyproject.toml": "pyproject",

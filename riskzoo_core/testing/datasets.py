@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from riskzoo_core import registry
-from riskzoo_core.protocols import traits_of
 from riskzoo_core.testing.fixtures import require, small_data
-from riskzoo_core.training.setup import load_data
+from riskzoo_core.traits import traits_of
 
 _MOST_ROWS = 256
 
@@ -33,7 +32,7 @@ def _contents(spec: str, seed: int) -> list[Tensor]:
 
 def gives_valid_splits(spec: str) -> None:
     shapes = set()
-    for name, split in load_data(_build(spec), None, (), None, seed=0).splits.items():
+    for name, split in _build(spec).load(0).checked().splits.items():
         inputs = split.inputs[torch.arange(min(len(split), _MOST_ROWS))]
         require(inputs.isfinite().all(), f"the {name} inputs hold NaN or infinite values")
         shapes.add(tuple(inputs.shape[1:]))

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from riskzoo_core.components import build_model
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.testing.fixtures import require, require_close
-from riskzoo_core.training.components import build_model
 
 _OUTPUTS = 3
 

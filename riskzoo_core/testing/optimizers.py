@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_core import registry
+from riskzoo_core.components import OptimizerPlan
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.protocols import OptimizerChooser, RiskOptimizer, Solver
 from riskzoo_core.specs import parse_spec
 from riskzoo_core.testing.fixtures import require, require_close, small_data
-from riskzoo_core.training.components import OptimizerPlan
 from riskzoo_core.training.problem import Problem
 
 _BATCH = 128

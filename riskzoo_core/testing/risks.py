@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from riskzoo_core import registry
-from riskzoo_core.protocols import SpectralRisk, Trait, traits_of
+from riskzoo_core.protocols import SpectralRisk
 from riskzoo_core.testing.fixtures import require, require_close
+from riskzoo_core.traits import Trait, traits_of
 from riskzoo_core.weights import example_weights
 
 _SLACK = 1e-7

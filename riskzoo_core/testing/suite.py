@@ -7,9 +7,15 @@ import torch
 
 from riskzoo_core import registry
 from riskzoo_core.specs import parse_spec
-from riskzoo_core.testing import datasets, models, optimizers, risks
+from riskzoo_core.testing import datasets, losses, models, optimizers, risks
 
-_KINDS = {"functionals": risks, "optimizers": optimizers, "datasets": datasets, "models": models}
+_KINDS = {
+    "functionals": risks,
+    "losses": losses,
+    "optimizers": optimizers,
+    "datasets": datasets,
+    "models": models,
+}
 
 
 @dataclass(frozen=True)

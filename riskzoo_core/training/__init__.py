@@ -1,1 +1,1 @@
-"""Training: the problem, the loop, exact gradients and many processes."""
+"""What training hands to an optimizer."""

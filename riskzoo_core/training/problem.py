@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor, nn
 
+from riskzoo_core import registry
 from riskzoo_core.data import Rows
-from riskzoo_core.losses import LOSSES
-from riskzoo_core.protocols import RiskFunctional
+from riskzoo_core.traits import traits_of
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Problem:
 
     Attributes:
         inputs, targets: The training rows, standardised.
-        loss: A key of :data:`~riskzoo_core.losses.LOSSES`.
+        loss: A per-example loss, or its spec.
         unit: Turns a loss on standardised targets into the user's units, in which the
             parameters of a risk are meant.
         groups: A group number for each row, counted from 0.
@@ -28,11 +30,11 @@ class Problem:
         epochs: None leaves it to a solver.
     """
 
-    risk: RiskFunctional
+    risk: Callable[..., Tensor]
     model: nn.Module
     inputs: Rows
     targets: Tensor
-    loss: str
+    loss: str | Callable[[Tensor, Tensor], Tensor]
     batch_size: int
     unit: float = 1.0
     l2: float = 0.0
@@ -44,9 +46,19 @@ class Problem:
     def __len__(self) -> int:
         return len(self.targets)
 
+    @cached_property
+    def loss_function(self) -> Callable[[Tensor, Tensor], Tensor]:
+        """The loss as an object."""
+        return registry.as_loss(self.loss)
+
+    @property
+    def classifies(self) -> bool:
+        """Whether the targets are class numbers."""
+        return "classification" in traits_of(self.loss_function)
+
     def criterion(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return per-example losses in the user's units."""
-        losses = LOSSES[self.loss](outputs, targets)
+        losses = self.loss_function(outputs, targets)
         return losses if self.unit == 1 else losses * self.unit
 
     @property

@@ -8,10 +8,10 @@ import pytest
 import torch
 from scipy import stats
 
+from riskzoo_assessment.goals import goal_score
+from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_core import RiskzooError, assess
-from riskzoo_core.goals import goal_score
 from riskzoo_core.groups import intersect
-from riskzoo_core.outcomes import Outcomes
 
 RNG = np.random.default_rng(0)
 OLD = RNG.exponential(size=600)

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 from scipy.special import log_softmax, softmax
 
-from riskzoo_core import assess, train
-from riskzoo_core.cli.options import open_dataset
+from riskzoo_core import assess, registry, train
 
 RNG = np.random.default_rng(0)
 N = 200
@@ -41,8 +40,8 @@ def evaluate(cli):
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    table = open_dataset(
-        save(TABLE, folder / "t.csv"), target="y", groups=["site"], cluster="person"
+    table = registry.get(
+        "table", path=save(TABLE, folder / "t.csv"), target="y", groups=["site"], cluster="person"
     )
     for name, risk, seed in [("a", "mean", 0), ("b", "cvar:alpha=0.5", 0), ("other", "mean", 1)]:
         train(table, risk, "first_order", out=folder / name, seed=seed, epochs=2)
@@ -175,7 +174,7 @@ def test_runs_with_other_test_rows_are_not_paired(cli, runs):
 def test_unpaired_runs_get_no_finding_that_names_neither(cli):
     for name, rows in (("all", N), ("some", N - 20)):
         table = save({"x": NOISE[:rows], "y": np.exp(2 * Y[:rows])}, f"{name}.csv")
-        train(open_dataset(table, target="y"), out=name, epochs=0)
+        train(registry.get("table", path=table, target="y"), out=name, epochs=0)
     assert "In the worst" in cli("evaluate", "all", "--split", "train").stdout
     assert "In the worst" not in cli("evaluate", "all", "some", "--split", "train").stdout
 
@@ -200,7 +199,7 @@ def test_among_labels_accuracy_leads_the_verdict(cli):
 
 
 def test_runs_under_different_losses_need_one_loss(cli, evaluate):
-    table = open_dataset(save(TABLE), target="y")
+    table = registry.get("table", path=save(TABLE), target="y")
     for loss in ("squared", "absolute"):
         train(table, loss=loss, out=loss, epochs=0)
     assert "Choose one for all of them with --loss" in cli("evaluate", "squared", "absolute").stderr
@@ -236,7 +235,7 @@ def test_a_column_that_a_run_did_not_keep_is_named(cli, runs):
 
 
 def test_too_many_groups_are_refused_before_training(cli, monkeypatch):
-    monkeypatch.setattr("riskzoo_core.training.train.build_predictor", None)
+    monkeypatch.setattr("riskzoo_training.trainer.build_predictor", None)
     table = save({"x": np.arange(20_000), "y": np.arange(20_000) / 3})
     assert "limit is 10,000" in cli("train", table, "--target", "y", "--group", "x").stderr
 

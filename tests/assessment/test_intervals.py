@@ -7,12 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.records import reason_of
+from riskzoo_assessment.statistics.influence import influence_curve
+from riskzoo_assessment.statistics.intervals import critical_value
+from riskzoo_assessment.statistics.metrics import Metric
 from riskzoo_core import RiskzooError, assess, registry
-from riskzoo_core.assessment.influence import influence_curve
-from riskzoo_core.assessment.intervals import critical_value
-from riskzoo_core.assessment.metrics import Metric
-from riskzoo_core.outcomes import Outcomes
-from riskzoo_core.records import reason_of, to_json
+from riskzoo_core.terminal import to_json
 
 RISKS = registry.names("functionals")
 

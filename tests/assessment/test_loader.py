@@ -1,7 +1,7 @@
 import pytest
 import torch
 from assessment.on_ranks import each_row_counts_once
-from scale.processes import run_in_processes
+from gradients.processes import run_in_processes
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 

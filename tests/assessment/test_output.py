@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from riskzoo_assessment.display.numerals import write_record
+from riskzoo_assessment.display.output import print_records
 from riskzoo_core import assess
-from riskzoo_core.assessment.numerals import write_record
-from riskzoo_core.cli.output import print_records
 
 LOSSES = np.random.default_rng(0).exponential(size=400)
 

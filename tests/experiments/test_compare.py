@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch import nn
 
+from riskzoo_assessment.goals import goal_score
 from riskzoo_core import Data, RiskzooError, Split, load_run, registry
-from riskzoo_core.goals import goal_score
 from riskzoo_experiments import compare
 from riskzoo_experiments.comparison.verdict import change as written_change
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from riskzoo_core import Data, RiskzooError, Run, Split, registry
-from riskzoo_core.training.settings import Settings
 from riskzoo_experiments.engine import grid, tasks
 from riskzoo_experiments.engine.cell import Cell, Failure, train_alone
 from riskzoo_experiments.engine.grid import on_cluster, run_grid
 from riskzoo_experiments.engine.store import Store
+from riskzoo_training.settings import Settings
 
 FULL_BATCH = Settings(batch_size=10**6, epochs=12, lr=0.05, device="cpu")
 

@@ -1,8 +1,9 @@
-"""The directions in which code may depend on other code; docs/architecture.md gives the reasons."""
+"""What each distribution may import. ``lint-imports`` holds the directions and the cycles."""
 
 import ast
 import re
 import sys
+from importlib import import_module
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = [ROOT / "riskzoo_core", *sorted(ROOT.glob("plugins/*/riskzoo_*"))]
+each_package = pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
 
 
 def imports(folder):
@@ -23,36 +25,30 @@ def imports(folder):
                 yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
 
 
-@pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
-def test_a_package_imports_no_plugin_and_only_public_names_of_the_core(package):
+def names_in(requirements):
+    return {re.match(r"[\w-]+", line)[0].lower() for line in requirements}
+
+
+@each_package
+def test_every_exported_name_loads(package):
+    module = import_module(package.name)
+    for name in getattr(module, "__all__", ()):
+        assert getattr(module, name) is not None
+
+
+@each_package
+def test_a_distribution_declares_what_it_imports(package):
+    extras = (line for line in requires("riskzoo") if "extra" in line)
+    declared = names_in([*requires(package.name.replace("_", "-")), *extras])
+    providers = packages_distributions() | {p.name: [p.name] for p in PACKAGES}
     for file, name in imports(package):
         top = name.partition(".")[0]
-        if top.startswith("riskzoo") and top != package.name:
-            assert top == "riskzoo_core", f"{file} imports {name}"
-            assert "._" not in name, f"{file} imports {name}"
+        if top in providers and top not in (*sys.stdlib_module_names, package.name):
+            wanted = {provider.lower().replace("_", "-") for provider in providers[top]}
+            assert declared & wanted, f"{file} imports {top}"
 
 
-@pytest.mark.parametrize(
-    ("layer", "later"),
-    [
-        ("tables", ["training", "assessment", "runs", "cli"]),
-        ("training", ["cli", "testing"]),
-        ("assessment", ["cli", "testing", "training.train", "training.loop"]),
-    ],
-)
-def test_data_flows_one_way_through_the_core(layer, later):
-    forbidden = tuple(f"riskzoo_core.{name}." for name in later)
-    for file, name in imports(ROOT / "riskzoo_core" / layer):
-        assert not name.startswith(forbidden), f"{file} imports {name}"
-
-
-@pytest.mark.parametrize("package", PACKAGES, ids=lambda package: package.name)
-def test_a_distribution_declares_the_libraries_that_it_imports(package):
-    own = "riskzoo" if package.name == "riskzoo_core" else package.parent.name
-    lines = [*requires(own), *(line for line in requires("riskzoo") if "extra" in line)]
-    declared = {re.match(r"[\w-]+", line)[0].lower() for line in lines}
-    providers = packages_distributions()
-    for file, name in imports(package):
-        top = name.partition(".")[0]
-        if top in providers and top not in sys.stdlib_module_names and "riskzoo" not in top:
-            assert declared & {p.lower() for p in providers[top]}, f"{file} imports {top}"
+def test_the_light_install_needs_five_libraries():
+    light = {"riskzoo-core", "riskzoo-functionals", "riskzoo-gradients"}
+    needed = names_in(line for name in light for line in requires(name))
+    assert needed - light == {"numpy", "pluggy", "pyyaml", "torch", "typer"}

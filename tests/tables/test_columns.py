@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from riskzoo_core.errors import RiskzooError
-from riskzoo_core.tables.columns import find_column, labels, numbers
+from riskzoo_tables.columns import find_column, labels, numbers
 
 
 def column(values, dtype=None):

@@ -8,7 +8,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
 from riskzoo_core.errors import RiskzooError
-from riskzoo_core.tables.encoder import TableEncoder
+from riskzoo_tables.encoder import TableEncoder
 
 ROWS = pd.DataFrame({"job": ["b", "a", "b", "b"], "age": [30, None, 50, 90], "y": list("nyny")})
 STORED = {

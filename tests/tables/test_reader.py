@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from riskzoo_core.errors import RiskzooError
-from riskzoo_core.tables import delimited, reader, workbook
-from riskzoo_core.tables.columns import labels, numbers
-from riskzoo_core.tables.reader import read_table
+from riskzoo_tables import delimited, reader, workbook
+from riskzoo_tables.columns import labels, numbers
+from riskzoo_tables.reader import read_table
 
 CLEAN = "name,loss\na,0.5\nb,1200.25\nc,-3\n"
 FRAME = pd.DataFrame({"name": ["a", "b", "c"], "loss": [0.5, 1200.25, -3]})

@@ -11,11 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from riskzoo_core import registry
-from riskzoo_core.data import Data, Split
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.protocols import ShiftDataset
-from riskzoo_core.specs import format_spec
+from riskzoo_core import Data, RiskzooError, ShiftDataset, Split, format_spec, registry
 
 
 class _Shift:

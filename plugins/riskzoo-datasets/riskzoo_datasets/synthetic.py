@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from riskzoo_core.data import Data, Split
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.tables.encoder import TableEncoder
-from riskzoo_core.tables.features import Number
+from riskzoo_core import Data, RiskzooError, Split
+from riskzoo_tables import Number, TableEncoder
 
 _STD = 0.4
 _TRAIN_SHARE = 0.7

@@ -8,11 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from riskzoo_core.data import Data, Split, split_rows
-from riskzoo_core.errors import RiskzooError, unknown
-from riskzoo_core.tables import columns
-from riskzoo_core.tables.encoder import TableEncoder, Task
-from riskzoo_core.tables.reader import read_table
+from riskzoo_core import Data, RiskzooError, Split, split_rows, unknown
+from riskzoo_tables import TableEncoder, Task, columns, read_table
 
 _SAVED_INDEX = "Unnamed: 0"
 

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-from riskzoo_core.cli import options
-from riskzoo_core.records import to_json
-from riskzoo_core.terminal import progress, tell
+from riskzoo_assessment import options as report_options
+from riskzoo_core import options, tell, to_json
+from riskzoo_tables import options as table_options
+from riskzoo_training import options as training_options
+from riskzoo_training import progress_bar
 
 Jobs = Annotated[
     int | None, Option(metavar="N", help="Processes [default: several only for a long grid].")
@@ -18,7 +20,7 @@ Scheduler = Annotated[
 
 
 def compare(
-    data: Annotated[str, options.DATA] = "minority_group",
+    data: Annotated[str, table_options.DATA] = "minority_group",
     goal: Annotated[
         str | None,
         Option(
@@ -34,25 +36,16 @@ def compare(
     optimizer: Annotated[
         list[str] | None, Option(metavar="SPEC", help="Try each risk with this; repeatable.")
     ] = None,
-    model: options.Model = None,
+    model: training_options.Model = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The winner's run [default: runs/compare-N].")
     ] = None,
-    report: options.Report = None,
+    report: report_options.Report = None,
     resume: Annotated[bool, Option("--resume", help="Continue the grid of --out.")] = False,
     overwrite: options.Overwrite = False,
-    target: options.Target = None,
-    group: options.Groups = None,
-    drop: options.Drop = None,
-    categorical: options.Categorical = None,
-    test: options.Test = None,
-    test_fraction: options.TestFraction = None,
-    split_by: options.SplitBy = None,
-    test_value: options.TestValues = None,
-    cluster: options.Cluster = None,
-    id_column: options.Id = None,
-    task: options.Task = None,
-    shift: options.Shifts = None,
+    *,
+    table: table_options.TableOptions,
+    shift: training_options.Shifts = None,
     validation: Annotated[
         float, Option(metavar="X", help="The share of the training rows to choose on.")
     ] = 0.2,
@@ -67,11 +60,11 @@ def compare(
     ] = None,
     loss: options.Loss = None,
     epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data.")] = None,
-    batch_size: options.BatchSize = None,
-    micro_batch_size: options.MicroBatchSize = None,
-    torch_optimizer: options.TorchOptimizer = "adam",
-    precision: options.Precision = "float32",
-    anneal: options.Anneal = None,
+    batch_size: training_options.BatchSize = None,
+    micro_batch_size: training_options.MicroBatchSize = None,
+    torch_optimizer: training_options.TorchOptimizer = "adam",
+    precision: training_options.Precision = "float32",
+    anneal: training_options.Anneal = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
     jobs: Jobs = None,
@@ -80,29 +73,15 @@ def compare(
     config: options.Config = None,
 ) -> None:
     """Find the training risk that suits your data and goal, and save the winner."""
-    dataset = options.open_dataset(
-        data,
-        loss,
-        target=target,
-        groups=group,
-        drop=drop,
-        categorical=categorical,
-        test=test,
-        test_fraction=test_fraction,
-        split_by=split_by,
-        test_values=test_value,
-        cluster=cluster,
-        id_column=id_column,
-        task=task,
-    )
+    dataset = table_options.open_dataset(data, table, loss)
     if out is None and not resume:
-        out = options.unused_folder("compare")
-    options.require_free_report(report, overwrite or resume)
+        out = training_options.unused_folder("compare")
+    report_options.require_free_report(report, overwrite or resume)
     from riskzoo_experiments.comparison import search
     from riskzoo_experiments.engine.grid import on_cluster
 
     try:
-        with on_cluster(scheduler), progress("Training") as advance:
+        with on_cluster(scheduler), progress_bar("Training") as advance:
             comparison = search.compare(
                 dataset,
                 goal,
@@ -155,7 +134,7 @@ def reproduce(
         bool, Option("--optimizers", help="Compare the CVaR optimizers, without other tables.")
     ] = False,
     seed: Annotated[int, Option(metavar="N", help="The first of the five seeds.")] = 0,
-    report: options.Report = None,
+    report: report_options.Report = None,
     overwrite: options.Overwrite = False,
     data: Annotated[
         str | None, Option(metavar="SPEC", help="For an image table, as in imagenet:root=DIR.")
@@ -163,7 +142,7 @@ def reproduce(
     model: Annotated[str | None, Option(metavar="SPEC", help="For an image table.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="For tables 15 and 16.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="For tables 15 and 16.")] = None,
-    micro_batch_size: options.MicroBatchSize = None,
+    micro_batch_size: training_options.MicroBatchSize = None,
     cells: Annotated[
         Path | None, Option(metavar="DIR", help="Keep each model here, and resume from it.")
     ] = None,
@@ -176,12 +155,12 @@ def reproduce(
     """Redo the RiskyZoo paper's experiments, and print our numbers beside its own."""
     everything = not (table or optimizers)
     if everything and not (as_json or report):
-        report = options.unused_folder("reproduce").with_suffix(".html")
-    options.require_free_report(report, overwrite)
+        report = training_options.unused_folder("reproduce").with_suffix(".html")
+    report_options.require_free_report(report, overwrite)
     from riskzoo_experiments.engine.grid import on_cluster
     from riskzoo_experiments.paper import reproduction
 
-    with on_cluster(scheduler), progress("Training") as advance:
+    with on_cluster(scheduler), progress_bar("Training") as advance:
         result = reproduction.reproduce(
             reproduction.SYNTHETIC_TABLES if everything else table or (),
             optimizers=optimizers or (everything and not as_json),

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from riskzoo_core.assessment.numerals import write_number
-from riskzoo_core.terminal import printable
+from riskzoo_assessment import write_number
+from riskzoo_core import printable
 
 
 def number(value: float | None) -> str:

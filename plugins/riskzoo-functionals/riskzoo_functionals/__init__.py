@@ -1,1 +1,13 @@
-"""The built-in risks of riskzoo."""
+"""The built-in risks and per-example losses."""
+
+from typing import TYPE_CHECKING
+
+from riskzoo_core import lazy_names
+
+if TYPE_CHECKING:
+    from riskzoo_functionals.losses.choice import choose_loss
+    from riskzoo_functionals.recognition import cvar_level, is_mean
+else:
+    __getattr__, __dir__ = lazy_names(globals())
+
+__all__ = ["choose_loss", "cvar_level", "is_mean"]

@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.specs import format_spec
+from riskzoo_core import RiskzooError, format_spec
 from riskzoo_functionals.risk import COHERENT, percent
 from riskzoo_functionals.sample import Sample
 from riskzoo_functionals.worst_case import DivergenceBall, balanced

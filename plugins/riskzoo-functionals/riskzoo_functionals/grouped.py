@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.groups import intersect
+from riskzoo_core import RiskzooError, intersect
 from riskzoo_functionals.closed_form import differentiate
 from riskzoo_functionals.risk import COHERENT, Risk
 from riskzoo_functionals.sample import (

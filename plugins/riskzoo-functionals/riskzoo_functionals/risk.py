@@ -5,9 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from riskzoo_core.arguments import number
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.specs import format_spec
+from riskzoo_core import RiskzooError, format_spec, number
 from riskzoo_functionals.sample import Dim, Sample, as_losses, read
 
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import RiskzooError
 
 Dim = int | Sequence[int] | None
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import RiskzooError
 from riskzoo_functionals.rank_weighted import ROUNDING, RankWeighted, rounding_of
 from riskzoo_functionals.risk import traits_where
 

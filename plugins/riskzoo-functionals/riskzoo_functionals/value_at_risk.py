@@ -39,7 +39,10 @@ class ValueAtRisk(Window):
     @property
     def traits(self) -> frozenset[str]:
         return traits_where(
-            monotone=True, positively_homogeneous=True, risk_seeking=self.alpha >= 0.5
+            quantile=True,
+            monotone=True,
+            positively_homogeneous=True,
+            risk_seeking=self.alpha >= 0.5,
         )
 
     @property

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import RiskzooError
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk
 from riskzoo_functionals.roots import find_root

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.data import DistributedSampler
 
-from riskzoo_core import RiskFunctional, RiskzooError, across_ranks, backward, registry
-from riskzoo_core.training.gradient.batch import Batch, take_rows
+from riskzoo_core import RiskFunctional, RiskzooError, registry
+from riskzoo_gradients import Batch, across_ranks, backward, take_rows
 from riskzoo_integrations.torchmetrics import RiskMetric
 
 

@@ -9,8 +9,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry
-from riskzoo_core.training.distributed import gather_columns
-from riskzoo_core.weights import flat_columns, flat_risk
+from riskzoo_gradients import flat_columns, flat_risk, gather_columns
 
 
 class RiskMetric(Metric):

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core.discovery import cause
-from riskzoo_core.errors import RiskzooError, unknown
+from riskzoo_core import RiskzooError, cause, unknown
 from riskzoo_models.convnet import image_shape
 
 _log = logging.getLogger(__name__)

@@ -5,8 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import RiskFunctional, RiskzooError, registry
-from riskzoo_core.protocols import traits_of
+from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
 from riskzoo_optimizers.group_dro import group_codes
 from riskzoo_optimizers.stochastic import Stochastic
 

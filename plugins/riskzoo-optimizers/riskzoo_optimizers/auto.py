@@ -1,8 +1,6 @@
 """Picking an optimizer."""
 
-from riskzoo_core import registry
-from riskzoo_core.errors import UnsuitableError
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, UnsuitableError, registry
 from riskzoo_optimizers.ada_cvar import has_enough_epochs
 from riskzoo_optimizers.requirements import deciding_share, risk_name
 

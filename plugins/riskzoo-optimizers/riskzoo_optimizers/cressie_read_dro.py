@@ -6,10 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import registry
-from riskzoo_core.arguments import number
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, RiskzooError, number, registry
 from riskzoo_optimizers.requirements import risk_name, risk_parameters
 from riskzoo_optimizers.rolling import remember, window_for
 from riskzoo_optimizers.stochastic import tiny, uniform

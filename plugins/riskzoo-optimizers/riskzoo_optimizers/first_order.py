@@ -6,9 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import RiskFunctional, registry
-from riskzoo_core.protocols import traits_of
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, RiskFunctional, registry, traits_of
 from riskzoo_optimizers.any_risk import AnyRiskMethod
 from riskzoo_optimizers.requirements import deciding_share, risk_name
 from riskzoo_optimizers.stochastic import one_a_row, require_finite
@@ -58,7 +56,7 @@ class FirstOrder(AnyRiskMethod):
         if self.warn and (bias := _bias(self.risk, len(losses), self.groups)):
             warnings.warn(f"{bias} Use rolling, or larger batches.", stacklevel=2)
         self.warn = False
-        value = self.risk(losses, **self.keywords_for(losses, indices))
+        value: Tensor = self.risk(losses, **self.keywords_for(losses, indices))
         if value.is_cpu:
             require_finite(value.detach())
         return value

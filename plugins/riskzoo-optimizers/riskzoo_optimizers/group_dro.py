@@ -7,10 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core.arguments import number
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.groups import intersect
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, RiskzooError, intersect, number
 from riskzoo_optimizers.requirements import risk_parameters
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.stochastic import tiny

@@ -10,12 +10,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from riskzoo_core import registry
-from riskzoo_core.arguments import number
-from riskzoo_core.errors import UnsuitableError
-from riskzoo_core.losses import DEGREES, LOSSES
-from riskzoo_core.protocols import traits_of
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, UnsuitableError, number, registry, traits_of
 from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem
 from riskzoo_optimizers.requirements import risk_name
@@ -106,8 +101,8 @@ class _Search(ConvexSolver):
         with torch.enable_grad():
             leaf = torch.from_numpy(scores).requires_grad_()
             outputs = leaf @ torch.from_numpy(linear.loss.basis)
-            losses = LOSSES[problem.loss](outputs, torch.from_numpy(linear.targets))
-            unit = problem.unit * linear.unit ** (DEGREES[problem.loss] / 2)
+            losses = problem.loss_function(outputs, torch.from_numpy(linear.targets))
+            unit = problem.unit * linear.unit ** (getattr(problem.loss_function, "degree", 0) / 2)
             value = risk(losses * unit) / problem.unit
             (slopes,) = torch.autograd.grad(value, leaf)
         gradient = linear.pull_back(slopes.numpy(), None) + linear.unit * linear.penalties * at

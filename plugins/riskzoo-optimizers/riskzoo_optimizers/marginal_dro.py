@@ -7,11 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import registry
-from riskzoo_core.arguments import number
-from riskzoo_core.errors import RiskzooError, UnsuitableError
-from riskzoo_core.training.problem import Problem
-from riskzoo_core.training.scaling import is_matrix
+from riskzoo_core import Problem, RiskzooError, UnsuitableError, is_matrix, number, registry
 from riskzoo_optimizers.neighbours import lengths, neighbour_graph
 from riskzoo_optimizers.requirements import count, risk_parameters, tail_share
 from riskzoo_optimizers.stochastic import Stochastic, tiny, uniform

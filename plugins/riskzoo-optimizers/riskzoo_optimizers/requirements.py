@@ -4,11 +4,7 @@ from numbers import Integral
 
 from torch import Tensor
 
-from riskzoo_core import registry
-from riskzoo_core.arguments import number
-from riskzoo_core.errors import RiskzooError, UnsuitableError
-from riskzoo_core.protocols import traits_of
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, RiskzooError, UnsuitableError, number, registry, traits_of
 
 
 def count(name: str, value: object) -> int:

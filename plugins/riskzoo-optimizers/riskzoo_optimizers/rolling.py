@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import RiskFunctional, example_weights
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, RiskFunctional, example_weights
 from riskzoo_optimizers.any_risk import AnyRiskMethod
 from riskzoo_optimizers.requirements import count, deciding_share
 from riskzoo_optimizers.stochastic import Stochastic

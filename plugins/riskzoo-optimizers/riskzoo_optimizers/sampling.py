@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Sampler
 
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import RiskzooError
 from riskzoo_optimizers.requirements import count
 from riskzoo_optimizers.stochastic import Stochastic
 

@@ -5,8 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core.arguments import number
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, number
 from riskzoo_optimizers.requirements import risk_parameters
 from riskzoo_optimizers.stochastic import uniform
 from riskzoo_optimizers.threshold import ThresholdMethod

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core.errors import DivergedError, RiskzooError
-from riskzoo_core.training.devices import send
+from riskzoo_core import DivergedError, RiskzooError
+from riskzoo_gradients import send
 
 
 class Stochastic:

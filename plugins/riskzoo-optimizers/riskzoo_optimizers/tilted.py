@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core.arguments import number
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, number
 from riskzoo_optimizers.requirements import count, risk_parameters
 from riskzoo_optimizers.stochastic import Stochastic, uniform
 

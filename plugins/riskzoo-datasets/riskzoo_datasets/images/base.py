@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from riskzoo_core.data import Data, Rows, Split
-from riskzoo_core.errors import RiskzooError, unknown
+from riskzoo_core import Data, RiskzooError, Rows, Split, unknown
 from riskzoo_datasets.images.batches import Normalize, shift_and_flip
 from riskzoo_datasets.images.files import ImageRows, Member, Preprocess, ToBytes, images_in
 

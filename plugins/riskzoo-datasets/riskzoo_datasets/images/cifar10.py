@@ -9,8 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from riskzoo_core.data import Data
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import Data, RiskzooError
 from riskzoo_datasets.images.base import ImageDataset, Listing, listing_of
 from riskzoo_datasets.images.batches import Normalize
 from riskzoo_datasets.images.download import checksum, damaged, default_root, obtain

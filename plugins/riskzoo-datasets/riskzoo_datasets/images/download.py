@@ -8,8 +8,7 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.files import atomic
+from riskzoo_core import RiskzooError, atomic
 
 _TIMEOUT_SECONDS = 30
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from riskzoo_core.data import Data
+from riskzoo_core import Data
 from riskzoo_datasets.images.base import ImageDataset, Listing
 from riskzoo_datasets.images.batches import Normalize
 from riskzoo_datasets.images.download import damaged, default_root, obtain

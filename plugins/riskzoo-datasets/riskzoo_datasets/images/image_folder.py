@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from riskzoo_core.data import Data, split_rows
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import Data, RiskzooError, split_rows
 from riskzoo_datasets.images.base import ImageDataset, folder_names, listing_of
 from riskzoo_datasets.images.files import by_class, subfolders
 

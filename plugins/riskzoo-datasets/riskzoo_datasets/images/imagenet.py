@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from riskzoo_core.data import Data
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import Data, RiskzooError
 from riskzoo_datasets.images.base import ImageDataset, folder_names, listing_of
 from riskzoo_datasets.images.files import by_class
 

@@ -10,13 +10,19 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from riskzoo_core import Data, RiskFunctional, RiskzooError, registry
-from riskzoo_core.arguments import parameters_of
-from riskzoo_core.errors import missing_groups
-from riskzoo_core.goals import ACCURACIES
-from riskzoo_core.protocols import traits_of
-from riskzoo_core.specs import format_spec, parse_spec
-from riskzoo_core.training.scaling import is_matrix
+from riskzoo_assessment import ACCURACIES
+from riskzoo_core import (
+    Data,
+    RiskFunctional,
+    RiskzooError,
+    format_spec,
+    is_matrix,
+    missing_groups,
+    parameters_of,
+    parse_spec,
+    registry,
+    traits_of,
+)
 
 MEAN, BALANCED = "mean", "group_balanced"
 TAIL = "cvar:alpha=0.1"

@@ -8,16 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from riskzoo_core import Run
-from riskzoo_core.assessment.layout import Cell
-from riskzoo_core.training.scaling import is_matrix
-from riskzoo_experiments import model_plots
+from riskzoo_assessment import Cell, Section, Table, write_report
+from riskzoo_core import is_matrix
 from riskzoo_experiments.comparison.candidates import MEAN, TAIL
 from riskzoo_experiments.comparison.result import Comparison
 from riskzoo_experiments.comparison.text import extent, ranking
 from riskzoo_experiments.comparison.verdict import goal_in_words, verdict
 from riskzoo_experiments.layout import number
-from riskzoo_experiments.report import Section, Table, write_report
+from riskzoo_experiments.report import model_plots
+from riskzoo_training import Run
 
 _MOST_PLOTTED = 16
 _SETTLED = 0.01

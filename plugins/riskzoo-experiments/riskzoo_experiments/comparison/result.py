@@ -9,13 +9,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from riskzoo_core import RiskFunctional, assess, registry
-from riskzoo_core.assessment.result import Assessment
-from riskzoo_core.goals import ACCURACIES, goal_score
-from riskzoo_core.records import Record, record
-from riskzoo_core.training.train import assess_splits
+from riskzoo_assessment import ACCURACIES, Assessment, Record, assess, goal_score, record
+from riskzoo_core import RiskFunctional, registry
 from riskzoo_experiments.comparison.candidates import MEAN, TAIL
 from riskzoo_experiments.comparison.selection import Standing, rank
+from riskzoo_training import assess_splits
 
 
 @dataclass(frozen=True)

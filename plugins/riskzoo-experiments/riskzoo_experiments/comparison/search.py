@@ -13,16 +13,17 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from riskzoo_core import Data, RiskFunctional, RiskzooError, ShiftDataset, registry
-from riskzoo_core.errors import unknown
-from riskzoo_core.goals import ACCURACIES, goal_score
-from riskzoo_core.outcomes import Outcomes
-from riskzoo_core.run_folder import require_free
-from riskzoo_core.specs import parse_spec
-from riskzoo_core.training.devices import choose_device
-from riskzoo_core.training.scaling import is_matrix
-from riskzoo_core.training.settings import Settings
-from riskzoo_core.training.setup import load_data
+from riskzoo_assessment import ACCURACIES, Outcomes, goal_score
+from riskzoo_core import (
+    Data,
+    RiskFunctional,
+    RiskzooError,
+    ShiftDataset,
+    is_matrix,
+    parse_spec,
+    registry,
+    unknown,
+)
 from riskzoo_experiments.comparison import candidates as defaults
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.result import Comparison, conclude
@@ -30,6 +31,8 @@ from riskzoo_experiments.comparison.selection import tune
 from riskzoo_experiments.engine.cell import Cell, Failure
 from riskzoo_experiments.engine.grid import Progress, run_grid
 from riskzoo_experiments.engine.store import Store
+from riskzoo_gradients import choose_device
+from riskzoo_training import Settings, load_data, require_free
 
 _LINEAR_PENALTIES = (1e-5, 1e-3, 1e-1)
 _SEEDS = 3
@@ -74,7 +77,7 @@ def compare(
         resume: Train only the models that are not there yet.
         jobs: The number of processes. By default, the backend of ``joblib.parallel_config`` if
             one is set, and otherwise several processes only where the grid is long.
-        options: Further fields of :class:`~riskzoo_core.training.settings.Settings`.
+        options: Further fields of :class:`~riskzoo_training.settings.Settings`.
 
     >>> compare("minority_group", risks=["cvar:alpha=0.1"], seeds=1).winner.name
     'cvar:alpha=0.1'

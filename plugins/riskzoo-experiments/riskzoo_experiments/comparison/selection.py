@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from riskzoo_core import RiskFunctional, RiskzooError, Run, registry
-from riskzoo_core.goals import goal_score
-from riskzoo_core.outcomes import Outcomes
-from riskzoo_core.training.devices import choose_device
+from riskzoo_assessment import Outcomes, goal_score
+from riskzoo_core import RiskFunctional, RiskzooError, registry
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.engine.cell import Cell, Failure
+from riskzoo_gradients import choose_device
+from riskzoo_training import Run
 
 
 @dataclass(frozen=True)

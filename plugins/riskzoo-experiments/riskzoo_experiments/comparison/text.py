@@ -2,7 +2,7 @@
 
 from textwrap import wrap
 
-from riskzoo_core.terminal import printable
+from riskzoo_core import printable
 from riskzoo_experiments.comparison.candidates import MEAN, TAIL
 from riskzoo_experiments.comparison.result import Comparison
 from riskzoo_experiments.comparison.verdict import change, goal_in_words, verdict

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from riskzoo_core.assessment.layout import verdict_of
-from riskzoo_core.goals import ACCURACIES, goal_score
-from riskzoo_core.records import Record, reason_of
+from riskzoo_assessment import ACCURACIES, Record, goal_score, reason_of, verdict_of
 from riskzoo_experiments.comparison.candidates import MEAN
 from riskzoo_experiments.comparison.result import Comparison
 from riskzoo_experiments.comparison.selection import Standing

@@ -9,9 +9,8 @@ from typing import Any
 
 from torch import Tensor, nn, tensor
 
-from riskzoo_core import Data, RiskFunctional, Run, registry, train
-from riskzoo_core.training.loop import Loop
-from riskzoo_core.training.settings import Settings
+from riskzoo_core import Data, RiskFunctional, registry
+from riskzoo_training import Loop, Run, Settings, train
 
 WINDOW = 5
 """How many of the latest objectives the stopping rule looks at."""

@@ -10,11 +10,12 @@ from contextlib import contextmanager
 import joblib
 from joblib.parallel import get_active_backend
 
-from riskzoo_core import RiskzooError, Run, registry
-from riskzoo_core.training.devices import choose_device
+from riskzoo_core import RiskzooError, registry
 from riskzoo_experiments.engine.cell import Cell, Failure
 from riskzoo_experiments.engine.store import Store
 from riskzoo_experiments.engine.tasks import plan_tasks, train_task
+from riskzoo_gradients import choose_device
+from riskzoo_training import Run
 
 Progress = Callable[[int, int], None]
 _Finished = tuple[int, list[Run | Failure]]

@@ -14,13 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from riskzoo_core import example_weights
-from riskzoo_core.protocols import traits_of
-from riskzoo_core.training.components import build_torch_optimizer
-from riskzoo_core.training.problem import Problem
-from riskzoo_core.training.settings import Settings, share_of_mean
-from riskzoo_core.weights import takes
+from riskzoo_core import Problem, example_weights, takes, traits_of
 from riskzoo_experiments.engine.cell import WINDOW, has_settled
+from riskzoo_training import Settings, build_torch_optimizer, share_of_mean
 
 
 def train_stack(

@@ -10,8 +10,9 @@ import joblib
 from numpy.typing import NDArray
 from torch import Tensor, uint8
 
-from riskzoo_core import Data, RiskzooError, Run, Split, load_run
+from riskzoo_core import Data, RiskzooError, Split
 from riskzoo_experiments.engine.cell import Cell
+from riskzoo_training import Run, load_run
 
 
 class Store:

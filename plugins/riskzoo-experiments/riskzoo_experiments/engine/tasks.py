@@ -10,17 +10,11 @@ from threading import Lock
 
 import torch
 
-from riskzoo_core import Data, RiskzooError, Run
-from riskzoo_core.discovery import cause
-from riskzoo_core.training.components import build_model
-from riskzoo_core.training.devices import choose_device
-from riskzoo_core.training.problem import Problem
-from riskzoo_core.training.scaling import is_matrix
-from riskzoo_core.training.setup import build_predictor, build_problem, model_context
-from riskzoo_core.training.train import conclude
-from riskzoo_core.weights import takes
+from riskzoo_core import Data, Problem, RiskzooError, build_model, cause, is_matrix, takes
 from riskzoo_experiments.engine.cell import Cell, Failure, finish, train_alone
 from riskzoo_experiments.engine.stack import train_stack
+from riskzoo_gradients import choose_device
+from riskzoo_training import Run, build_predictor, build_problem, conclude, model_context
 
 # These update each number by itself, so models in one tensor do not affect each other.
 _ELEMENTWISE = ("adam", "adamw", "sgd")

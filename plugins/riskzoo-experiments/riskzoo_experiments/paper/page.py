@@ -11,26 +11,28 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from riskzoo_core import Data, Run
-from riskzoo_experiments import model_plots, report
+from riskzoo_assessment import COLOURS, Section, Table
+from riskzoo_assessment import write_page as write_sections
+from riskzoo_core import Data
 from riskzoo_experiments.paper.reproduction import Findings, Reproduction
 from riskzoo_experiments.paper.text import KEY, caption, pivot
-from riskzoo_experiments.report.canvas import COLOURS
+from riskzoo_experiments.report import model_plots
+from riskzoo_training import Run
 
 
 def write_page(reproduction: Reproduction, path: Path) -> None:
     """Write each study's figures, with its tables folded below them."""
     sections = []
     for found in reproduction.findings:
-        sections.append(report.Section(found.study.title, figures=list(_figures(found))))
+        sections.append(Section(found.study.title, figures=list(_figures(found))))
         for section in reproduction.sections:
             if section.study is found.study:
                 headers, rows = pivot(section.records)
                 header = [" ".join(words) for words in zip(*headers, strict=True)]
                 title = section.title if found.study.tables else "The numbers"
-                table = report.Table(header, rows)
-                sections.append(report.Section(title, caption(section), [table], folded=True))
-    report.write_page(
+                table = Table(header, rows)
+                sections.append(Section(title, caption(section), [table], folded=True))
+    write_sections(
         path,
         "RiskyZoo, reproduced",
         [reproduction.summary(), KEY, *reproduction.failures()],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from riskzoo_core.config import read_config
+from riskzoo_core import read_config
 
 MARKS = {"seed_sensitive": "~", "erratum": "!"}
 

@@ -9,16 +9,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from riskzoo_core import RiskzooError, Run
-from riskzoo_core.goals import goal_score
-from riskzoo_core.outcomes import Outcomes
-from riskzoo_core.records import Record
-from riskzoo_core.training.devices import choose_device
+from riskzoo_assessment import Outcomes, Record, goal_score
+from riskzoo_core import RiskzooError
 from riskzoo_experiments.engine.cell import Cell, Failure
 from riskzoo_experiments.engine.grid import Progress, run_grid
 from riskzoo_experiments.engine.store import Store
 from riskzoo_experiments.paper.published import Printed, printed_tables
 from riskzoo_experiments.paper.study import Place, Study, studies
+from riskzoo_gradients import choose_device
+from riskzoo_training import Run
 
 SYNTHETIC_TABLES = range(3, 15)
 _GROUPS = ("majority", "minority")

@@ -9,12 +9,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from riskzoo_core import Data, registry
-from riskzoo_core.arguments import construct
-from riskzoo_core.config import read_config
-from riskzoo_core.training.settings import Settings
-from riskzoo_core.training.setup import load_data
+from riskzoo_core import Data, construct, read_config, registry
 from riskzoo_experiments.engine.cell import Cell
+from riskzoo_training import Settings, load_data
 
 
 class Place(NamedTuple):

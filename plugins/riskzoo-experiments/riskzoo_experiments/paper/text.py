@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from textwrap import wrap
 
+from riskzoo_assessment import Record
 from riskzoo_core import registry
-from riskzoo_core.records import Record
 from riskzoo_experiments.layout import aligned
 from riskzoo_experiments.paper.published import MARKS
 from riskzoo_experiments.paper.reproduction import Reproduction, Section, is_miss

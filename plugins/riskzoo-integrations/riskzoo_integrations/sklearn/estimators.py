@@ -15,13 +15,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from riskzoo_core import registry
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.protocols import RiskFunctional
-from riskzoo_core.training.problem import Problem
-from riskzoo_core.training.settings import default_batch_size
+from riskzoo_core import Problem, RiskFunctional, RiskzooError, registry
 from riskzoo_integrations.sklearn.fitting import BlankLinear, fit_linear
 from riskzoo_integrations.sklearn.rows import read_groups, read_weights
+from riskzoo_training import default_batch_size
 
 Floats = NDArray[np.float64]
 Regressor = TypeVar("Regressor", bound="RiskRegressor")

@@ -6,17 +6,25 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import registry
-from riskzoo_core.data import Data, Split
-from riskzoo_core.losses import DEGREES
-from riskzoo_core.protocols import Solver, SpectralRisk, traits_of
-from riskzoo_core.training.components import OptimizerPlan
-from riskzoo_core.training.diagnosis import collapse_note, require_converged
-from riskzoo_core.training.loop import Loop
-from riskzoo_core.training.problem import Problem
-from riskzoo_core.training.scaling import Scaling
-from riskzoo_core.training.settings import Settings, default_batch_size
+from riskzoo_core import (
+    Data,
+    OptimizerPlan,
+    Problem,
+    Solver,
+    SpectralRisk,
+    Split,
+    registry,
+    traits_of,
+)
 from riskzoo_integrations.sklearn.rows import repeated_rows, takes_weights
+from riskzoo_training import (
+    Loop,
+    Scaling,
+    Settings,
+    collapse_note,
+    default_batch_size,
+    require_converged,
+)
 
 
 class BlankLinear(nn.Linear):
@@ -78,7 +86,7 @@ def _train(problem: Problem, optimizer: str) -> dict[str, Any]:
         problem,
         inputs=scaling.features(problem.inputs, torch.float64),
         targets=scaling.targets(problem.targets, torch.float64) if regression else problem.targets,
-        unit=scaling.target_scale ** DEGREES[problem.loss],
+        unit=scaling.target_scale ** getattr(registry.as_loss(problem.loss), "degree", 0),
         l2=0.0,
     )
     data = Data({"train": Split(scaled.inputs, scaled.targets)})

@@ -8,10 +8,7 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
-from riskzoo_core import registry
-from riskzoo_core.errors import RiskzooError
-from riskzoo_core.groups import intersect
-from riskzoo_core.protocols import RiskFunctional, traits_of
+from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, traits_of
 
 _MOST_REPEATED_CELLS = 10**8
 

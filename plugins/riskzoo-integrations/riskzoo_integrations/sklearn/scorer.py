@@ -11,10 +11,8 @@ from scipy.special import log_softmax
 from sklearn.base import is_classifier
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from riskzoo_core import registry
-from riskzoo_core.errors import RiskzooError, unknown
-from riskzoo_core.losses import LOSSES, choose_loss
-from riskzoo_core.protocols import RiskFunctional, traits_of
+from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
+from riskzoo_functionals import choose_loss
 from riskzoo_integrations.sklearn.rows import (
     read_groups,
     read_weights,
@@ -23,7 +21,6 @@ from riskzoo_integrations.sklearn.rows import (
 )
 
 RowLoss = Callable[[Any, Any], Any]
-_NAMED_LOSSES = (*LOSSES, "zero_one")
 _LEAST_CHANCE = np.finfo(np.float64).eps
 
 
@@ -41,8 +38,8 @@ def risk_scorer(risk: RiskFunctional | str, loss: str | RowLoss | None = None) -
     >>> risk_scorer("cvar:alpha=0.5")(zero, X, y)
     -12.5
     """
-    if not (loss is None or callable(loss) or loss in _NAMED_LOSSES):
-        raise unknown("loss", str(loss), _NAMED_LOSSES)
+    if not (loss is None or callable(loss) or loss == "zero_one"):
+        registry.as_loss(loss)
     return RiskScorer(registry.as_risk(risk), loss)
 
 
@@ -91,7 +88,7 @@ class RiskScorer:
             losses = _cross_entropies(estimator, X, truth)
         else:
             pair = (np.array(each, dtype=np.float64) for each in (estimator.predict(X), truth))
-            losses = LOSSES[name](*map(torch.from_numpy, pair)).numpy()
+            losses = registry.as_loss(name)(*map(torch.from_numpy, pair)).numpy()
         # Several outputs share a row's loss.
         averaged: NDArray[Any] = losses.reshape(len(truth), -1).mean(1)
         return averaged

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from riskzoo_core import RiskzooError
-from riskzoo_core.training.gradient.snapshot import Snapshot
+from riskzoo_gradients import Snapshot
 
 IGNORED_LABEL = -100
 _REMEDY = "Give RiskTrainer a criterion(outputs, labels) that returns one loss an example."

@@ -9,10 +9,15 @@ import torch
 from torch import Tensor, nn
 from transformers import Trainer
 
-from riskzoo_core import RiskFunctional, RiskzooError, across_ranks, example_weights
-from riskzoo_core.training.gradient.batch import agree, require_examples
-from riskzoo_core.training.gradient.replicas import begin_step, replicas_of
-from riskzoo_core.training.gradient.snapshot import Snapshot
+from riskzoo_core import RiskFunctional, RiskzooError, example_weights
+from riskzoo_gradients import (
+    Snapshot,
+    across_ranks,
+    agree,
+    begin_step,
+    replicas_of,
+    require_examples,
+)
 from riskzoo_integrations.transformers.losses import (
     is_encoder_decoder,
     label_losses,

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import RiskzooError
 from riskzoo_optimizers.convex.arrays import Floats, chunks
 
 _MOST_WHITENING_WORK = 1e11

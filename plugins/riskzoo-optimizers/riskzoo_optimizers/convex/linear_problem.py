@@ -8,9 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core.errors import RiskzooError, UnsuitableError
-from riskzoo_core.protocols import SpectralRisk
-from riskzoo_core.training.problem import Problem
+from riskzoo_core import Problem, RiskzooError, SpectralRisk, UnsuitableError
 from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
 from riskzoo_optimizers.convex.design import build_design
 from riskzoo_optimizers.convex.losses import Logistic, Loss, Softmax, Squared, Targets

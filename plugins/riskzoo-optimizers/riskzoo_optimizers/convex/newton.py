@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import RiskzooError
 from riskzoo_optimizers.convex.certificate import Certificate
 from riskzoo_optimizers.convex.descent import Descent, NewtonDescent, QuasiNewtonDescent
 from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem

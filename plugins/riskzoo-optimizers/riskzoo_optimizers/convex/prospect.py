@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import RiskzooError
 from riskzoo_optimizers.convex.arrays import Floats, Indices
 from riskzoo_optimizers.convex.certificate import Certificate
 from riskzoo_optimizers.convex.descent import QuasiNewtonDescent
@@ -63,7 +63,7 @@ class Prospect(ConvexSolver):
         chances = linear.masses * (norms + typical)
         chances /= chances.sum()
         bend = linear.loss.smoothness * (1 + linear.spectrum.largest * typical / batch_size)
-        rate = _FIRST_RATES[linear.source.loss] / bend
+        rate = _FIRST_RATES[str(linear.source.loss)] / bend
         steps = math.ceil(n / batch_size)
         tables, history, center = _Tables(linear, certificate.best), [], np.ones(n)
         previous = certificate.upper

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from scipy.optimize import isotonic_regression
 
-from riskzoo_core.errors import UnsuitableError
-from riskzoo_core.protocols import RiskFunctional, SpectralRisk, traits_of
+from riskzoo_core import RiskFunctional, SpectralRisk, UnsuitableError, traits_of
 from riskzoo_optimizers.convex.arrays import Floats, Indices
 
 _GRID = np.linspace(0, 1, 1025)

@@ -1,0 +1,46 @@
+"""Judging models under risks: intervals, comparisons and reports."""
+
+from typing import TYPE_CHECKING
+
+from riskzoo_core import lazy_names
+
+if TYPE_CHECKING:
+    from riskzoo_assessment import options
+    from riskzoo_assessment.assessing import assess
+    from riskzoo_assessment.display.layout import Cell, Table, verdict_of
+    from riskzoo_assessment.display.numerals import write_number
+    from riskzoo_assessment.display.output import print_records
+    from riskzoo_assessment.goals import ACCURACIES, goal_score
+    from riskzoo_assessment.outcomes import Outcomes
+    from riskzoo_assessment.records import Record, reason_of, record
+    from riskzoo_assessment.report.canvas import COLOURS, literal, new_figure
+    from riskzoo_assessment.report.page import Section, write_page
+    from riskzoo_assessment.report.plots import figures
+    from riskzoo_assessment.report.sections import write_report
+    from riskzoo_assessment.result import Assessment
+else:
+    __getattr__, __dir__ = lazy_names(globals())
+
+__all__ = [
+    "ACCURACIES",
+    "COLOURS",
+    "Assessment",
+    "Cell",
+    "Outcomes",
+    "Record",
+    "Section",
+    "Table",
+    "assess",
+    "figures",
+    "goal_score",
+    "literal",
+    "new_figure",
+    "options",
+    "print_records",
+    "reason_of",
+    "record",
+    "verdict_of",
+    "write_number",
+    "write_page",
+    "write_report",
+]

@@ -1,0 +1,117 @@
+"""``riskzoo evaluate``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from riskzoo_assessment import options as report_options
+from riskzoo_assessment.display.output import print_csv, print_paragraphs, print_records
+from riskzoo_core import RiskzooError, options, tell
+from riskzoo_tables import options as table_options
+
+
+def evaluate(
+    sources: Annotated[
+        list[Path],
+        Argument(metavar="SOURCE...", help="Run folders, or files of losses or of predictions."),
+    ],
+    risk: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SPEC",
+            help="A risk, accuracy or worst_group_accuracy; repeatable [default: mean, "
+            "cvar:alpha=0.1 and, for classes, accuracy].",
+        ),
+    ] = None,
+    loss_column: Annotated[
+        list[str] | None, Option(metavar="COL", help="A column of losses; one for each model.")
+    ] = None,
+    target: Annotated[str | None, Option(metavar="COL", help="The column of true values.")] = None,
+    prediction: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="A model's column, or the stem of its COL_<class> columns."),
+    ] = None,
+    kind: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="What predictions are: numbers, labels, probabilities, logits."
+        ),
+    ] = None,
+    positive: Annotated[
+        str | None, Option(metavar="LABEL", help="The class that a single score stands for.")
+    ] = None,
+    loss: options.Loss = None,
+    group: table_options.Groups = None,
+    id_column: table_options.Id = None,
+    cluster: table_options.Cluster = None,
+    data: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A labelled table to score runs on, or to join to the files."),
+    ] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Only this split of a run.")] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="NAME", help="The model to compare with [default: the first].")
+    ] = None,
+    confidence: Annotated[float, Option(metavar="X", help="The intervals' level.")] = 0.95,
+    max_loss: Annotated[
+        float | None,
+        Option(metavar="X", help="Give distribution-free upper bounds; no loss can exceed X."),
+    ] = None,
+    report: report_options.Report = None,
+    overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
+    as_csv: Annotated[bool, Option("--csv", help="Print the records as CSV.")] = False,
+    as_json: options.Json = False,
+    config: options.Config = None,
+) -> None:
+    """Judge runs, losses or predictions under any risks, with intervals and paired differences."""
+    if as_csv and as_json:
+        raise RiskzooError("Choose one of --csv and --json.")
+    report_options.require_free_report(report, overwrite)
+    from riskzoo_assessment.display.conclusions import findings
+    from riskzoo_assessment.result import leading, write_report
+    from riskzoo_assessment.sources.reading import assess_sources
+    from riskzoo_assessment.sources.tabular import Roles
+    from riskzoo_assessment.statistics.metrics import as_metrics
+    from riskzoo_gradients import choose_device, launch
+
+    # A misspelt risk is named before a large file is read.
+    as_metrics(risk or "mean")
+    roles = Roles(
+        loss_column or (),
+        target,
+        prediction or (),
+        kind,
+        positive,
+        loss,
+        group or (),
+        cluster,
+        id_column,
+    )
+    with launch.processes(choose_device(device)):
+        found = assess_sources(
+            sources,
+            roles,
+            tell,
+            data,
+            split,
+            device,
+            risks=risk or None,
+            baseline=baseline,
+            confidence=confidence,
+            max_loss=max_loss,
+        )
+        if report:
+            launch.on_first(lambda: write_report(found, report))
+    records = [row for assessment in found for row in assessment.records()]
+    if as_csv:
+        print_csv(records)
+    else:
+        print_records(records, as_json, confidence)
+    chief = leading(found)
+    # Runs that share no rows are assessed apart, and the findings would not say whose they are.
+    if not (as_csv or as_json) and sum(each.split == chief.split for each in found) == 1:
+        print_paragraphs(findings(chief))
+    if report:
+        tell(f"Wrote {report}")

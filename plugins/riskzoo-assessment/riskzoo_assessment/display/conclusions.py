@@ -1,0 +1,177 @@
+"""An assessment in plain words: is one model's tail really better, and who is in that tail?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from riskzoo_assessment.display.layout import badness, verdict_of
+from riskzoo_assessment.display.numerals import write_number, write_record, write_share
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.records import Record, reason_of
+from riskzoo_assessment.result import DEFAULT_TAIL, Assessment
+from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
+from riskzoo_assessment.statistics.metrics import Floats, Metric
+from riskzoo_core import intersect
+
+_MOST_COMPARED = 4
+_MOST_METRICS = 3
+_MARKED_EXCESS = 1.15
+_DOMINANT_SHARE = 0.25
+_ONE_SIDED_SHARE = 0.7
+
+
+def conclusions(assessment: Assessment) -> list[str]:
+    """Return a few short paragraphs, the most important first."""
+    return [*verdicts(assessment), *tail_members(assessment), *group_findings(assessment)]
+
+
+def findings(assessment: Assessment) -> list[str]:
+    """Return the chief verdict and who is in the tail, to go with a table of the records."""
+    verdict = list(verdicts(assessment))[:1] if len(assessment.outcomes) > 1 else []
+    return [*verdict, *tail_members(assessment)]
+
+
+def verdicts(assessment: Assessment) -> Iterator[str]:
+    """State each model's differences from the baseline, or the only model's values."""
+    metrics = leading_metrics(assessment)[:_MOST_METRICS]
+    rows = {
+        (row["model"], row["metric"], "versus" in row): row
+        for row in assessment.records()
+        if row["group"] is None
+    }
+    baseline = assessment.baseline
+    others = [model for model in assessment.outcomes if model != baseline]
+    if not others:
+        for metric in metrics:
+            name, row = _phrase(metric), rows[baseline, metric.name, False]
+            yield f"T{name[1:]} is {_value(row, assessment)}."
+    others.sort(key=lambda model: badness(rows[model, metrics[0].name, True]))
+    for model in others[:_MOST_COMPARED]:
+        for metric in metrics if len(others) == 1 else metrics[:1]:
+            row, name = rows[model, metric.name, True], _phrase(metric)
+            own, base = (write_record(rows[m, metric.name, False])[0] for m in (model, baseline))
+            if verdict := verdict_of(row):
+                claim = f"{model} is {verdict} than {baseline} on {name}"
+            elif row["low"] is None:
+                claim = f"{model} and {baseline} cannot be ranked by {name}"
+            else:
+                claim = f"{model} and {baseline} do not clearly differ on {name}"
+            yield f"{claim}: {own} against {base}, a difference of {_value(row, assessment)}."
+    if len(others) > _MOST_COMPARED:
+        yield f"The table has {len(others) - _MOST_COMPARED} more, none better by this measure."
+
+
+def focus(assessment: Assessment) -> str | None:
+    """Return the model that is best by the leading metric."""
+    leading = leading_metrics(assessment)[0].name
+    rows = [r for r in assessment.records() if r["metric"] == leading and r["group"] is None]
+    model: str | None = min((row for row in rows if "versus" not in row), key=badness)["model"]
+    return model
+
+
+def tail_members(assessment: Assessment) -> Iterator[str]:
+    """Describe the rows that carry the best model's tail."""
+    model, fraction = focus(assessment), assessment.tail.tail_fraction
+    outcomes = assessment.of(model)
+    if not np.isfinite(outcomes.losses).all() or len(outcomes.losses) * fraction < FEWEST_ROWS:
+        return
+    weights = assessment.weights(model=model)
+    facts = [*_excesses(outcomes, weights)]
+    if outcomes.groups and not facts:
+        facts.append("no group is markedly over-represented")
+    facts += _targets_in_tail(outcomes, weights)
+    added = weights * outcomes.losses
+    if added.min() >= 0 and added.max() > _DOMINANT_SHARE * added.sum():
+        facts.append(f"a single row makes {write_share(added.max() / added.sum())} of its loss")
+    whose = f" of {model}" if len(assessment.outcomes) > 1 else ""
+    if facts:
+        yield f"In the worst {100 * fraction:g}%{whose}, {'; '.join(facts)}."
+
+
+def _excesses(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
+    """Name, for each column, the label whose share of the tail most exceeds its share of rows."""
+    columns = [(f"{name} =", labels) for name, labels in outcomes.groups.items()]
+    if outcomes.correct is not None and outcomes.targets is not None:
+        columns.append(("the true class", outcomes.targets))
+    for name, labels in columns:
+        codes, names = intersect({name: labels})
+        usual, held = np.bincount(codes) / len(codes), np.bincount(codes, weights)
+        chance = np.sqrt(usual * (1 - usual) * (weights @ weights))
+        marked = (held - usual > 3 * chance) & (held > _MARKED_EXCESS * usual)
+        if marked.any():
+            code = np.where(marked, held - usual, 0).argmax()
+            yield (
+                f"{write_share(held[code])} have {name} {names[code]}, against "
+                f"{write_share(usual[code])} of all rows"
+            )
+
+
+def _targets_in_tail(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
+    targets, predictions = outcomes.targets, outcomes.predictions
+    if outcomes.correct is not None or targets is None or predictions is None:
+        return
+    if abs(weights @ targets - targets.mean()) > targets.std() / 2:
+        tail, overall = write_number(weights @ targets, 3), write_number(targets.mean(), 3)
+        yield f"the target averages {tail}, against {overall} overall"
+    for side, rows in (("low", predictions < targets), ("high", predictions > targets)):
+        if (share := float(weights @ rows)) > _ONE_SIDED_SHARE:
+            yield f"the prediction is too {side} for {write_share(share)}"
+
+
+def group_findings(assessment: Assessment) -> Iterator[str]:
+    """Name the best model's worst group, and say whether the gap is more than chance."""
+    model = focus(assessment)
+    metric = next((m for m in leading_metrics(assessment) if not m.needs_groups), None)
+    key = (model, metric and metric.name)
+    gap = next((row for row in assessment.gaps() if (row["model"], row["metric"]) == key), None)
+    if metric is None or gap is None:
+        return
+    rows = [r for r in assessment.records() if (r["model"], r["metric"]) == key]
+    rows = sorted((r for r in rows if r["group"] is not None and "versus" not in r), key=badness)
+    worst, measured = rows[-1], [row for row in rows if row["low"] is not None]
+    whose = f" for {model}" if len(assessment.outcomes) > 1 else ""
+    text = f"The worst group{whose}, by {_phrase(metric)}, is {_group(worst, assessment)}."
+    if measured and measured[-1] is not worst:
+        text += f" Of the groups with an interval, it is {_group(measured[-1], assessment)}."
+    best = _named(gap["versus"], assessment)
+    text += f" The gap from the worst to the best, {best}, is {write_record(gap)[0]}"
+    if gap["low"] is not None:
+        text += ", more than chance explains" if gap["low"] > 0 else ", which could be chance"
+    yield f"{text}."
+
+
+def leading_metrics(assessment: Assessment) -> list[Metric]:
+    """Order the metrics for a summary: tails first, and the mean last.
+
+    Among bare labels accuracy leads, as a tail that holds only errors is 1 for every model.
+    """
+    labels = all(rows.counts_errors for rows in assessment.outcomes.values())
+    return sorted(
+        assessment.metrics,
+        key=lambda m: (not (labels and m.is_accuracy), m.tail_fraction == 1, m.name == "mean"),
+    )
+
+
+def _phrase(metric: Metric) -> str:
+    if metric.is_accuracy:
+        return f"the {metric.name.replace('_group_', '-group ')}"
+    if metric.name.partition(":")[0] == DEFAULT_TAIL.partition(":")[0]:
+        return f"the mean loss of the {metric.words}"
+    return "the mean loss" if metric.name == "mean" else f"the risk {metric.label}"
+
+
+def _named(group: str, assessment: Assessment) -> str:
+    column, *others = assessment.of().groups
+    return group if others or column == "group" else f"{column}={group}"
+
+
+def _group(row: Record, assessment: Assessment) -> str:
+    count = f"{row['n']:,} {'row' if row['n'] == 1 else 'rows'}"
+    return f"{_named(row['group'], assessment)}, with {_value(row, assessment)} on {count}"
+
+
+def _value(row: Record, assessment: Assessment) -> str:
+    value, low, high = write_record(row)
+    if low and assessment.confidence:
+        return f"{value} ({100 * assessment.confidence:g}% interval {low} to {high})"
+    return f"{value} (no interval: {reason})" if (reason := reason_of(row)) else value

@@ -1,0 +1,54 @@
+"""Writing results with the digits that their intervals justify."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from riskzoo_assessment.records import reason_of
+
+_MOST_DIGITS = 9
+
+
+def write_number(value: float | None, digits: int = 4, scale: float | None = None) -> str:
+    """Write significant digits, counted from the first of ``scale``, and every whole unit.
+
+    >>> [write_number(x) for x in (0.8, 12345.6, 2.6e7, -1.234e-7, None)]
+    ['0.8000', '12346', '2.600e7', '-1.234e-7', 'undefined']
+    """
+    if value is None or not math.isfinite(value):
+        return "undefined"
+    size = abs(scale or value)
+    if size and not 1e-4 <= size < 1e6:
+        mantissa, _, exponent = f"{value:.{digits - 1}e}".partition("e")
+        return f"{mantissa}e{int(exponent)}" if value else "0"
+    return f"{value:.{max(digits - 1 - math.floor(math.log10(size or 1)), 0)}f}"
+
+
+def write_record(row: Mapping[str, Any]) -> tuple[str, str, str]:
+    """Write a record's value and bounds. The bounds are empty where it has none.
+
+    >>> write_record({"value": 1000.123, "low": 1000.08, "high": 1000.17})
+    ('1000.12', '1000.08', '1000.17')
+    """
+    value, low, high = row["value"], row["low"], row["high"]
+    if value is None or low is None or high is None:
+        return write_number(value, 3 if reason_of(row) else 4), "", ""
+    reach = min(value - low, high - value) or high - low
+    scale, digits = max(abs(value), reach), 3
+    if reach > 1e-12 * scale:
+        needed = math.floor(math.log10(scale)) - math.floor(math.log10(reach)) + 1
+        digits = min(max(digits, needed), _MOST_DIGITS)
+    middle, below, above = (write_number(x, digits, scale) for x in (value, low, high))
+    return middle, below, above
+
+
+def write_share(share: float) -> str:
+    """Write a percentage that is 0% or 100% only when it is exactly so.
+
+    >>> [write_share(x) for x in (0.256, 0.031, 0.0002, 0.998, 1)]
+    ['26%', '3.1%', '0.02%', '99.8%', '100%']
+    """
+    rest = min(abs(share), abs(1 - share))
+    if rest < 1e-9 or rest >= 0.1:
+        return f"{share:.0%}"
+    return f"{share:.{max(1, -math.floor(math.log10(100 * rest)))}%}"

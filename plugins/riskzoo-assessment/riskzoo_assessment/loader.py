@@ -1,0 +1,108 @@
+"""Scoring models on a DataLoader, each row once and in the dataset's order."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils import data
+
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_core import RiskzooError
+from riskzoo_gradients import launch
+
+_WHOLE_DATASET = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler)
+
+
+def score_models(
+    models: Mapping[Any, nn.Module], loader: Iterable[Any], criterion: Callable[..., Tensor]
+) -> dict[Any, Outcomes]:
+    """Run every model in evaluation mode on each batch of ``(inputs, targets)``.
+
+    The loader's shuffling, padding and dropped last batch are undone. Processes work together if
+    its sampler shares out the rows, and then all of them must call this.
+    """
+    batches, together = _each_row_once(loader)
+    modes = {part: part.training for model in models.values() for part in model.modules()}
+    scored: dict[Any, list[tuple[Tensor, Tensor | None]]] = {name: [] for name in models}
+    try:
+        for model in models.values():
+            model.eval()
+        with torch.no_grad():
+            for batch in batches:
+                for name, model in models.items():
+                    scored[name].append(_score(model, batch, criterion))
+    finally:
+        for part, training in modes.items():
+            part.training = training
+    shares = launch.from_everyone(scored) if together else [scored]
+    return {name: _joined([pair for share in shares for pair in share[name]]) for name in models}
+
+
+def _each_row_once(loader: Any) -> tuple[Iterable[Any], bool]:
+    if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
+        return loader, False
+    if loader.batch_sampler is None:
+        return loader, False
+    sampler = getattr(loader.batch_sampler, "sampler", None)
+    together = not isinstance(sampler, (*_WHOLE_DATASET, data.SubsetRandomSampler))
+    if isinstance(sampler, (*_WHOLE_DATASET, data.DistributedSampler)):
+        rows = torch.arange(len(loader.dataset))  # type: ignore[arg-type]
+    else:
+        drawn = [int(row) for row in sampler or chain.from_iterable(loader.batch_sampler)]
+        shares = launch.from_everyone(drawn) if together else [drawn]
+        rows = torch.tensor(sorted(set(chain.from_iterable(shares))), dtype=torch.int64)
+    size = loader.batch_size or len(next(iter(loader.batch_sampler), [0]))
+    ordered = data.DataLoader(
+        loader.dataset,
+        size,
+        sampler=(launch.own_share(rows) if together else rows).tolist(),
+        num_workers=loader.num_workers,
+        collate_fn=loader.collate_fn,
+        pin_memory=loader.pin_memory,
+        worker_init_fn=loader.worker_init_fn,
+        multiprocessing_context=loader.multiprocessing_context,
+        generator=torch.Generator(),
+    )
+    return ordered, together
+
+
+def _score(
+    model: nn.Module, batch: Any, criterion: Callable[..., Tensor]
+) -> tuple[Tensor, Tensor | None]:
+    if not isinstance(batch, tuple | list) or len(batch) < 2:
+        raise RiskzooError("Each batch of the loader must be a pair of inputs and targets.")
+    # The wrapper's forward pass talks to the other processes, whose batches may be fewer.
+    model = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+    device = next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
+    inputs, targets = batch[0], batch[1]
+
+    def moved(value: Any) -> Any:
+        return value.to(device) if isinstance(value, Tensor) else value
+
+    if isinstance(inputs, Mapping):
+        outputs = model(**{key: moved(value) for key, value in inputs.items()})
+    else:
+        outputs = model(*map(moved, inputs if isinstance(inputs, tuple | list) else [inputs]))
+    targets = moved(targets)
+    losses = criterion(outputs, targets)
+    if losses.ndim == 0 or losses.numel() != len(losses):
+        raise RiskzooError(
+            f"The criterion must give one loss a row, and it gave shape {tuple(losses.shape)}. "
+            "Use reduction='none', and reduce any other dimensions inside it."
+        )
+    correct = None
+    plain = isinstance(outputs, Tensor) and isinstance(targets, Tensor)
+    if plain and outputs.ndim == 2 and outputs.shape[1] > 1 and not targets.is_floating_point():
+        correct = (outputs.argmax(1) == targets).cpu() if targets.ndim == 1 else None
+    return losses.reshape(-1).cpu().double(), correct
+
+
+def _joined(batches: list[tuple[Tensor, Tensor | None]]) -> Outcomes:
+    if not batches:
+        raise RiskzooError("The loader gave no batches.")
+    hits = [correct.numpy() for _, correct in batches if correct is not None]
+    losses = torch.cat([losses for losses, _ in batches]).numpy()
+    return Outcomes(losses, np.concatenate(hits) if len(hits) == len(batches) else None)

@@ -1,0 +1,51 @@
+"""One HTML page from sentences, tables and figures."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+from matplotlib.figure import Figure
+
+from riskzoo_assessment.display.layout import Table
+from riskzoo_assessment.report.canvas import as_svg
+from riskzoo_core import write_text
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading, then paragraphs, figures and tables. All text is shown as it is.
+
+    Attributes:
+        figures: A figure's label, from ``Figure.set_label``, is its caption.
+        folded: Show only the heading until it is clicked.
+    """
+
+    heading: str
+    text: str | Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    figures: Sequence[Figure] = ()
+    folded: bool = False
+
+
+def write_page(
+    path: str | Path,
+    title: str,
+    conclusions: Sequence[str],
+    sections: Sequence[Section],
+    subtitle: str = "",
+) -> None:
+    """Write a page that has no script and loads nothing. The first conclusion is its headline."""
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["data_url"] = _data_url
+    source = (resources.files(__package__) / "page.html").read_text("utf-8")
+    page = environment.from_string(source).render(
+        title=title, subtitle=subtitle, conclusions=conclusions, sections=sections
+    )
+    write_text(Path(path), page)
+
+
+def _data_url(figure: Figure) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(as_svg(figure)).decode()}"

@@ -1,0 +1,165 @@
+"""The result of an assessment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from riskzoo_assessment.display.layout import Table, tables_of
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.records import Record, reason_of
+from riskzoo_assessment.statistics.metrics import Floats, Metric
+from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, unknown, write_text
+from riskzoo_tables import to_csv, to_frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+DEFAULT_TAIL = "cvar:alpha=0.1"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Assessment:
+    """Risks of one or more models on the same rows. It displays as tables and conclusions.
+
+    Attributes:
+        outcomes: By model, with the rows in one order. An unnamed model is under None.
+        baseline: The model that differences are taken from.
+    """
+
+    _records: list[Record]
+    _gaps: list[Record]
+    outcomes: Mapping[str | None, Outcomes]
+    metrics: Sequence[Metric]
+    confidence: float | None
+    split: str | None
+    baseline: str | None
+
+    def records(self) -> list[Record]:
+        """Return each model's records, then the differences, which have the key ``versus``."""
+        return [copy(row) for row in self._records]
+
+    def to_frame(self) -> DataFrame:
+        """Return the records as a DataFrame."""
+        return to_frame(self._records)
+
+    def to_csv(self, path: str | Path | None = None) -> str:
+        """Return the records as CSV that is safe in a spreadsheet, and write it if given a path."""
+        text = to_csv(self.to_frame())
+        if path is not None:
+            write_text(Path(path), text)
+        return text
+
+    def withheld(self) -> list[Record]:
+        """Return the records that have no interval, each with a ``reason``."""
+        return [row | {"reason": why} for row in self._records if (why := reason_of(row))]
+
+    def gaps(self) -> list[Record]:
+        """Return, by model and metric, how far the worst ``group`` is from the best, ``versus``.
+
+        The interval allows for the two having been picked from all pairs.
+        """
+        return [copy(row) for row in self._gaps]
+
+    def worst_rows(
+        self, risk: RiskFunctional | str | None = None, model: str | None = None, count: int = 10
+    ) -> DataFrame:
+        """List the rows that add most to a risk: by default :attr:`tail`, of the last model.
+
+        The index is the row's position, and ``weight`` is how much the row counts in the risk.
+        """
+        import pandas as pd
+
+        outcomes, weights = self.of(model), self.weights(risk, model)
+        added = np.nan_to_num(weights * outcomes.losses)
+        added[weights == 0] = -np.inf
+        count = min(count, int(np.count_nonzero(weights)))
+        rows = np.sort(np.argpartition(-added, max(count - 1, 0))[:count])
+        rows = rows[np.argsort(-added[rows], kind="stable")]
+        part = outcomes.take(rows)
+        columns = {"id": part.ids, "loss": part.losses, "weight": weights[rows]}
+        columns |= {"target": part.targets, "prediction": part.predictions}
+        columns = {name: values for name, values in columns.items() if values is not None}
+        for name, labels in part.groups.items():
+            columns[f"group {name}" if name in columns else name] = labels
+        return pd.DataFrame(columns, pd.Index(rows, name="row"))
+
+    def group_shares(
+        self, risk: RiskFunctional | str | None = None, model: str | None = None
+    ) -> DataFrame:
+        """Set each group's share of the rows beside its share of a risk's weight, largest first."""
+        import pandas as pd
+
+        columns = self.of(model).groups
+        if not columns:
+            raise RiskzooError("This assessment has no groups. Pass groups= to assess.")
+        codes, names = intersect(columns)
+        sizes, weights = np.bincount(codes), self.weights(risk, model)
+        shares = {"rows": sizes, "share_of_rows": sizes / len(codes)}
+        shares["share_of_risk"] = np.bincount(codes, weights) / weights.sum()
+        frame = pd.DataFrame(shares, pd.Index(names, name="group"))
+        return frame.sort_values("share_of_risk", ascending=False, kind="stable")
+
+    def weights(self, risk: RiskFunctional | str | None = None, model: str | None = None) -> Floats:
+        """Return how much each row counts in a risk."""
+        metric, outcomes = self.tail if risk is None else Metric(risk), self.of(model)
+        scores = metric.scores(outcomes)
+        return metric.weights(
+            scores, intersect(outcomes.groups)[0] if metric.needs_groups else None
+        )
+
+    def conclusions(self) -> list[str]:
+        """Say in plain words which model's tail is better, and who is in that tail."""
+        from riskzoo_assessment.display.conclusions import conclusions
+
+        return conclusions(self)
+
+    def tables(self, brief: bool = True) -> tuple[list[Table], list[Table]]:
+        """Return the tables of all rows and those of the groups."""
+        return tables_of(self._records, {m.name: m.label for m in self.metrics}, brief)
+
+    def write_report(self, path: str | Path) -> None:
+        """Write one self-contained HTML page."""
+        write_report([self], Path(path))
+
+    @property
+    def tail(self) -> Metric:
+        """The first risk that weighs a tail of high losses, or else the mean of the worst 10%."""
+        tails = (m for m in self.metrics if m.tail_fraction < 1 and "convex" in m.traits)
+        return next(tails, None) or Metric(DEFAULT_TAIL)
+
+    def of(self, model: str | None = None) -> Outcomes:
+        """Return a model's outcomes; by default the last one's."""
+        if model is not None and model not in self.outcomes:
+            raise unknown("model", model, map(str, self.outcomes))
+        return self.outcomes[[*self.outcomes][-1] if model is None else model]
+
+    def __repr__(self) -> str:
+        from riskzoo_assessment.display.text import as_lines
+
+        overall, grouped = self.tables()
+        return "\n".join(line.plain for line in as_lines(overall + grouped, self.confidence, 80))
+
+    def _repr_html_(self) -> str:
+        overall, grouped = self.tables()
+        words = "".join(f"<p>{escape(sentence)}</p>" for sentence in self.conclusions())
+        tables = "".join(table.to_html() for table in overall + grouped)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{words}{tables}</div>'
+
+
+def write_report(assessments: Sequence[Assessment], path: Path) -> None:
+    """Have a plugin write one page for the assessments of several splits."""
+    hook = registry.catalog().plugins.hook.riskzoo_write_report
+    if not hook(assessments=assessments, path=path):
+        raise RiskzooError(f"No plugin can write {path}.")
+
+
+def leading(assessments: Sequence[Assessment]) -> Assessment:
+    """Return the assessment of the test split, or else the last."""
+    return next((each for each in assessments if each.split == "test"), assessments[-1])

@@ -1,0 +1,1 @@
+"""What ``evaluate`` reads: run folders, and files of losses or predictions."""

@@ -1,0 +1,143 @@
+"""Finding losses, predictions and the columns beside them in users' tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from riskzoo_assessment.inputs import RowsDifferError, matching_rows
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.sources.predictions import (
+    Column,
+    class_columns,
+    has_column,
+    score_predictions,
+)
+from riskzoo_core import RiskzooError
+from riskzoo_tables import find_column, labels, source_of
+
+_LOSS_NAMES = ("loss", "losses")
+_TARGET_NAMES = ("target", "label", "y_true", "y", "actual", "truth")
+_SCORE_NAMES = ("probability", "proba", "prob", "logit", "logits")
+_PREDICTION_NAMES = ("prediction", "y_pred", "pred", "predicted")
+
+
+class NothingToAssessError(RiskzooError):
+    """A table shows neither losses nor predictions."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the columns mean, as the options of ``riskzoo evaluate`` say. The rest is guessed."""
+
+    losses: Sequence[str] = ()
+    target: str | None = None
+    predictions: Sequence[str] = ()
+    kind: str | None = None
+    positive: str | None = None
+    loss: str | None = None
+    groups: Sequence[str] = ()
+    cluster: str | None = None
+    id: str | None = None
+
+
+class Sheet:
+    """A table, and perhaps another of the same rows that holds the columns which it lacks."""
+
+    def __init__(self, frame: pd.DataFrame, roles: Roles, data: pd.DataFrame | None = None) -> None:
+        self.frame, self.roles, self.data = frame, roles, data
+        self.order: NDArray[np.int64] | slice = slice(None)
+        if data is None:
+            return
+        problem = f"{source_of(frame)} and {source_of(data)} do not hold the same rows"
+        if roles.id and has_column(frame, roles.id):
+            own, other = (labels(table, roles.id, False) for table in (frame, data))
+            self.order = matching_rows(own, other, problem)
+        elif len(frame) != len(data):
+            raise RowsDifferError(f"{problem}: they have {len(frame):,} and {len(data):,}.")
+
+    def has(self, name: str) -> bool:
+        return any(has_column(t, name) for t in (self.frame, self.data) if t is not None)
+
+    def column(self, name: str) -> Column:
+        if self.data is None or has_column(self.frame, name):
+            return Column(self.frame, find_column(self.frame, name), slice(None))
+        return Column(self.data, find_column(self.data, name), self.order)
+
+    def labelled(self, outcomes: Outcomes) -> Outcomes:
+        """Attach the groups, clusters and ids."""
+        roles = self.roles
+        return replace(
+            outcomes,
+            groups={name: self.column(name).labels(allow_missing=True) for name in roles.groups},
+            clusters=self.column(roles.cluster).labels() if roles.cluster else None,
+            ids=self.column(roles.id).labels(allow_missing=True) if roles.id else None,
+        )
+
+    def models(self, tell: Callable[[str], None]) -> dict[str, Outcomes]:
+        """Return the outcomes of each column of losses or of predictions."""
+        roles = self.roles
+        scored = bool(roles.target or roles.predictions or roles.kind or roles.loss)
+        if roles.losses and scored:
+            raise RiskzooError(
+                "--loss-column names losses, so the options for predictions do not apply."
+            )
+        if names := roles.losses or ([] if scored else self._loss_columns()):
+            found = {name: Outcomes(self.column(name).numbers()) for name in names}
+        else:
+            found = self._predictions(tell)
+        beside = self.labelled(next(iter(found.values())))
+        return {
+            name: replace(rows, groups=beside.groups, clusters=beside.clusters, ids=beside.ids)
+            for name, rows in found.items()
+        }
+
+    def _loss_columns(self) -> list[str]:
+        named = [name for name in _LOSS_NAMES if has_column(self.frame, name)]
+        if found := named[:1] or list(class_columns(self.frame, "loss").values()):
+            return found
+        scored = any(map(self.has, (*_TARGET_NAMES, *_SCORE_NAMES, *_PREDICTION_NAMES)))
+        return self._spare if len(self._spare) == 1 and not scored else []
+
+    def _predictions(self, tell: Callable[[str], None]) -> dict[str, Outcomes]:
+        frame, roles = self.frame, self.roles
+        target = roles.target or next(filter(self.has, _TARGET_NAMES), None)
+        names = roles.predictions or self._prediction_columns(target)
+        if target is None or not names:
+            listed = ", ".join(map(str, frame.columns[:20]))
+            raise NothingToAssessError(
+                f"Cannot tell what to assess in {source_of(frame)}. Name its losses with "
+                f"--loss-column, or its --target and --prediction columns. It has: {listed}."
+            )
+        truth = self.column(target)
+        return {
+            name: score_predictions(
+                frame, name, truth, roles.kind, roles.loss, roles.positive, tell
+            )
+            for name in names
+        }
+
+    def _prediction_columns(self, target: str | None) -> list[str]:
+        frame, scores = self.frame, self.roles.kind in (None, "probabilities", "logits")
+        for name in _SCORE_NAMES if scores else ():
+            if has_column(frame, name) or class_columns(frame, name):
+                return [name]
+        for name in _PREDICTION_NAMES:
+            if has_column(frame, name):
+                return [name]
+            if several := class_columns(frame, name):
+                return list(several.values())
+        if self.data is not None and len(class_columns(frame, "column")) == frame.shape[1] > 1:
+            return ["column"]
+        own = find_column(frame, target) if target and has_column(frame, target) else None
+        spare = [name for name in self._spare if name != own]
+        return spare if len(spare) == 1 else []
+
+    @property
+    def _spare(self) -> list[str]:
+        """The columns that no option names."""
+        named = filter(None, [*self.roles.groups, self.roles.cluster, self.roles.id])
+        taken = {find_column(self.frame, name) for name in named if has_column(self.frame, name)}
+        return [name for name in self.frame.columns if name not in taken]

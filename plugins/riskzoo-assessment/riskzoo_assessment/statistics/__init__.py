@@ -1,0 +1,1 @@
+"""Estimates, intervals and bounds. They know nothing of wording or layout."""

@@ -1,0 +1,86 @@
+"""Estimates of risks that are called with groups, such as the worst group's mean loss."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from riskzoo_assessment.statistics.estimates import Estimate, Sample, from_spread, obstacle
+from riskzoo_assessment.statistics.intervals import Interval, Spread, subtract
+from riskzoo_assessment.statistics.metrics import Codes, Floats, Metric
+
+
+def estimate_across(
+    metric: Metric, sample: Sample, groups: Codes, parts: Sequence[Estimate]
+) -> Estimate:
+    """Estimate on all rows, given the estimate for each group alone.
+
+    The largest of several noisy values is biased upwards and has no influence function where they
+    are close, so a risk that equals its worst group's value is bounded through the groups' bounds.
+    """
+    value = metric.value(sample.scores, groups)
+    if reason := obstacle(metric, sample, value):
+        return Estimate(value, reason=reason)
+    if _is_largest(value, parts):
+        if reason := next((part.reason for part in parts if part.reason), None):
+            return Estimate(value, reason=f"{reason} in a group")
+        return Estimate(value, lambda miss: _largest(parts, miss))
+    influence = _influence_within_groups(metric, sample.scores, groups)
+    return from_spread(
+        metric, value, Spread.of(influence, sample.clusters), sample, lambda: influence
+    )
+
+
+def _is_largest(value: float, parts: Sequence[Estimate]) -> bool:
+    """Tell whether a risk of all rows is simply that of its worst group."""
+    return math.isclose(value, max(part.value for part in parts), rel_tol=1e-6)
+
+
+def difference_of_largest(
+    a: Sequence[Estimate], b: Sequence[Estimate], paired: Sequence[Estimate], miss: float
+) -> Interval:
+    """Bound ``max(a) - max(b)``, given each group's paired difference.
+
+    Whichever group is truly worst for ``a``, the difference is at most its excess over any one
+    group of ``b``; the same holds the other way round.
+    """
+    rivals_a, rivals_b = _rivals(a, miss), _rivals(b, miss)
+
+    def between(i: int, j: int) -> Interval:
+        if i == j:
+            return _bounds(paired[i], miss)
+        return subtract(a[i].value, _bounds(a[i], miss), b[j].value, _bounds(b[j], miss))
+
+    high = max(between(i, i if i in rivals_b else rivals_b[0])[1] for i in rivals_a)
+    low = min(between(j if j in rivals_a else rivals_a[0], j)[0] for j in rivals_b)
+    return low, high
+
+
+def _bounds(estimate: Estimate, miss: float) -> Interval:
+    """Return the interval, or the whole line where there is none."""
+    return estimate.interval(miss) if estimate.interval else (-math.inf, math.inf)
+
+
+def _largest(parts: Sequence[Estimate], miss: float) -> Interval:
+    rivals = [parts[i] for i in _rivals(parts, miss)]
+    # Any rival's lower bound could overshoot, so they share the chance of a miss.
+    low = max(_bounds(part, miss / len(rivals))[0] for part in rivals)
+    return low, max(_bounds(part, miss)[1] for part in rivals)
+
+
+def _rivals(parts: Sequence[Estimate], miss: float) -> list[int]:
+    """List the groups that could be the worst, starting with the one that seems so."""
+    order = sorted(range(len(parts)), key=lambda i: -parts[i].value)
+    floor = _bounds(parts[order[0]], miss)[0]
+    return [i for i in order if _bounds(parts[i], miss)[1] >= floor]
+
+
+def _influence_within_groups(metric: Metric, scores: Floats, groups: Codes) -> Floats:
+    """Integrate the example weights along each group's sorted scores."""
+    weights = metric.weights(scores, groups)
+    order = np.lexsort((scores, groups))
+    slopes = len(scores) * (weights[order][1:] + weights[order][:-1]) / 2
+    influence = np.zeros(len(scores))
+    influence[order[1:]] = (slopes * np.diff(scores[order])).cumsum()
+    means: Floats = np.bincount(groups, influence) / np.bincount(groups)
+    return influence - means[groups]

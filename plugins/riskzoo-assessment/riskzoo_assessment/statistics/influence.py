@@ -1,0 +1,96 @@
+"""Influence functions: how far one more row at a given loss would move a risk, times n.
+
+A risk's error is, to first order, the mean influence of the rows. One sort therefore gives a
+standard error, and a difference of influences gives that of a paired comparison.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from riskzoo_assessment.statistics.metrics import Codes, Floats, Metric
+
+_EVEN_PROBES = 12
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A piecewise linear influence function, known at some ranks of the sorted scores."""
+
+    ranks: Floats
+    scores: Floats
+    heights: Floats
+
+    def __call__(self, scores: Floats) -> Floats:
+        return np.interp(scores, self.scores, self.heights)
+
+    def effective_rows(self) -> float:
+        """Count the rows that the risk rests on. The slope at a row is its example weight."""
+        widths = np.diff(self.scores)
+        slopes = np.abs(np.diff(self.heights)) / np.where(widths > 0, widths, np.inf)
+        if not (widths > 0).all() or not slopes.any():
+            return np.inf
+        slopes /= slopes.max()
+        rows = np.diff(self.ranks)
+        return float((rows @ slopes) ** 2 / (rows @ slopes**2))
+
+
+def influence_curve(metric: Metric, ordered: Floats) -> Curve:
+    """Find the influence function at sorted, finite scores."""
+    return (_from_spectrum if metric.is_spectral else _from_deletions)(metric, ordered)
+
+
+def _from_spectrum(metric: Metric, ordered: Floats) -> Curve:
+    """The slope is the spectrum, averaged over the levels that sampling could move a row to."""
+    n = len(ordered)
+    ranks = _cuts(n)[:-1]
+    levels = (ranks[:-1] + ranks[1:] + 1) / (2 * n)
+    reach = np.sqrt(levels * (1 - levels) / n)
+    below, above = metric.spectrum(np.stack([levels - reach, levels + reach]).ravel()).reshape(
+        2, -1
+    )
+    scores = ordered[ranks]
+    rises = (above - below) / (2 * reach) * np.diff(scores)
+    return Curve(ranks.astype(float), scores, np.append(0, rises.cumsum()))
+
+
+def _from_deletions(metric: Metric, ordered: Floats) -> Curve:
+    """A jackknife that leaves out a few dozen runs of ranks, so any callable will do.
+
+    Neighbouring ranks are pooled first, which makes the cost grow as the root of n for a risk that
+    takes weights.
+    """
+    n = len(ordered)
+    cuts, left_out = _cuts(n), _probes(n)
+    sizes = np.diff(cuts).astype(float)
+    # Rounding must not part pools of tied scores.
+    pools = np.clip(
+        np.add.reduceat(ordered, cuts[:-1]) / sizes, ordered[cuts[:-1]], ordered[cuts[1:] - 1]
+    )
+    values = metric.reweighted(pools, np.vstack([sizes, sizes - left_out]))
+    removed = left_out.sum(1)
+    heights = (values[0] - values[1:]) * (n - removed) / removed
+    first, last = (left_out > 0).argmax(1), -1 - (left_out > 0)[:, ::-1].argmax(1)
+    scores = np.clip(left_out @ pools / removed, pools[first], pools[last])
+    return Curve(left_out @ (cuts[:-1] + sizes / 2) / removed, scores, heights)
+
+
+@lru_cache(maxsize=256)
+def _cuts(n: int) -> Codes:
+    """Split the ranks into pools: single rows at both ends, wider ones towards the middle."""
+    depths = (np.arange(int(4 * np.sqrt(n / 2)) + 1) / 4) ** 2
+    return np.unique(np.concatenate([depths.astype(np.int64), n - depths.astype(np.int64)]))
+
+
+@lru_cache(maxsize=16)
+def _probes(n: int) -> Floats:
+    """Say how many rows of each pool each deletion takes: about the root of its depth in all."""
+    cuts = _cuts(n)
+    ends = np.append(0, 1.6 ** np.arange(np.log(n / _EVEN_PROBES) / np.log(1.6))).astype(int)
+    depths = np.unique(np.append(ends, np.arange(_EVEN_PROBES // 2) * n // _EVEN_PROBES))
+    stops = depths + np.maximum(np.sqrt(depths).astype(int), 1)
+    stops = np.minimum(stops, np.append(depths[1:], n // 2))
+    starts, stops = np.append(depths, n - stops[::-1]), np.append(stops, n - depths[::-1])
+    overlap = np.minimum(stops[:, None], cuts[1:]) - np.maximum(starts[:, None], cuts[:-1])
+    return np.asarray(overlap.clip(0)[stops > starts], np.float64)

@@ -1,0 +1,157 @@
+"""Metrics: risks and accuracies behind one face, on NumPy arrays, with lower always better."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_core import (
+    RiskFunctional,
+    RiskzooError,
+    example_weights,
+    missing_groups,
+    registry,
+    takes,
+    traits_of,
+)
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int64]
+
+_SMALLEST_REPEATED_SAMPLE = 1000
+
+
+class _Accuracy:
+    def __call__(self, scores: Tensor) -> Tensor:
+        return scores.mean()
+
+    def cumulative_spectrum(self, levels: Tensor) -> Tensor:
+        return levels
+
+
+class _WorstGroupAccuracy:
+    traits = frozenset({"needs_groups"})
+
+    def __call__(self, scores: Tensor, groups: Tensor) -> Tensor:
+        return (groups.bincount(scores) / groups.bincount()).max()
+
+
+ACCURACIES = {"accuracy": _Accuracy(), "worst_group_accuracy": _WorstGroupAccuracy()}
+
+
+class Metric:
+    """A risk of the losses, or an accuracy as the mean of -1 for a right row and 0 for a wrong one.
+
+    Attributes:
+        sign: Turns a value into the number that is reported.
+    """
+
+    def __init__(self, risk: RiskFunctional | str) -> None:
+        self.name = registry.spec_of(risk)
+        self.is_accuracy = isinstance(risk, str) and risk in ACCURACIES
+        self.sign = -1.0 if self.is_accuracy else 1.0
+        self.risk: Any = ACCURACIES[self.name] if self.is_accuracy else registry.as_risk(risk)
+        self.traits = traits_of(self.risk)
+        self.needs_groups = "needs_groups" in self.traits
+        self.is_spectral = callable(getattr(self.risk, "cumulative_spectrum", None))
+        self.tail_fraction = float(getattr(self.risk, "tail_fraction", None) or 1.0)
+
+    @property
+    def words(self) -> str | None:
+        """The risk's own description, where its name leaves something to explain."""
+        explains = ":" in self.name or self.tail_fraction < 1
+        return getattr(self.risk, "description", None) if explains else None
+
+    @property
+    def label(self) -> str:
+        """The name for tables, as in ``worst 10% (cvar:alpha=0.1)``."""
+        return f"{self.words} ({self.name})" if self.words else self.name
+
+    def scores(self, outcomes: Outcomes) -> Floats:
+        """Return the numbers that this metric is taken of, one a row."""
+        if self.needs_groups and not outcomes.groups:
+            raise missing_groups(self.name)
+        if not self.is_accuracy:
+            return np.require(outcomes.losses, np.float64, ["C", "W"])
+        if outcomes.correct is None:
+            raise RiskzooError(f"{self.name} needs a target that holds classes.")
+        return -outcomes.correct.astype(np.float64)
+
+    def value(self, scores: Floats, groups: Codes | None = None) -> float:
+        """Evaluate on one sample, which is a single group unless ``groups`` are given."""
+        # A copy, since nothing stops a third party's risk from sorting its input in place.
+        with torch.no_grad():
+            result = self.risk(torch.from_numpy(scores.copy()), **self.keywords(scores, groups))
+        if np.prod(np.shape(result)) != 1:
+            raise RiskzooError(f"{self.name} must return one number, not {np.shape(result)}.")
+        return float(result)
+
+    def weights(self, scores: Floats, groups: Codes | None = None) -> Floats:
+        """Return how much each row counts in the value."""
+        keywords = self.keywords(scores, groups)
+        return example_weights(self.risk, torch.tensor(scores), **keywords)[1].numpy()
+
+    def keywords(self, scores: Floats, groups: Codes | None = None) -> dict[str, Tensor]:
+        """Return what the risk is called with beside the scores."""
+        if not self.needs_groups:
+            return {}
+        return {"groups": torch.tensor(np.zeros(len(scores), int) if groups is None else groups)}
+
+    def reweighted(self, scores: Floats, counts: Floats) -> Floats:
+        """Evaluate once for each row of ``counts``, which says how often each score occurs."""
+        if self._takes_weights:
+            rows = torch.from_numpy(np.tile(scores, (len(counts), 1)))
+            with torch.no_grad():
+                values = self.risk(
+                    rows, weights=torch.from_numpy(counts), dim=-1, **self.keywords(scores)
+                )
+            return np.asarray(values.cpu(), np.float64)
+        if (counts != counts.round()).any():
+            counts = counts * max(1, _SMALLEST_REPEATED_SAMPLE / counts[0].sum())
+        return np.array([self.value(scores.repeat(row)) for row in counts.round().astype(int)])
+
+    def spectrum(self, levels: Floats) -> Floats:
+        """Return the total weight of the best ``levels`` share of the scores."""
+        return np.asarray(self.risk.cumulative_spectrum(torch.from_numpy(levels)), np.float64)
+
+    @cached_property
+    def quantile_level(self) -> float | None:
+        """The level, if this is a quantile: it then picks the same rank of 0, 1, 2 and 0, 1, 4."""
+        # A narrow window of ranks passes for a quantile in a short sample, so a long one follows.
+        for last in (200, 100_000):
+            ranks = np.arange(last + 1.0)
+            try:
+                rank, square = self.value(ranks), self.value(ranks**2)
+            except (RuntimeError, ValueError, IndexError):
+                return None
+            if not (0 <= rank <= last and abs(square - np.interp(rank, ranks, ranks**2)) < 1e-3):
+                return None
+        return rank / last
+
+    @cached_property
+    def _takes_weights(self) -> bool:
+        return takes(self.risk, "weights") and takes(self.risk, "dim")
+
+
+def as_metrics(risks: Iterable[RiskFunctional | str] | RiskFunctional | str) -> list[Metric]:
+    """Drop repeats, and number different risks that share a name, as two lambdas do."""
+    listed = [risks] if isinstance(risks, str) or not isinstance(risks, Iterable) else list(risks)
+    if not listed:
+        raise RiskzooError("risks is empty. Name at least one, such as 'cvar:alpha=0.1'.")
+    metrics: dict[str, Metric] = {}
+    for metric in map(Metric, listed):
+        spec = getattr(metric.risk, "spec", "<")
+        earlier = metrics.get(metric.name)
+        if earlier and (earlier.risk is metric.risk or "<" not in spec):
+            continue
+        if earlier:
+            metric.name += f" #{len(metrics) + 1}"
+        metrics[metric.name] = metric
+    return list(metrics.values())

@@ -1,0 +1,1 @@
+"""Per-example losses. Each maps a batch of outputs and targets to one loss a row."""

@@ -1,0 +1,28 @@
+"""Losses of the error of a predicted number."""
+
+from torch import Tensor
+
+
+class Squared:
+    """Squared error, not halved."""
+
+    traits = frozenset({"convex"})
+    degree = 2
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return _errors(outputs, targets).square()
+
+
+class Absolute:
+    """Absolute error."""
+
+    traits = frozenset({"convex"})
+    degree = 1
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return _errors(outputs, targets).abs()
+
+
+def _errors(outputs: Tensor, targets: Tensor) -> Tensor:
+    # Subtracting (n,) from (n, 1) would broadcast to (n, n).
+    return outputs.reshape(targets.shape) - targets

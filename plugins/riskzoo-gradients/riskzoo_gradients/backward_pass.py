@@ -1,0 +1,112 @@
+"""The exact gradient of a risk, by the fastest way that the model allows."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
+
+from riskzoo_core import RiskzooError, registry
+from riskzoo_gradients.batch import Batch
+from riskzoo_gradients.flat import AnyRisk
+from riskzoo_gradients.planner import Planner, is_lazy, planner_of
+from riskzoo_gradients.probe import Profile
+from riskzoo_gradients.step import Step
+from riskzoo_gradients.two_passes import TwoPasses
+
+_DEFAULT_IGNORE_INDEX = -100
+
+
+def backward(
+    risk: AnyRisk | str,
+    model: nn.Module,
+    criterion: Callable[..., Tensor],
+    inputs: Any,
+    targets: Any,
+    micro_batch_size: int | None = None,
+    *,
+    scaler: GradScaler | None = None,
+    **columns: Any,
+) -> Tensor:
+    """Add the gradient of the batch's risk to ``.grad``, and return the detached risk.
+
+    The result is that of ``risk(criterion(model(inputs), targets).flatten()).backward()``. Rows of
+    zero weight are left out of the backward pass where that is exact and faster. With a
+    DistributedDataParallel model, the batch is the rows of all the processes. Without a ``mask``,
+    tokens or pixels equal to the criterion's ``ignore_index`` are left out.
+
+    Args:
+        risk: A spec, a risk or an optimizer's ``objective``.
+        criterion: Returns one loss a row, or one a token or pixel with the rows first.
+        inputs: A tensor, a tuple of the model's arguments or a dict of its keywords.
+        micro_batch_size: The most rows in any pass. The risk still sees the whole batch.
+        scaler: Scales the gradient, as ``scaler.scale(risk).backward()`` does.
+        columns: Keywords of the risk with one value a loss, such as ``mask`` or ``indices``.
+
+    >>> model = nn.Linear(1, 1, bias=False)
+    >>> _ = nn.init.ones_(model.weight)
+    >>> x = torch.tensor([[1.0], [2.0], [3.0], [4.0]])
+    >>> backward("cvar:alpha=0.5", model, nn.L1Loss(reduction="none"), x, 0 * x, micro_batch_size=2)
+    tensor(3.5000)
+    >>> model.weight.grad
+    tensor([[3.5000]])
+    """
+    if not torch.is_grad_enabled():
+        raise RiskzooError("backward needs gradients. Call it outside torch.no_grad().")
+    planner = planner_of(model)
+    batch = Batch(model, criterion, inputs, targets)
+    if isinstance(targets, Tensor) and hasattr(criterion, "ignore_index"):
+        _mask_ignored(columns, targets, criterion.ignore_index)
+    step = Step(registry.as_risk(risk), batch, planner, scaler, columns)
+    if micro_batch_size is not None:
+        if not isinstance(micro_batch_size, Integral) or micro_batch_size < 1:
+            raise RiskzooError(
+                f"micro_batch_size must be a whole number of at least 1, not {micro_batch_size!r}."
+            )
+        if micro_batch_size < batch.rows:
+            size = int(micro_batch_size)
+            return TwoPasses(step, _splittable(planner, batch, size)).micro_batches(size)
+    if not batch.rows:
+        return step.without_rows()
+    way = planner.choose(step.risk, batch)
+    if way == "tail_only":
+        return TwoPasses(step, planner.profile(batch)).tail_only()
+    return step.single_pass(
+        watch=way != "plain" and not planner.resting, skip_zeros=way == "skip_zeros"
+    )
+
+
+def _mask_ignored(columns: dict[str, Any], targets: Tensor, ignore_index: int) -> None:
+    """An ignored token has a loss of zero, which a risk would count as an easy example."""
+    # Decided without reading the targets, so that no device waits and all processes agree.
+    padded = targets.ndim > 1 or ignore_index != _DEFAULT_IGNORE_INDEX
+    if padded and not targets.is_floating_point() and columns.get("mask") is None:
+        columns["mask"] = targets != ignore_index
+
+
+def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:
+    """Return the model's profile, unless micro-batches would change the objective or hang."""
+    if is_lazy(batch.model):
+        raise RiskzooError("Run the model once before micro-batches, to create its lazy weights.")
+    if isinstance(targets := batch.targets, Tensor) and targets.shape[:1] not in (
+        (),
+        (batch.rows,),
+    ):
+        raise RiskzooError(
+            f"The inputs have {batch.rows} rows and the targets have {len(targets)}. To be "
+            "split, a batch needs its rows in the first dimension."
+        )
+    profile = planner.profile(batch, size)
+    if profile.criterion_mixes:
+        raise RiskzooError(
+            "The criterion gives a row a loss that depends on the other rows, so micro-batches "
+            "would change the objective. Leave out micro_batch_size."
+        )
+    if profile.communicates:
+        raise RiskzooError(
+            "The model or criterion exchanges data between processes, as SyncBatchNorm does, and "
+            "their micro-batches would fall out of step. Leave out micro_batch_size."
+        )
+    return profile

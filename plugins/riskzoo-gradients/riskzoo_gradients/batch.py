@@ -1,0 +1,129 @@
+"""A batch whose losses can be computed for any of its rows."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from riskzoo_core import RiskzooError
+
+
+class Batch:
+    """A model, a criterion and the rows to run them on.
+
+    The first tensor of the inputs gives the number of rows. Each tensor, array or list of that
+    length holds one item a row, and anything else is shared by all the rows.
+    """
+
+    __slots__ = ("criterion", "first", "inputs", "model", "rows", "targets")
+
+    def __init__(
+        self, model: nn.Module, criterion: Callable[..., Tensor], inputs: Any, targets: Any
+    ) -> None:
+        self.model, self.criterion, self.inputs, self.targets = model, criterion, inputs, targets
+        first = inputs if isinstance(inputs, Tensor) else next(tensors_in(inputs), None)
+        if first is None or not first.ndim:
+            raise RiskzooError(
+                "inputs must be a tensor with one row an example, or a tuple or dict of them."
+            )
+        self.first, self.rows = first, first.size(0)
+
+    @property
+    def elements(self) -> int:
+        return sum(tensor.numel() for tensor in tensors_in(self.inputs))
+
+    def take(self, rows: Tensor, channels_last: bool = False) -> "Batch":
+        """Copy some rows, so that a model that overwrites its input cannot spoil a later pass."""
+        inputs = take_rows(self.inputs, rows, self.rows)
+        if channels_last and isinstance(inputs, Tensor) and inputs.ndim == 4:
+            inputs = inputs.to(memory_format=torch.channels_last)
+        return Batch(self.model, self.criterion, inputs, take_rows(self.targets, rows, self.rows))
+
+    def outputs(self) -> Any:
+        if isinstance(self.inputs, Tensor):
+            return self.model(self.inputs)
+        if isinstance(self.inputs, Mapping):
+            return self.model(**self.inputs)
+        return self.model(*self.inputs)
+
+    def losses(self) -> Tensor:
+        outputs = self.outputs()
+        losses = self.criterion(outputs, self.targets)
+        require_examples(losses)
+        if losses.ndim > 1:
+            _refuse_broadcast(outputs, self.targets, losses)
+        if not losses.requires_grad and torch.is_grad_enabled():
+            raise RiskzooError(
+                "The losses have no gradient. The model needs trainable parameters, and the "
+                "criterion must not detach."
+            )
+        return losses
+
+
+def require_examples(losses: object) -> None:
+    """Refuse what a criterion returns when it has averaged the batch."""
+    if not isinstance(losses, Tensor) or not losses.ndim:
+        raise RiskzooError(
+            "The criterion must return a tensor with one loss an example, not a single number. "
+            'Give it reduction="none".'
+        )
+
+
+def _refuse_broadcast(outputs: Any, targets: Any, losses: Tensor) -> None:
+    """Shapes (n, 1) and (n,) give n x n losses, which would pass for the tokens of n rows."""
+    if not (isinstance(outputs, Tensor) and isinstance(targets, Tensor)):
+        return
+    if outputs.ndim != targets.ndim and outputs.numel() == targets.numel() < losses.numel():
+        raise RiskzooError(
+            f"Outputs of shape {tuple(outputs.shape)} and targets of shape {tuple(targets.shape)} "
+            f"gave losses of shape {tuple(losses.shape)}: each output met every row's target. "
+            "Give both one shape, as with unsqueeze or squeeze."
+        )
+
+
+def split_evenly(rows: Tensor, most: int) -> tuple[Tensor, ...]:
+    """Cut into the fewest parts of at most this size. No short last part upsets batch norm."""
+    return rows.tensor_split(max(-(-len(rows) // most), 1))
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Yield the tensors in nested tuples, lists and dicts."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, Mapping | tuple | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(item)
+
+
+def take_rows(value: Any, rows: Tensor, count: int) -> Any:
+    """Select from all that has ``count`` rows in nested tuples, lists and dicts."""
+    if isinstance(value, Tensor):
+        return value[rows.to(value.device)] if _has_rows(value, count) else value
+    if isinstance(value, np.ndarray):
+        return value[rows.numpy(force=True)] if _has_rows(value, count) else value
+    if isinstance(value, Mapping):
+        return {key: take_rows(item, rows, count) for key, item in value.items()}
+    if not isinstance(value, tuple | list):
+        return value
+    if len(value) == count and not any(_has_rows(item, count) for item in tensors_in(value)):
+        items = [value[row] for row in rows.tolist()]
+    else:
+        items = [take_rows(item, rows, count) for item in value]
+    return getattr(type(value), "_make", type(value))(items)
+
+
+def _has_rows(array: Tensor | np.ndarray[Any, Any], count: int) -> bool:
+    return array.ndim > 0 and len(array) == count
+
+
+def agree(first: Tensor, second: Tensor, tolerance: float) -> Tensor:
+    """Tell whether two computations of the same numbers differ by rounding alone."""
+    if first.numel() != second.numel() or not first.numel():
+        return torch.tensor(first.numel() == second.numel(), device=first.device)
+    first, second = first.detach().reshape(-1), second.detach().reshape(-1)
+    # A loss near zero is the difference of larger numbers, and carries their rounding.
+    slack = tolerance * first.nan_to_num(0, 0, 0).abs().mean() + 4 * torch.finfo(first.dtype).eps
+    near = (first - second).abs() <= slack + tolerance * first.abs().nan_to_num(0, 0)
+    return (near | (first == second) | (first.isnan() & second.isnan())).all()

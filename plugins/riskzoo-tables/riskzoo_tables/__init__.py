@@ -1,0 +1,29 @@
+"""Reading tables, and encoding their rows as inputs."""
+
+from typing import TYPE_CHECKING
+
+from riskzoo_core import lazy_names
+
+if TYPE_CHECKING:
+    from riskzoo_tables import columns, options
+    from riskzoo_tables.columns import find_column, labels, source_of
+    from riskzoo_tables.encoder import TableEncoder, Task
+    from riskzoo_tables.features import Number
+    from riskzoo_tables.reader import read_table
+    from riskzoo_tables.writing import to_csv, to_frame
+else:
+    __getattr__, __dir__ = lazy_names(globals())
+
+__all__ = [
+    "Number",
+    "TableEncoder",
+    "Task",
+    "columns",
+    "find_column",
+    "labels",
+    "options",
+    "read_table",
+    "source_of",
+    "to_csv",
+    "to_frame",
+]

@@ -1,0 +1,78 @@
+"""The options that say how to use a table, for every command that reads one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from riskzoo_core import RiskzooError, option, registry, traits_of
+
+DATA = Argument(metavar="DATA", help="A dataset spec, or a table file with --target.")
+Target = Annotated[str | None, option("COL", "The column to predict.")]
+Groups = Annotated[
+    list[str] | None, option("COL", "Report by this column; several mean their intersections.")
+]
+Drop = Annotated[list[str] | None, option("COL", "Keep these columns out of the features.")]
+Categorical = Annotated[
+    list[str] | None, option("COL", "Read the numbers in this column as codes.")
+]
+Test = Annotated[Path | None, option("FILE", "Test on this table, and train on all of DATA.")]
+TestFraction = Annotated[float | None, option("X", "The share held out to test on [default: 0.2].")]
+SplitBy = Annotated[str | None, option("COL", "Test on the rows with a --test-value here.")]
+TestValues = Annotated[list[str] | None, option("VALUE", "A value of --split-by; repeatable.")]
+Cluster = Annotated[
+    str | None, option("COL", "Rows that share this value, as one person's do, stay together.")
+]
+Id = Annotated[str | None, option("COL", "The column that identifies a row.", "--id")]
+Task = Annotated[
+    str | None, option("classification|regression", "By default, guessed from the target.")
+]
+
+_PLURALS = {"group": "groups", "test_value": "test_values"}
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """The arguments of the ``table`` dataset, as a group of options for a command."""
+
+    target: Target = None
+    group: Groups = None
+    drop: Drop = None
+    categorical: Categorical = None
+    test: Test = None
+    test_fraction: TestFraction = None
+    split_by: SplitBy = None
+    test_value: TestValues = None
+    cluster: Cluster = None
+    id_column: Id = None
+    task: Task = None
+
+
+def open_dataset(data: str, table: TableOptions, loss: str | None = None) -> Any:
+    """Return DATA as a spec, or as the ``table`` dataset with the options that were given."""
+    given = {
+        _PLURALS.get(key, key): value
+        for key, value in vars(table).items()
+        if value not in (None, [])
+    }
+    name = data.partition(":")[0]
+    named = any(name in (entry.name, entry.full_name) for entry in registry.entries("datasets"))
+    if named or not (Path(data).exists() or Path(name).suffix or "target" in given):
+        if named and given:
+            raise RiskzooError(
+                f"{name} is a dataset with its own columns and split, so {next(iter(given))} "
+                f"does not apply. See its parameters with: riskzoo show {name}"
+            )
+        return data
+    # What follows a # names a workbook's sheet.
+    if not (Path(data).exists() or Path(data.rpartition("#")[0]).is_file()):
+        raise RiskzooError(f"{data} does not exist.")
+    if Path(data).is_dir():
+        raise RiskzooError(f"{data} is a folder. For images write image_folder:root={data}.")
+    if "target" not in given:
+        raise RiskzooError(f"Name the column of {data} to predict with --target.")
+    if loss is not None:
+        classifies = "classification" in traits_of(registry.as_loss(loss))
+        given.setdefault("task", "classification" if classifies else "regression")
+    return registry.resolve("table", "datasets", {"path": data, **given})

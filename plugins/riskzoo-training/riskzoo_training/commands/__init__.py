@@ -1,0 +1,1 @@
+"""The commands. Their modules import nothing heavy at their top."""

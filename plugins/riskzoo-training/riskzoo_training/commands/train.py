@@ -1,0 +1,96 @@
+"""``riskzoo train``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from riskzoo_core import RiskzooError, options, tell
+from riskzoo_tables import options as table_options
+from riskzoo_training import options as training_options
+from riskzoo_training.progress import progress_bar
+
+
+def train(
+    data: Annotated[str, table_options.DATA],
+    risk: Annotated[
+        list[str] | None, Option(metavar="SPEC", help="As in cvar:alpha=0.1 [default: mean].")
+    ] = None,
+    optimizer: Annotated[str, Option(metavar="SPEC", help="See riskzoo list.")] = "auto",
+    model: training_options.Model = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder [default: runs/train-N].")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the stopped run at --out.")] = False,
+    overwrite: options.Overwrite = False,
+    *,
+    table: table_options.TableOptions,
+    shift: training_options.Shifts = None,
+    validation: Annotated[
+        float | None, Option(metavar="X", help="Hold out this share and keep the best epoch.")
+    ] = None,
+    select: Annotated[
+        str | None, Option(metavar="SPEC", help="What makes an epoch best [default: the risk].")
+    ] = None,
+    loss: options.Loss = None,
+    epochs: training_options.Epochs = None,
+    batch_size: training_options.BatchSize = None,
+    micro_batch_size: training_options.MicroBatchSize = None,
+    lr: training_options.Lr = None,
+    l2: training_options.L2 = None,
+    torch_optimizer: training_options.TorchOptimizer = "adam",
+    clip: Annotated[float | None, Option(metavar="X", help="The largest gradient norm.")] = None,
+    precision: training_options.Precision = "float32",
+    anneal: training_options.Anneal = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+    config: options.Config = None,
+) -> None:
+    """Train a model under a risk, report on each split and save the run."""
+    # Other commands take several risks, so the last must not win silently here.
+    if risk and len(risk) > 1:
+        raise RiskzooError("train takes one --risk. To try several, use riskzoo compare.")
+    dataset = table_options.open_dataset(data, table, loss)
+    from riskzoo_assessment import print_records
+    from riskzoo_training.checkpoints import checkpoint_path
+    from riskzoo_training.trainer import train as fit
+
+    if out is None and not resume:
+        out = training_options.unused_folder("train")
+    try:
+        with progress_bar("Training") as advance:
+            run = fit(
+                dataset,
+                risk[0] if risk else "mean",
+                optimizer,
+                model,
+                shifts=shift or (),
+                validation=validation,
+                out=out,
+                resume=resume,
+                overwrite=overwrite,
+                callbacks=[lambda loop: advance(len(loop.history), loop.epochs)],
+                select=select,
+                loss=loss,
+                epochs=epochs,
+                batch_size=batch_size,
+                micro_batch_size=micro_batch_size,
+                lr=lr,
+                l2=l2 or 0.0,
+                torch_optimizer=torch_optimizer,
+                clip=clip,
+                precision=precision,
+                anneal=anneal,
+                seed=seed,
+                device=device,
+            )
+    except KeyboardInterrupt:
+        if out and checkpoint_path(out).exists():
+            tell(f"Stopped. To continue, repeat the command with --out {out} --resume")
+        raise
+    print_records(run.records, as_json)
+    for note in run.notes:
+        tell(f"Warning: {note}")
+    how = f"with the optimizer {run.training['optimizer']}" if run.training else "for no epochs"
+    tell(f"Trained {run.name} {how}. Saved to {out}")

@@ -1,0 +1,13 @@
+"""Adds ``train`` and ``predict`` to ``riskzoo``."""
+
+from collections.abc import Callable
+
+from riskzoo_core import hookimpl
+
+
+@hookimpl
+def riskzoo_commands() -> list[Callable[..., None]]:
+    from riskzoo_training.commands.predict import predict
+    from riskzoo_training.commands.train import train
+
+    return [train, predict]

@@ -1,0 +1,90 @@
+"""A model together with the scaling around it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from riskzoo_assessment import Outcomes
+from riskzoo_core import RiskzooError, Rows, Split, is_matrix, registry
+from riskzoo_gradients import fetch, launch
+from riskzoo_training.scaling import Scaling
+
+_FEATURE_ROWS_A_PASS = 8192
+_OTHER_ROWS_A_PASS = 64
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Maps inputs in the user's units to logits, or to predictions in the user's units.
+
+    Attributes:
+        model: Takes standardised features and, for regression, gives a standardised target.
+    """
+
+    model: nn.Module
+    scaling: Scaling
+    loss: str
+    classes: tuple[str, ...] | None
+    transform: Callable[[Tensor], Tensor] | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters(), torch.empty(0)).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.model.parameters(), torch.empty(0)).dtype
+
+    @torch.no_grad()
+    def outputs(self, inputs: Rows) -> Tensor:
+        """Return a float64 matrix on the CPU. Several processes share the rows, each row once."""
+        size = _FEATURE_ROWS_A_PASS if is_matrix(inputs) else _OTHER_ROWS_A_PASS
+        inputs = self.scaling.features(inputs, self.dtype)
+        self.model.eval()
+        mine = launch.own_share(torch.arange(len(inputs)))
+        parts = [self._forward(inputs, rows) for rows in mine.split(size) if len(rows)]
+        gathered = launch.from_everyone([torch.cat(parts).cpu()] if parts else [])
+        nothing = torch.empty(0, self._width)
+        return self.scaling.restore(torch.cat([nothing, *(p for own in gathered for p in own)]))
+
+    def outcomes(self, split: Split, outputs: Tensor | None = None) -> Outcomes:
+        """Score each row of a split, from its ``outputs`` if they are already known."""
+        outputs = self.outputs(split.inputs) if outputs is None else outputs
+        targets, correct = split.targets.cpu(), None
+        if self.classes is None:
+            targets = targets.double()
+            truth, predictions = targets.numpy(), outputs[:, 0].numpy()
+        else:
+            labels, chosen = np.array(self.classes, dtype=object), outputs.argmax(1)
+            truth, predictions = labels[targets.numpy()], labels[chosen.numpy()]
+            correct = (chosen == targets).numpy()
+        losses = registry.as_loss(self.loss)(outputs, targets).numpy()
+        return Outcomes(
+            losses, correct, truth, predictions, split.groups, split.ids, split.clusters
+        )
+
+    def check(self, inputs: Rows) -> None:
+        """Try the model on two rows, so that a wrong shape is named before training starts."""
+        rows = self.scaling.features(inputs[torch.arange(min(2, len(inputs)))], self.dtype)
+        self.model.eval()
+        try:
+            with torch.no_grad():
+                self._forward(rows, torch.arange(len(rows)))
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise RiskzooError(f"The model cannot take this data's inputs: {error}") from error
+
+    @property
+    def _width(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
+    def _forward(self, inputs: Rows, rows: Tensor) -> Tensor:
+        outputs: Tensor = self.model(fetch(inputs, rows, self.device, self.transform))
+        if len(outputs) != len(rows) or outputs.numel() != len(rows) * self._width:
+            raise RiskzooError(
+                f"The model must give {self._width} outputs a row, one for each class or one for "
+                f"a number, and it gave shape {tuple(outputs.shape)} for {len(rows)} rows."
+            )
+        return outputs.reshape(len(rows), self._width)

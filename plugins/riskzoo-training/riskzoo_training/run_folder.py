@@ -1,0 +1,104 @@
+"""The files of a run folder, and reading its results without building its model."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+
+from riskzoo_assessment import Outcomes
+from riskzoo_core import RiskzooError, require_replaceable
+
+FORMAT_VERSION = 1
+MANIFEST = "config.json"
+PREPROCESSING = "preprocessing.json"
+WEIGHTS = "weights.safetensors"
+LOSSES = "losses.parquet"
+RECORDS = "records.json"
+_FILES = {MANIFEST, PREPROCESSING, WEIGHTS, LOSSES, RECORDS}
+
+_COLUMNS = {
+    "id": "ids",
+    "loss": "losses",
+    "correct": "correct",
+    "target": "targets",
+    "prediction": "predictions",
+    "cluster": "clusters",
+}
+_GROUP = "group:"
+
+
+def require_free(folder: Path, overwrite: bool) -> None:
+    """Allow a new or empty folder and, when asked, one that holds an earlier run and no more."""
+    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if not nearest.is_dir():
+        raise RiskzooError(f"Cannot write {folder}: {nearest} is a file.")
+    present = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    if present and not present >= _FILES:
+        raise RiskzooError(f"{folder} already exists and is not a run folder. Choose another.")
+    if present:
+        require_replaceable(folder, "--out", overwrite)
+    if others := sorted(present - _FILES):
+        raise RiskzooError(f"Overwriting {folder} would delete {others[0]}. Move that away first.")
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Name the folder in whatever goes wrong while its files are read."""
+    try:
+        yield
+    except RiskzooError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+        raise RiskzooError(f"Cannot open the run {folder}: {error}") from error
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return ``format``, ``versions``, ``config``, ``training`` and ``notes``."""
+    if not (folder / MANIFEST).is_file():
+        why = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
+        raise RiskzooError(f"{folder} is not a run folder: {why}.")
+    with reading(folder):
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] != FORMAT_VERSION:
+            raise RiskzooError(
+                f"{folder} has run format {manifest['format']}, and this riskzoo reads format "
+                f"{FORMAT_VERSION}. Upgrade riskzoo."
+            )
+    return manifest
+
+
+def write_outcomes(folder: Path, outcomes: Mapping[str, Outcomes]) -> None:
+    """Write every split's rows into one table. A column that a split lacks is null there."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    tables = []
+    for split, rows in outcomes.items():
+        columns = {name: getattr(rows, attribute) for name, attribute in _COLUMNS.items()}
+        columns |= {_GROUP + name: labels for name, labels in rows.groups.items()}
+        present = {name: values for name, values in columns.items() if values is not None}
+        tables.append(pa.table({"split": pa.repeat(split, len(rows.losses)), **present}))
+    pq.write_table(pa.concat_tables(tables, promote_options="permissive"), folder / LOSSES)
+
+
+def read_outcomes(folder: Path) -> dict[str, Outcomes]:
+    """Return the stored per-example results by split."""
+    import pyarrow.parquet as pq
+
+    read_manifest(folder)
+    outcomes = {}
+    with reading(folder):
+        table = pq.ParquetFile(folder / LOSSES).read()
+        splits = table["split"].to_numpy()
+        for split in dict.fromkeys(splits):
+            rows = table.filter(splits == split)
+            names = [name for name in rows.column_names if not rows[name].null_count]
+            columns = {name: np.array(rows[name].to_numpy()) for name in names}
+            groups = {n.removeprefix(_GROUP): columns[n] for n in names if n.startswith(_GROUP)}
+            known = {_COLUMNS[name]: columns[name] for name in names if name in _COLUMNS}
+            outcomes[split] = Outcomes(groups=groups, **known)
+    return outcomes

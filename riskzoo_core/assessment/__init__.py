@@ -1,1 +1,0 @@
-"""Assessment: risks of fixed losses, with intervals, comparisons and groups."""

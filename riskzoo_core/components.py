@@ -1,0 +1,95 @@
+"""Building the model and the optimizer of a run from their specs."""
+
+import inspect
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pkgutil import resolve_name
+from typing import Any
+
+from torch import nn
+
+from riskzoo_core import registry
+from riskzoo_core.arguments import construct
+from riskzoo_core.discovery import cause
+from riskzoo_core.errors import RiskzooError, UnsuitableError
+from riskzoo_core.specs import parse_spec
+from riskzoo_core.training.problem import Problem
+
+
+def model_factory(name: str) -> Any:
+    """Return a registered model, or the user's own from ``module:Class``."""
+    if ":" not in name:
+        return registry.load(name, "models")
+    # A console script, unlike python, does not look in the working folder.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        factory = made = resolve_name(name)
+        if inspect.isfunction(factory):
+            made = inspect.get_annotations(factory, eval_str=True).get("return")
+    except Exception as error:
+        raise RiskzooError(f"Cannot import the model {name}: {cause(error)}") from error
+    # The path may come from a stranger's run folder, which must not get to call os.system.
+    if not (isinstance(made, type) and issubclass(made, nn.Module)):
+        raise RiskzooError(
+            f"{name} must be a subclass of nn.Module, or a function annotated '-> nn.Module'."
+        )
+    return factory
+
+
+def build_model(spec: str, context: Mapping[str, Any]) -> nn.Module:
+    name, given = parse_spec(spec)
+    model: nn.Module = construct(name, model_factory(name), given, context)
+    return model
+
+
+def model_preprocessing(spec: str) -> Any:
+    """Return the image preprocessing that a model asks of its dataset, if any."""
+    name, given = parse_spec(spec)
+    preprocessing = getattr(model_factory(name), "preprocessing", None)
+    return preprocessing and construct(name, preprocessing, given, {})
+
+
+class OptimizerPlan:
+    """The optimizer for a problem, checked before any training starts."""
+
+    def __init__(self, spec: str, problem: Problem) -> None:
+        if not isinstance(spec, str):
+            raise RiskzooError(f"optimizer must be a spec such as 'first_order', not {spec!r}.")
+        self.name, self.given = parse_spec(spec)
+        self.factory = registry.load(self.name, "optimizers")
+        if hasattr(self.factory, "choose"):
+            spec = construct(self.name, self.factory, self.given, {}).choose(problem)
+            self.name, self.given = parse_spec(spec)
+            self.factory = registry.load(self.name, "optimizers")
+        self.spec = spec
+        try:
+            options = _options(self.factory, problem)
+        except UnsuitableError as error:
+            raise UnsuitableError(
+                f"{self.name} does not suit {registry.spec_of(problem.risk)} here: {error} "
+                f"These optimizers do: {', '.join(suitable_optimizers(problem))}."
+            ) from error
+        for key in self.given.keys() & options.keys():
+            raise RiskzooError(f"{self.name} takes {key} from the risk and the data. Leave it out.")
+        self.context = {"risk": problem.risk, "model": problem.model, "seed": problem.seed}
+        self.context |= options
+
+    def build(self, **context: Any) -> Any:
+        return construct(self.name, self.factory, self.given, self.context | context)
+
+
+def suitable_optimizers(problem: Problem) -> list[str]:
+    """List the optimizers that accept a problem."""
+    names = []
+    for name in registry.names("optimizers"):
+        with suppress(RiskzooError):
+            _options(registry.load(name, "optimizers"), problem)
+            names.append(name)
+    return names
+
+
+def _options(factory: Any, problem: Problem) -> dict[str, Any]:
+    return dict(factory.options_for(problem)) if hasattr(factory, "options_for") else {}

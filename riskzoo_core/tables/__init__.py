@@ -1,1 +1,0 @@
-"""Reading tables as people save them, and turning their rows into tensors."""

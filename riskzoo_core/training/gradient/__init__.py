@@ -1,1 +1,0 @@
-"""The parts of :func:`riskzoo_core.backward`."""
