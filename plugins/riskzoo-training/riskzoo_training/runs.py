@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 from torch import nn
@@ -22,7 +21,6 @@ from riskzoo_tables import TableEncoder
 from riskzoo_training import run_folder
 from riskzoo_training.predictor import Predictor
 from riskzoo_training.scaling import Scaling
-from riskzoo_training.setup import resolve_dataset
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -58,38 +56,9 @@ class Run:
         The result has a ``prediction`` column and, for classes, a ``probability_<class>`` each,
         after the table's columns named in ``keep``.
         """
-        import pandas as pd
+        from riskzoo_training.prediction import predict
 
-        from riskzoo_tables import find_column, labels, read_table
-
-        predictor, columns = self.predictor, {}
-        if self.encoder is not None:
-            frame = source if isinstance(source, pd.DataFrame) else read_table(Path(source))
-            inputs = self.encoder.inputs(frame)
-            columns = {find_column(frame, name): labels(frame, name) for name in keep}
-        else:
-            dataset = self._image_dataset()
-            inputs, columns["file"] = dataset.read_inputs(Path(source))
-            predictor = replace(predictor, transform=dataset.transform)
-        outputs = predictor.outputs(inputs)
-        if predictor.classes is None:
-            columns["prediction"] = outputs[:, 0].numpy()
-        else:
-            columns["prediction"] = np.array(predictor.classes)[outputs.argmax(1).numpy()]
-            names = (f"probability_{label}" for label in predictor.classes)
-            columns |= dict(zip(names, outputs.softmax(1).numpy().T, strict=True))
-        return pd.DataFrame(columns, source.index if isinstance(source, pd.DataFrame) else None)
-
-    def _image_dataset(self) -> Any:
-        spec = self.config["data"]
-        if spec.partition(":")[0] in registry.names("datasets"):
-            dataset = resolve_dataset(spec, self.config["model"])
-            if hasattr(dataset, "read_inputs"):
-                return dataset
-        raise RiskzooError(
-            f"The dataset {spec} does not say how to read new rows. In Python, pass a tensor to "
-            "run.predictor.outputs."
-        )
+        return predict(self.predictor, self.encoder, self.config, source, keep)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the run folder whole or not at all."""
