@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from riskzoo_assessment.display.layout import Table
+from riskzoo_assessment.display.layout import DisplayTable
 from riskzoo_assessment.report.page import Section, write_page
 from riskzoo_core import assess
 from riskzoo_experiments.report import figures
@@ -60,7 +60,7 @@ def test_odd_losses_still_give_a_page(tmp_path, losses):
 
 
 def test_a_page_of_ones_own(tmp_path):
-    section = Section("A & B", "<p>", [Table(["name", "x"], [["<td>", "1"]])], folded=True)
+    section = Section("A & B", "<p>", [DisplayTable(["name", "x"], [["<td>", "1"]])], folded=True)
     write_page(tmp_path / "page.html", "Title", ["First"], [section])
     page = (tmp_path / "page.html").read_text("utf-8")
     places = [page.index(text) for text in ("First", "A &amp; B", "&lt;p&gt;", "&lt;td&gt;")]

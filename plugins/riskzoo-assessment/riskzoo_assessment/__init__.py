@@ -7,9 +7,10 @@ from riskzoo_core import lazy_names
 if TYPE_CHECKING:
     from riskzoo_assessment import options
     from riskzoo_assessment.assessing import assess
-    from riskzoo_assessment.display.layout import Cell, Table, verdict_of
+    from riskzoo_assessment.display.layout import DisplayCell, DisplayTable, verdict_of
     from riskzoo_assessment.display.numerals import write_number
     from riskzoo_assessment.display.output import print_records
+    from riskzoo_assessment.display.text import text_table
     from riskzoo_assessment.goals import ACCURACIES, goal_score
     from riskzoo_assessment.outcomes import Outcomes
     from riskzoo_assessment.records import Record, reason_of, record
@@ -25,11 +26,11 @@ __all__ = [
     "ACCURACIES",
     "COLOURS",
     "Assessment",
-    "Cell",
+    "DisplayCell",
+    "DisplayTable",
     "Outcomes",
     "Record",
     "Section",
-    "Table",
     "assess",
     "figures",
     "goal_score",
@@ -39,6 +40,7 @@ __all__ = [
     "print_records",
     "reason_of",
     "record",
+    "text_table",
     "verdict_of",
     "write_number",
     "write_page",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from riskzoo_assessment.display.layout import Table, tables_of
+from riskzoo_assessment.display.layout import DisplayTable, tables_of
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, reason_of
 from riskzoo_assessment.statistics.metrics import Floats, Metric
@@ -120,7 +120,7 @@ class Assessment:
 
         return conclusions(self)
 
-    def tables(self, brief: bool = True) -> tuple[list[Table], list[Table]]:
+    def tables(self, brief: bool = True) -> tuple[list[DisplayTable], list[DisplayTable]]:
         """Return the tables of all rows and those of the groups."""
         return tables_of(self._records, {m.name: m.label for m in self.metrics}, brief)
 

@@ -16,7 +16,7 @@ _MOST_GROUPS = 100
 
 
 @dataclass(frozen=True)
-class Cell:
+class DisplayCell:
     """A number, its interval or the reason for none, and ``better``, ``worse`` or ``worst``."""
 
     value: str = ""
@@ -25,14 +25,14 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class DisplayTable:
     """Rows of text or cells, each starting with its label.
 
     A row may be shorter than the header. A label that starts with a space belongs to the row above.
     """
 
     header: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
+    rows: Sequence[Sequence[str | DisplayCell]]
     title: str = ""
 
     def to_html(self) -> str:
@@ -56,7 +56,7 @@ class Table:
 
 def tables_of(
     records: Sequence[Record], labels: Mapping[str, str] | None = None, brief: bool = True
-) -> tuple[list[Table], list[Table]]:
+) -> tuple[list[DisplayTable], list[DisplayTable]]:
     """Return the tables of all rows and those of the groups.
 
     Args:
@@ -100,20 +100,20 @@ def badness(row: Record) -> float:
     return float("inf") if row["value"] is None else float(sign * row["value"])
 
 
-def _by_split(records: Sequence[Record], names: Mapping[str, str]) -> Table:
+def _by_split(records: Sequence[Record], names: Mapping[str, str]) -> DisplayTable:
     splits = _by(records, "split")
     header = [_rows_of(rows[0]) for rows in splits.values()]
-    rows: list[list[str | Cell]] = [
+    rows: list[list[str | DisplayCell]] = [
         [names[metric], *_cells(found, splits, lambda row: row["split"])]
         for metric, found in _by(records, "metric").items()
     ]
-    return Table(["", *header], rows)
+    return DisplayTable(["", *header], rows)
 
 
-def _by_model(records: Sequence[Record], names: Mapping[str, str]) -> Table:
+def _by_model(records: Sequence[Record], names: Mapping[str, str]) -> DisplayTable:
     columns = _by(records, "versus")
     same_rows = len(_by(records, "n")) == 1
-    rows: list[list[str | Cell]] = []
+    rows: list[list[str | DisplayCell]] = []
     for metric, found in _by(records, "metric").items():
         rows.append([names[metric]])
         for model, own in _by(found, "model").items():
@@ -121,16 +121,16 @@ def _by_model(records: Sequence[Record], names: Mapping[str, str]) -> Table:
             rows.append([label, *_cells(own, columns, lambda row: row.get("versus"))])
     header = ["value" if versus is None else f"minus {versus}" for versus in columns]
     corner = _rows_of(records[0]) if same_rows else records[0]["split"] or ""
-    return Table([corner, *header], rows)
+    return DisplayTable([corner, *header], rows)
 
 
-def _by_group(records: list[Record], names: Mapping[str, str], brief: bool) -> Table:
+def _by_group(records: list[Record], names: Mapping[str, str], brief: bool) -> DisplayTable:
     def column_of(row: Record) -> tuple[str | None, str | None]:
         return row["model"], row.get("versus")
 
     columns = list(dict.fromkeys(map(column_of, records)))
     bare = [key for key in columns if key[1] is None] if brief and columns[-1][1] else []
-    rows: list[list[str | Cell]] = []
+    rows: list[list[str | DisplayCell]] = []
     for metric, found in _by(records, "metric").items():
         levels = _by((row for row in found if "versus" not in row), "model").values()
         worst = [max(own, key=badness) for own in levels if len(own) > 1]
@@ -154,14 +154,16 @@ def _by_group(records: list[Record], names: Mapping[str, str], brief: bool) -> T
     if len(columns) == 3 and columns[-1][1]:
         header[-1] = f"minus {columns[-1][1]}" if columns[1][0] == columns[2][0] else header[-1]
     split = f"{records[0]['split']} " if records[0]["split"] else ""
-    return Table([f"{split}by group (rows)", *(header if len(header) > 1 else ["value"])], rows)
+    return DisplayTable(
+        [f"{split}by group (rows)", *(header if len(header) > 1 else ["value"])], rows
+    )
 
 
-def _gap(levels: list[Record]) -> Cell:
+def _gap(levels: list[Record]) -> DisplayCell:
     values = [row["value"] for row in levels]
     if len(values) < 2 or None in values:
-        return Cell()
-    return Cell(write_number(max(values) - min(values), 3))
+        return DisplayCell()
+    return DisplayCell(write_number(max(values) - min(values), 3))
 
 
 def _cells(
@@ -169,15 +171,15 @@ def _cells(
     columns: Iterable[Any],
     column_of: Callable[[Record], Any],
     worst: Sequence[Record] = (),
-) -> list[Cell]:
+) -> list[DisplayCell]:
     cells = {}
     for row in records:
         value, low, high = write_record(row)
         plus = "+" if "versus" in row and (row["value"] or 0) > 0 else ""
         detail = f"[{low}, {high}]" if low else reason_of(row) or ""
         mark = "worst" if any(row is other for other in worst) else verdict_of(row)
-        cells[column_of(row)] = Cell(plus + value, detail, mark)
-    return [cells.get(column, Cell()) for column in columns]
+        cells[column_of(row)] = DisplayCell(plus + value, detail, mark)
+    return [cells.get(column, DisplayCell()) for column in columns]
 
 
 def _rows_of(row: Record) -> str:
@@ -192,8 +194,8 @@ def _by(records: Iterable[Record], key: str) -> dict[Any, list[Record]]:
     return found
 
 
-def _cell_html(cell: str | Cell) -> str:
-    if not isinstance(cell, Cell):
+def _cell_html(cell: str | DisplayCell) -> str:
+    if not isinstance(cell, DisplayCell):
         return f"<td>{escape(str(cell))}</td>"
     mark = f' <em class="{escape(cell.mark)}">{escape(cell.mark)}</em>' if cell.mark else ""
     return f"<td>{escape(cell.value)} <small>{escape(cell.detail)}</small>{mark}</td>"

@@ -1,84 +1,101 @@
-"""Tables as lines of text that fit a terminal, with no number cut short."""
+"""Tables as lines of text, with no number cut short and no text read as markup."""
 
 from collections.abc import Iterator, Sequence
 
-from rich.cells import cell_len, chop_cells
+from rich.align import Align
+from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
-from riskzoo_assessment.display.layout import Cell, Table
+from riskzoo_assessment.display.layout import DisplayCell, DisplayTable
 from riskzoo_core import printable
 
 _GAP = 2
+_UNLIMITED = 100_000
 _STYLES = {"better": "green", "worse": "red", "worst": "yellow"}
 
 
-def as_lines(tables: Sequence[Table], confidence: float | None, width: int) -> Iterator[Text]:
+def text_table(
+    rows: Sequence[Sequence[str]], left: Sequence[int] = (0,), gap: int = 2
+) -> list[str]:
+    """Return the rows as lines, flush right except for the columns in ``left``.
+
+    >>> text_table([["model", "loss"], ["[b]x", "1.5"]])
+    ['model  loss', '[b]x    1.5']
+    """
+    cells = [
+        [Align(_text(cell), "left" if at in left else "right") for at, cell in enumerate(row)]
+        for row in rows
+    ]
+    return [line.plain for line in _render(cells, gap)]
+
+
+def as_lines(tables: Sequence[DisplayTable], confidence: float | None, width: int) -> list[Text]:
     """Give the tables, then a key to their brackets and marks."""
-    for place, block in enumerate(block for table in tables for block in _blocks(table, width)):
-        yield from [Text(), *block] if place else block
-    cells = [cell for t in tables for row in t.rows for cell in row if isinstance(cell, Cell)]
+    blocks = [block for table in tables for block in _blocks(table, width)]
+    cells = [
+        cell for t in tables for row in t.rows for cell in row if isinstance(cell, DisplayCell)
+    ]
     key = []
     if confidence and any(cell.detail.startswith("[") for cell in cells):
         key.append(f"[ ] {100 * confidence:g}% interval")
     if any(cell.mark == "worst" for cell in cells):
         key.append("* worst group")
     if key:
-        yield from [Text(), Text("   ".join(key), "dim")]
+        blocks.append([Text("   ".join(key), "dim")])
+    return [line for block in blocks for line in (Text(), *block)][1:]
 
 
-def _blocks(table: Table, width: int) -> Iterator[list[Text]]:
-    """Columns that do not fit move to a further block, and a long label to a line of its own."""
-    labels = [Text(_one_line(table.header[0]), "bold")]
-    for name, *_ in table.rows:
-        labels.append(Text(_one_line(name), "" if str(name).startswith(" ") else "cyan"))
-    filled = [True, *(len(row) > 1 for row in table.rows)]
-    lengths = sorted(label.cell_len for label, used in zip(labels, filled, strict=True) if used)
-    usual, longest = lengths[(len(lengths) - 1) // 2], lengths[-1]
+def _blocks(table: DisplayTable, width: int) -> Iterator[list[Text]]:
+    """Labels wrap, and columns that still do not fit move to a further block."""
+    labels = [_text(table.header[0], "bold")]
+    labels += [_text(name, "" if str(name).startswith(" ") else "cyan") for name, *_ in table.rows]
+    longest = max(label.cell_len for label in labels)
     columns = [_column(table, place) for place in range(1, len(table.header))]
     while columns:
-        widths = [_GAP + column[0].cell_len for column in columns]
-        count = len(columns)
-        # A further block is easier to read than one in which most labels need their own line.
-        while count > 1 and min(usual, width // 2) + sum(widths[:count]) > width:
-            count -= 1
-        room = max(min(longest, width - sum(widths[:count])), 0)
-        lines = []
-        for place, label in enumerate(labels):
-            cells = [column[place] for column in columns[:count]]
-            if filled[place] and not any(cell.plain.strip() for cell in cells):
-                continue
-            if label.cell_len > room or not filled[place]:
-                lines += [Text(part, label.style) for part in chop_cells(label.plain, width)]
-                label = Text()
-            if filled[place]:
-                lines.append(Text(" " * _GAP).join([_padded(label, room), *cells]))
-                lines[-1].rstrip()
-        yield lines
-        columns = columns[count:]
+        block: list[list[Text]] = []
+        room = width
+        while columns:
+            needed = _GAP + max(cell.cell_len for cell in columns[0])
+            if block and room - needed < min(longest, width // 4):
+                break
+            block.append(columns.pop(0))
+            room -= needed
+        rows = zip([table.header, *table.rows], zip(labels, *block, strict=True), strict=True)
+        shown = [
+            row for whole, row in rows if len(whole) == 1 or any(c.plain.strip() for c in row[1:])
+        ]
+        yield _render(shown, _GAP, max(room, width // 4))
 
 
-def _column(table: Table, place: int) -> list[Text]:
-    """Return the heading and the cells, all of one width, with the values flush right."""
+def _column(table: DisplayTable, place: int) -> list[Text]:
+    """Return the heading and the cells, with the values flush right."""
     found = [row[place] if place < len(row) else "" for row in table.rows]
-    cells = [cell if isinstance(cell, Cell) else Cell(_one_line(cell)) for cell in found]
-    digits = max(cell_len(cell.value) for cell in cells)
+    cells = [cell if isinstance(cell, DisplayCell) else DisplayCell(cell) for cell in found]
+    digits = max(len(cell.value) for cell in cells)
     starred = any(cell.mark == "worst" for cell in cells)
-    texts = [Text(_one_line(table.header[place]), "bold")]
+    texts = [_text(table.header[place], "bold")]
     for cell in cells:
-        star = "*" if cell.mark == "worst" else " " * starred
-        text = Text.assemble((cell.value.rjust(digits) + star, _STYLES.get(cell.mark, "")))
-        if cell.detail:
-            text.append(f" {cell.detail}", "dim")
-        if cell.mark in ("better", "worse"):
-            text.append(f" {cell.mark}", _STYLES[cell.mark])
-        texts.append(text)
-    width = max(text.cell_len for text in texts)
-    return [_padded(text, width) for text in texts]
+        star, style = "*" if cell.mark == "worst" else " " * starred, _STYLES.get(cell.mark, "")
+        verdict = cell.mark if cell.mark in ("better", "worse") else ""
+        parts = (cell.value.rjust(digits) + star, style), (cell.detail, "dim"), (verdict, style)
+        texts.append(Text(" ").join(_text(*part) for part in parts if part[0]))
+    return texts
 
 
-def _padded(text: Text, width: int) -> Text:
-    return Text.assemble(text, " " * (width - text.cell_len))
+def _render(
+    rows: Sequence[Sequence[Text | Align]], gap: int, label_width: int | None = None
+) -> list[Text]:
+    """The console is so wide that rich never shortens a cell."""
+    grid = Table.grid(Column(max_width=label_width, overflow="fold"), padding=(0, gap, 0, 0))
+    for row in rows:
+        grid.add_row(*row)
+    lines = []
+    for segments in Console(width=_UNLIMITED).render_lines(grid, pad=False):
+        lines.append(Text.assemble(*((part.text, part.style or "") for part in segments)))
+        lines[-1].rstrip()
+    return lines
 
 
-def _one_line(text: object) -> str:
-    return printable(text).replace("\n", "\\n")
+def _text(text: object, style: str = "") -> Text:
+    return Text(printable(text).replace("\n", "\\n"), style)

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from riskzoo_assessment.display.layout import Table
+from riskzoo_assessment.display.layout import DisplayTable
 from riskzoo_assessment.report.canvas import as_svg
 from riskzoo_core import write_text
 
@@ -25,7 +25,7 @@ class Section:
 
     heading: str
     text: str | Sequence[str] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[DisplayTable] = ()
     figures: Sequence[Figure] = ()
     folded: bool = False
 

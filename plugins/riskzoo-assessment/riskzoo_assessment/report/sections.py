@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from riskzoo_assessment.display.conclusions import focus, tail_members
-from riskzoo_assessment.display.layout import Table
+from riskzoo_assessment.display.layout import DisplayTable
 from riskzoo_assessment.display.numerals import write_number, write_share
 from riskzoo_assessment.report.page import Section, write_page
 from riskzoo_assessment.report.plots import MOST_GROUPS, MOST_MODELS, figures, shown_models
@@ -114,7 +114,7 @@ def _members(assessment: Assessment) -> Section:
             ]
             for group, usual in largest["share_of_rows"].items()
         ]
-        tables.append(Table(header, rows, "Each group's share"))
+        tables.append(DisplayTable(header, rows, "Each group's share"))
     worst = assessment.worst_rows(model=best, count=_WORST_ROWS).drop(columns="weight")
     if "id" not in worst:
         worst.insert(0, "row, from 0", worst.index, allow_duplicates=True)
@@ -126,5 +126,5 @@ def _members(assessment: Assessment) -> Section:
     return Section(
         "Who is in the tail",
         [*tail_members(assessment)],
-        [*tables, Table(list(worst), cells, title)],
+        [*tables, DisplayTable(list(worst), cells, title)],
     )

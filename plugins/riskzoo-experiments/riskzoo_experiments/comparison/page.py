@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from riskzoo_assessment import Cell, Section, Table, write_report
+from riskzoo_assessment import DisplayCell, DisplayTable, Section, write_report
 from riskzoo_core import is_matrix
 from riskzoo_experiments.comparison.candidates import MEAN, TAIL
 from riskzoo_experiments.comparison.result import Comparison
@@ -79,7 +79,7 @@ def _ranking(comparison: Comparison) -> Section:
             for name, why in comparison.failures.items()
         ),
     ]
-    return Section("The candidates", text, [Table([*header, "l2"], rows)])
+    return Section("The candidates", text, [DisplayTable([*header, "l2"], rows)])
 
 
 def _matrix(comparison: Comparison) -> Section:
@@ -87,9 +87,9 @@ def _matrix(comparison: Comparison) -> Section:
     risks = list(matrix[MEAN])
     best = {risk: min(values[risk] for values in matrix.values()) for risk in risks}
 
-    def cell(value: float, risk: str) -> Cell:
+    def cell(value: float, risk: str) -> DisplayCell:
         lowest = math.isfinite(value) and number(value) == number(best[risk])
-        return Cell(number(value), mark="best" if lowest else "")
+        return DisplayCell(number(value), mark="best" if lowest else "")
 
     rows = [[name, *(cell(values[r], r) for r in risks)] for name, values in matrix.items()]
     # A space lets a long spec wrap, which keeps the columns narrow.
@@ -97,5 +97,5 @@ def _matrix(comparison: Comparison) -> Section:
     return Section(
         "Training objective against evaluation risk",
         "Each row is a model, and each column a risk of its test losses. Lower is better.",
-        [Table(header, rows)],  # type: ignore[arg-type]
+        [DisplayTable(header, rows)],  # type: ignore[arg-type]
     )

@@ -2,11 +2,12 @@
 
 from textwrap import wrap
 
+from riskzoo_assessment import text_table
 from riskzoo_core import printable
 from riskzoo_experiments.comparison.candidates import MEAN, TAIL
 from riskzoo_experiments.comparison.result import Comparison
 from riskzoo_experiments.comparison.verdict import change, goal_in_words, verdict
-from riskzoo_experiments.layout import aligned, number
+from riskzoo_experiments.layout import number
 
 _WIDTH = 80
 
@@ -20,7 +21,7 @@ def as_text(comparison: Comparison) -> str:
         *_wrapped(extent(comparison)),
         *_wrapped(f"Goal: {goal_in_words(comparison)}."),
         "",
-        *aligned([[f"  {header[0]}", *header[1:]], *marked]),
+        *text_table([[f"  {header[0]}", *header[1:]], *marked]),
         "",
         *_wrapped(headline),
         *_wrapped(" ".join(sentences)),

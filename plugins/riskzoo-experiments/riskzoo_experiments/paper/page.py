@@ -11,7 +11,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from riskzoo_assessment import COLOURS, Section, Table
+from riskzoo_assessment import COLOURS, DisplayTable, Section
 from riskzoo_assessment import write_page as write_sections
 from riskzoo_core import Data
 from riskzoo_experiments.paper.reproduction import Findings, Reproduction
@@ -30,7 +30,7 @@ def write_page(reproduction: Reproduction, path: Path) -> None:
                 headers, rows = pivot(section.records)
                 header = [" ".join(words) for words in zip(*headers, strict=True)]
                 title = section.title if found.study.tables else "The numbers"
-                table = Table(header, rows)
+                table = DisplayTable(header, rows)
                 sections.append(Section(title, caption(section), [table], folded=True))
     write_sections(
         path,

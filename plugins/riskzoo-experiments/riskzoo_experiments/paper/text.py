@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from textwrap import wrap
 
-from riskzoo_assessment import Record
+from riskzoo_assessment import Record, text_table
 from riskzoo_core import registry
-from riskzoo_experiments.layout import aligned
 from riskzoo_experiments.paper.published import MARKS
 from riskzoo_experiments.paper.reproduction import Reproduction, Section, is_miss
 
@@ -27,7 +26,7 @@ def as_text(reproduction: Reproduction) -> str:
     lines = []
     for section in reproduction.sections:
         headers, rows = pivot(section.records)
-        table = aligned(headers + rows, gap=1)
+        table = text_table(headers + rows, gap=1)
         lines += [section.title, *wrap(caption(section), 80), *table, ""]
     if any(section.study.tables for section in reproduction.sections):
         lines += [KEY, reproduction.summary()]
