@@ -45,6 +45,8 @@ class Split:
         groups: Text labels for each row, by column name.
         ids: What identifies each row in its source. Models are compared on equal ids.
         clusters: Equal for rows that are not independent, such as those of one person.
+        base: An existing model's predictions: a number a row, or a probability for each class.
+        times: Numbers that put the rows in order of time, where the test rows are the later ones.
     """
 
     inputs: Rows
@@ -52,10 +54,14 @@ class Split:
     groups: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     ids: NDArray[Any] | None = None
     clusters: NDArray[Any] | None = None
+    base: Tensor | None = None
+    times: NDArray[Any] | None = None
 
     def __post_init__(self) -> None:
         columns = [self.inputs, self.targets, self.ids, self.clusters, *self.groups.values()]
-        lengths = {len(column) for column in columns if column is not None}
+        lengths = {
+            len(column) for column in (*columns, self.base, self.times) if column is not None
+        }
         if len(lengths) > 1:
             raise RiskzooError(f"The columns of a split differ in length: {sorted(lengths)}.")
 
@@ -71,6 +77,8 @@ class Split:
             {name: labels[rows] for name, labels in self.groups.items()},
             rows if self.ids is None else self.ids[rows],
             None if self.clusters is None else self.clusters[rows],
+            None if self.base is None else self.base[index],
+            None if self.times is None else self.times[rows],
         )
 
 

@@ -47,10 +47,14 @@ def test_inputs_match_scikit_learn(seed):
 
 def test_the_stored_format_is_stable():
     encoder = TableEncoder.fit(ROWS, "Y")
-    assert json.loads(json.dumps(encoder.to_json())) == STORED
+    assert json.loads(json.dumps(encoder.to_json())) == STORED | {
+        "format": 2,
+        "native": False,
+        "base": None,
+    }
     assert TableEncoder.from_json(STORED) == encoder
     with pytest.raises(RiskzooError, match="format 2"):
-        TableEncoder.from_json(STORED | {"format": 2})
+        TableEncoder.from_json(STORED | {"format": 3})
     with pytest.raises(RiskzooError, match="damaged"):
         TableEncoder.from_json({"format": 1})
 

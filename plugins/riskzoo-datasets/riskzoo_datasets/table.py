@@ -1,6 +1,7 @@
 """Users' own tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from riskzoo_core import Data, RiskzooError, Split, split_rows, unknown
-from riskzoo_tables import TableEncoder, Task, columns, read_table
+from riskzoo_tables import TableEncoder, Task, columns, moments, read_table
 
 _SAVED_INDEX = "Unnamed: 0"
 
@@ -31,9 +32,16 @@ class Table:
         id_column: What names each row. By default it is the row's position, counted from 0.
         task: By default a text, boolean or two-valued target holds classes.
         categorical: Columns whose values are codes, although they look like numbers.
+        base: The column of an existing model's out-of-sample predictions: a number, or the
+            probability of the second of two classes, or the stem of ``<base>_<class>`` columns.
+
+    Attributes:
+        preprocess: ``"native"`` for a model that takes categories and missing values itself.
+            Training sets it.
     """
 
     traits = frozenset({"reads_files"})
+    preprocess: Any = None
 
     def __init__(
         self,
@@ -49,12 +57,14 @@ class Table:
         id_column: str | None = None,
         task: Task | None = None,
         categorical: tuple[str, ...] = (),
+        base: str | None = None,
     ) -> None:
         self.path, self.test = _source(path), None if test is None else _source(test)
         self.target, self.task, self.test_fraction = target, task, test_fraction
         self.split_by, self.cluster, self.id_column = split_by, cluster, id_column
         self.groups, self.drop, self.categorical = map(_tuple, (groups, drop, categorical))
         self.test_values = tuple(map(columns.label_of, _tuple(test_values)))
+        self.base = base
         self._frames: list[pd.DataFrame] = []
         if not 0 <= test_fraction < 1:
             raise RiskzooError(f"--test-fraction must be in [0, 1), not {test_fraction}.")
@@ -64,8 +74,10 @@ class Table:
             raise RiskzooError("--test and --split-by each choose the test rows. Give only one.")
 
     def load(self, seed: int) -> Data:
-        # The files are read once, however many seeds are tried.
-        self._frames = self._frames or [_read(s) for s in (self.path, self.test) if s is not None]
+        # The files are read once, however many seeds are tried. Copies share the list.
+        self._frames[:] = self._frames or [
+            _read(s) for s in (self.path, self.test) if s is not None
+        ]
         frame = self._frames[0]
         features = self._features(frame)
         columns.find_columns(frame, self.groups)
@@ -79,13 +91,20 @@ class Table:
             for name, (whole, rows) in parts.items()
         }
         ids = {id(whole): self._ids(whole) for whole in self._frames}
+        native = self.preprocess == "native"
         encoder = TableEncoder.fit(
-            tables["train"], self.target, features, self.task, self.categorical
+            tables["train"], self.target, features, self.task, self.categorical, native, self.base
         )
         splits = {
             name: self._split(tables[name], encoder, ids[id(whole)][rows])
             for name, (whole, rows) in parts.items()
         }
+        if self.split_by is not None:
+            times = moments(frame, columns.find_column(frame, self.split_by))
+            if times is not None and times[parts["train"][1]].max() < times[parts["test"][1]].min():
+                splits = {
+                    n: replace(splits[n], times=times[rows]) for n, (_, rows) in parts.items()
+                }
         return Data(splits, encoder.classes, encoder)
 
     def _features(self, frame: pd.DataFrame) -> list[str]:
@@ -131,7 +150,8 @@ class Table:
         targets = encoder.targets(frame)
         names = columns.find_columns(self._frames[0], self.groups)
         groups = {str(name): columns.labels(frame, name) for name in names}
-        return Split(encoder.inputs(frame), targets, groups, ids, self._clusters(frame))
+        base = encoder.base_predictions(frame)
+        return Split(encoder.inputs(frame), targets, groups, ids, self._clusters(frame), base)
 
 
 def _source(source: Path | str | pd.DataFrame) -> Any:

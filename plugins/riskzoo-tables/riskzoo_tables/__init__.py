@@ -7,6 +7,7 @@ from riskzoo_core import lazy_names
 if TYPE_CHECKING:
     from riskzoo_tables import columns, options
     from riskzoo_tables.columns import find_column, labels, source_of
+    from riskzoo_tables.dates import moments
     from riskzoo_tables.encoder import TableEncoder, Task
     from riskzoo_tables.features import Number
     from riskzoo_tables.reader import read_table
@@ -21,6 +22,7 @@ __all__ = [
     "columns",
     "find_column",
     "labels",
+    "moments",
     "options",
     "read_table",
     "source_of",

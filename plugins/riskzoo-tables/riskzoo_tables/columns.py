@@ -31,6 +31,11 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     return find_columns(frame, [name])[0]
 
 
+def has_column(frame: pd.DataFrame, name: str) -> bool:
+    """Tell whether :func:`find_column` would find the name."""
+    return name in frame.columns or _key(name) in map(_key, frame.columns)
+
+
 def find_columns(frame: pd.DataFrame, names: Iterable[str], need: str | None = None) -> list[str]:
     """Return the table's own spelling of each name.
 

@@ -45,6 +45,14 @@ def days(frame: pd.DataFrame, name: str) -> NDArray[np.float64]:
     return best
 
 
+def moments(frame: pd.DataFrame, name: str) -> NDArray[np.float64] | None:
+    """Return a column of numbers or of dates as numbers, and None for any other column."""
+    if frame[name].dtype.kind == "M" or holds_dates(columns.factorized(frame[name])[1]):
+        return days(frame, name)
+    values = columns.parse_column(frame, name).values
+    return None if np.isnan(values).any() else values
+
+
 def _read(column: pd.Series, notation: str) -> NDArray[np.float64]:
     dates = pd.to_datetime(column, format=notation, utc=True, errors="coerce")
     moments = dates.dt.tz_localize(None).to_numpy()

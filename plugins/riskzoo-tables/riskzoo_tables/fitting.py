@@ -19,7 +19,7 @@ _FEW_LEVELS = 50
 
 
 def fit_features(
-    frame: pd.DataFrame, names: Sequence[str], categorical: Collection[str]
+    frame: pd.DataFrame, names: Sequence[str], categorical: Collection[str], native: bool
 ) -> tuple[tuple[Number, ...], tuple[Category, ...]]:
     """Describe the input columns. Empty ones are left out."""
     plain = stored_as_numbers(frame)
@@ -28,7 +28,7 @@ def fit_features(
     for name in names:
         kind = None if name in categorical else "number" if name in plain else _kind(frame, name)
         if kind is None:
-            categories.append(_category(frame, name, declared=name in categorical))
+            categories.append(_category(frame, name, name in categorical, native))
         else:
             kinds[name] = kind
     block = number_block(frame, list(kinds), list(kinds.values()))
@@ -109,10 +109,10 @@ def _holds_codes(distinct: pd.Index) -> bool:
     return padded > 1 and len(set(map(len, cells))) == 1 and all(map(str.isdigit, cells))
 
 
-def _category(frame: pd.DataFrame, name: str, declared: bool) -> Category:
+def _category(frame: pd.DataFrame, name: str, declared: bool, native: bool) -> Category:
     count = len(columns.factorized(frame[name])[1])
     fix = f"Pass --drop {name!r}, or --id if it names the rows."
-    if count > MAX_LEVELS:
+    if count > MAX_LEVELS and not native:
         raise RiskzooError(
             f"The column {name!r} has {count:,} distinct values, and a category may have at most "
             f"{MAX_LEVELS:,}. {fix}"
@@ -125,4 +125,5 @@ def _category(frame: pd.DataFrame, name: str, declared: bool) -> Category:
     codes, names = columns.coded_labels(frame, name)
     levels, merged = np.unique(names, return_inverse=True)
     shares = np.bincount(merged[codes], minlength=len(levels)) / len(frame)
-    return Category(str(name), tuple(levels.tolist()), tuple(shares.tolist()))
+    kept = levels != columns.MISSING if native else slice(None)
+    return Category(str(name), tuple(levels[kept].tolist()), tuple(shares[kept].tolist()))

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 def input_matrix(
-    frame: pd.DataFrame, numbers: Sequence[Number], categories: Sequence[Category]
+    frame: pd.DataFrame, numbers: Sequence[Number], categories: Sequence[Category], native: bool
 ) -> NDArray[Any]:
     """Return the numbers, the marks of the missing ones, and the levels of the categories."""
     names = columns.find_columns(
@@ -28,6 +28,11 @@ def input_matrix(
         need="It is an input of the model: add it under that name, or train with --drop.",
     )
     block = number_block(frame, names[: len(numbers)], [number.kind for number in numbers])
+    if native:
+        named = zip(categories, names[len(numbers) :], strict=True)
+        codes = [_positions(frame, name, category.levels) for category, name in named]
+        block = np.vstack([block, *(np.where(found < 0, np.nan, found) for found in codes)])
+        return np.ascontiguousarray(_narrowed(block).T)
     missing = np.isnan(block)
     np.copyto(block, np.array([number.fill for number in numbers])[:, None], where=missing)
     block = _narrowed(block)
@@ -102,7 +107,7 @@ def _numbers(frame: pd.DataFrame, name: str) -> NDArray[np.float64]:
 def _narrowed(values: NDArray[np.float64]) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
-    return single if np.array_equal(single, values) else values
+    return single if np.array_equal(single, values, equal_nan=True) else values
 
 
 def _positions(frame: pd.DataFrame, name: str, levels: Sequence[str]) -> NDArray[np.int64]:

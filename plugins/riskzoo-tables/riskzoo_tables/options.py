@@ -25,6 +25,9 @@ Cluster = Annotated[
     str | None, option("COL", "Rows that share this value, as one person's do, stay together.")
 ]
 Id = Annotated[str | None, option("COL", "The column that identifies a row.", "--id")]
+Base = Annotated[
+    str | None, option("COL", "An existing model's out-of-sample predictions, to build on.")
+]
 Task = Annotated[
     str | None, option("classification|regression", "By default, guessed from the target.")
 ]
@@ -47,6 +50,7 @@ class TableOptions:
     cluster: Cluster = None
     id_column: Id = None
     task: Task = None
+    base: Base = None
 
 
 def open_dataset(data: str, table: TableOptions, loss: str | None = None) -> Any:

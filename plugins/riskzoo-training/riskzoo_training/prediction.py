@@ -26,6 +26,7 @@ def predict(
     if encoder is not None:
         frame = source if isinstance(source, pd.DataFrame) else read_table(Path(source))
         inputs = encoder.inputs(frame)
+        encoder.base_predictions(frame)
         columns = {find_column(frame, name): labels(frame, name) for name in keep}
     else:
         dataset = _image_dataset(config)

@@ -155,7 +155,9 @@ def _scored(folder: Path, table: pd.DataFrame, roles: Roles, device: str) -> Out
     if run.encoder is None:
         raise RiskzooError(f"{folder} was not trained on a table, so --data does not apply.")
     encoder = replace(run.encoder, target=roles.target or run.encoder.target)
-    outcomes = run.predictor.outcomes(Split(encoder.inputs(table), encoder.targets(table)))
+    base = encoder.base_predictions(table)
+    rows = Split(encoder.inputs(table), encoder.targets(table), base=base)
+    outcomes = run.predictor.outcomes(rows)
     groups = roles.groups or [name for name in trained.groups if has_column(table, name)]
     cluster = trained.cluster if trained.cluster and has_column(table, trained.cluster) else None
     sheet = Sheet(table, replace(roles, groups=groups, cluster=roles.cluster or cluster))
