@@ -31,9 +31,9 @@ def example_weights(
 
 
 def require_gradient(risk: object, value: object) -> None:
-    """Refuse the value of a risk that autograd cannot follow."""
+    """Refuse the value of a risk or a loss that autograd cannot follow."""
     if not isinstance(value, Tensor) or not value.requires_grad:
         raise RiskzooError(
-            f"{registry.spec_of(risk)} has no gradient: compute it from the losses with torch "
-            "operations, and do not detach the result."
+            f"{registry.spec_of(risk)} has no gradient: compute it with torch operations, and do "
+            "not detach the result."
         )
