@@ -47,6 +47,7 @@ class Split:
         clusters: Equal for rows that are not independent, such as those of one person.
         base: An existing model's predictions: a number a row, or a probability for each class.
         times: Numbers that put the rows in order of time, where the test rows are the later ones.
+        weights: How much each row counts in training.
     """
 
     inputs: Rows
@@ -56,12 +57,11 @@ class Split:
     clusters: NDArray[Any] | None = None
     base: Tensor | None = None
     times: NDArray[Any] | None = None
+    weights: Tensor | None = None
 
     def __post_init__(self) -> None:
-        columns = [self.inputs, self.targets, self.ids, self.clusters, *self.groups.values()]
-        lengths = {
-            len(column) for column in (*columns, self.base, self.times) if column is not None
-        }
+        columns = [*(v for k, v in vars(self).items() if k != "groups"), *self.groups.values()]
+        lengths = {len(column) for column in columns if column is not None}
         if len(lengths) > 1:
             raise RiskzooError(f"The columns of a split differ in length: {sorted(lengths)}.")
 
@@ -79,6 +79,7 @@ class Split:
             None if self.clusters is None else self.clusters[rows],
             None if self.base is None else self.base[index],
             None if self.times is None else self.times[rows],
+            None if self.weights is None else self.weights[index],
         )
 
 

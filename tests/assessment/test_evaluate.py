@@ -235,7 +235,7 @@ def test_a_column_that_a_run_did_not_keep_is_named(cli, runs):
 
 
 def test_too_many_groups_are_refused_before_training(cli, monkeypatch):
-    monkeypatch.setattr("riskzoo_training.trainer.build_predictor", None)
+    monkeypatch.setattr("riskzoo_training.trainer.fit", None)
     table = save({"x": np.arange(20_000), "y": np.arange(20_000) / 3})
     assert "limit is 10,000" in cli("train", table, "--target", "y", "--group", "x").stderr
 

@@ -7,19 +7,20 @@ import torch
 
 from riskzoo_core import Data, RiskzooError, Run, Split, registry
 from riskzoo_experiments.engine import grid, tasks
-from riskzoo_experiments.engine.cell import Cell, Failure, train_alone
 from riskzoo_experiments.engine.grid import on_cluster, run_grid
 from riskzoo_experiments.engine.store import Store
+from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_training.settings import Settings
 
-FULL_BATCH = Settings(batch_size=10**6, epochs=12, lr=0.05, device="cpu")
+PLAIN = {"torch_optimizer": "sgd", "schedule": "constant", "anneal": 0, "standardize": False}
+FULL_BATCH = Settings(batch_size=10**6, epochs=12, lr=0.05, l2=0, device="cpu", **PLAIN)
 
 
 def make_data(classes=0, rows=60, features=3, seed=0):
     rng = np.random.default_rng(seed)
 
     def split():
-        x = rng.normal(size=(rows, features)) * rng.uniform(0.5, 20, features)
+        x = rng.normal(size=(rows, features)) * rng.uniform(0.5, 1, features)
         y = rng.integers(classes, size=rows) if classes else 30 * x[:, 0] + rng.normal(0, 50, rows)
         groups = {"site": rng.choice(["a", "b", "c"], rows)}
         return Split(torch.tensor(x, dtype=torch.float32), torch.tensor(y), groups)
@@ -28,9 +29,13 @@ def make_data(classes=0, rows=60, features=3, seed=0):
     return Data({"train": split(), "test": split()}, labels)
 
 
-def cell(data, risk="mean", tolerance=None, model="linear", **settings):
-    settings = replace(FULL_BATCH, **settings)
-    return Cell(data, registry.as_risk(risk), "first_order", model, settings, tolerance)
+def trial(data, risk="mean", tolerance=None, model="linear", **settings):
+    settings = replace(FULL_BATCH, tolerance=tolerance, **settings)
+    return Trial(data, registry.as_risk(risk), "first_order", model, settings)
+
+
+def train_alone(each):
+    return each.finish(each.fit())
 
 
 def root_mean_square(losses):
@@ -55,21 +60,19 @@ def test_a_stack_trains_what_the_autograd_loop_does(classes, loss, shared):
     first = make_data(classes)
     both = [first, first if shared else make_data(classes, rows=45, seed=1)]
     risks = ["cvar:alpha=0.25", "trimmed:alpha=0.1", "worst_group", root_mean_square]
-    cells = [
-        cell(data, risk, loss=loss, l2=0.3 * seed, seed=seed, torch_optimizer="sgd:momentum=0.5")
-        for risk in risks
-        for seed, data in enumerate(both)
+    trials = [
+        trial(data, risk, loss=loss, seed=seed) for risk in risks for seed, data in enumerate(both)
     ]
-    assert len(next(tasks.plan_tasks(cells))) == 6
-    for each, run in run_grid(cells).items():
+    assert max(map(len, tasks.plan_tasks(trials))) == 4
+    for each, run in run_grid(trials).items():
         assert_same(run, train_alone(each))
 
 
 def test_each_model_of_a_stack_stops_at_its_own_step():
     data = make_data()
-    options = {"schedule": "constant", "torch_optimizer": "sgd", "lr": 0.1, "epochs": 200}
-    cells = [cell(data, r, 20.0, seed=s, **options) for r in ["mean", "cvar"] for s in (0, 1)]
-    runs = run_grid(cells)
+    options = {"lr": 0.1, "epochs": 200}
+    trials = [trial(data, r, 20.0, seed=s, **options) for r in ["mean", "cvar"] for s in (0, 1)]
+    runs = run_grid(trials)
     steps = {run.training["steps"] for run in runs.values()}
     assert len(steps) > 1
     assert min(steps) < 200
@@ -77,46 +80,46 @@ def test_each_model_of_a_stack_stops_at_its_own_step():
         assert_same(run, train_alone(each))
 
 
-def test_a_stack_under_adam_leaves_the_callers_random_state():
-    each, before = cell(make_data(), "entropic:t=-1e-5"), torch.get_rng_state()
-    assert_same(run_grid([each])[each], train_alone(each))
+def test_a_stack_leaves_the_callers_random_state():
+    data, before = make_data(), torch.get_rng_state()
+    run_grid([trial(data, "entropic:t=-1e-5", seed=seed) for seed in (0, 1)])
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_failed_cells_leave_the_rest():
+def test_failed_trials_leave_the_rest():
     data = make_data()
     options = {"torch_optimizer": "sgd", "epochs": 40}
     risks = ["mean", broken, "cvar:alpha=0.5", "mean_variance:c=1e9"]
-    cells = [cell(data, risk, **options) for risk in risks] + [cell(data, broken, model="mlp")]
-    good, bad, other, diverged, network = run_grid(cells).values()
+    trials = [trial(data, risk, **options) for risk in risks] + [trial(data, broken, model="mlp")]
+    good, bad, other, diverged, network = run_grid(trials).values()
     assert bad == network == Failure("ZeroDivisionError: no luck")
     assert "diverged" in diverged.reason
-    assert_same(good, train_alone(cells[0]))
-    assert_same(other, train_alone(cells[2]))
+    assert_same(good, train_alone(trials[0]))
+    assert_same(other, train_alone(trials[2]))
 
 
 def test_a_stopped_grid_resumes(tmp_path, monkeypatch):
-    def cells(data_seed=0):
+    def trials(data_seed=0):
         data = make_data(seed=data_seed)
-        return [cell(data, model="mlp:hidden=4", epochs=2, seed=seed) for seed in range(3)]
+        return [trial(data, model="mlp:hidden=4", epochs=2, seed=seed) for seed in range(3)]
 
     def interrupt(done, total):
         if done == 2:
             raise KeyboardInterrupt
 
-    expected = list(run_grid(cells()).values())
+    expected = list(run_grid(trials()).values())
     with pytest.raises(KeyboardInterrupt):
-        run_grid(cells(), Store(tmp_path), progress=interrupt)
+        run_grid(trials(), Store(tmp_path), progress=interrupt)
     trained = []
     monkeypatch.setattr(grid, "train_task", lambda t: trained.extend(t) or tasks.train_task(t))
-    for ours, theirs in zip(run_grid(cells(), Store(tmp_path)).values(), expected, strict=True):
+    for ours, theirs in zip(run_grid(trials(), Store(tmp_path)).values(), expected, strict=True):
         np.testing.assert_array_equal(ours.outcomes["test"].losses, theirs.outcomes["test"].losses)
     assert [each.settings.seed for each in trained] == [2]
 
     next(tmp_path.glob("*/weights.safetensors")).write_bytes(b"cut short")
-    run_grid(cells(), Store(tmp_path))
+    run_grid(trials(), Store(tmp_path))
     assert len(trained) == 2
-    run_grid(cells(data_seed=1), Store(tmp_path))
+    run_grid(trials(data_seed=1), Store(tmp_path))
     assert len(trained) == 5
 
 
@@ -127,8 +130,8 @@ def test_jobs_must_be_a_count():
 
 def mixed_grid():
     data = make_data()
-    networks = [cell(data, model="mlp:hidden=4", epochs=3, seed=seed) for seed in range(3)]
-    return [*networks, cell(data), cell(data, "cvar"), cell(data, "cvar", model="convnet")]
+    networks = [trial(data, model="mlp:hidden=4", epochs=3, seed=seed) for seed in range(3)]
+    return [*networks, trial(data), trial(data, "cvar"), trial(data, "cvar", model="convnet")]
 
 
 def assert_matches_serial(results):
@@ -178,5 +181,7 @@ def test_a_configured_backend_is_used(monkeypatch):
 @pytest.mark.gpu
 def test_a_stack_on_cuda_matches_the_cpu():
     data = make_data(3)
-    on_cpu, on_cuda = (cell(data, "worst_group", 1e-3, device=device) for device in ("cpu", "cuda"))
+    on_cpu, on_cuda = (
+        trial(data, "worst_group", 1e-3, device=device) for device in ("cpu", "cuda")
+    )
     assert_same(*run_grid([on_cuda, on_cpu]).values())

@@ -6,7 +6,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from riskzoo_core import RiskzooError, load_run, registry, train
-from riskzoo_training.setup import load_data
+from riskzoo_training import load_data
 
 
 def build(spec, shape=(3, 32, 32), classes=("a", "b", "c"), pretrained=False):

@@ -58,22 +58,14 @@ def compare(
     lr: Annotated[
         list[float] | None, Option(metavar="X", help="A learning rate to tune over; repeatable.")
     ] = None,
-    loss: options.Loss = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="Passes over the data.")] = None,
-    batch_size: training_options.BatchSize = None,
-    micro_batch_size: training_options.MicroBatchSize = None,
-    torch_optimizer: training_options.TorchOptimizer = "adam",
-    precision: training_options.Precision = "float32",
-    anneal: training_options.Anneal = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
+    training: training_options.TrainingOptions,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     as_json: options.Json = False,
     config: options.Config = None,
 ) -> None:
     """Find the training risk that suits your data and goal, and save the winner."""
-    dataset = table_options.open_dataset(data, table, loss)
+    dataset = table_options.open_dataset(data, table, training.loss)
     if out is None and not resume:
         out = training_options.unused_folder("compare")
     report_options.require_free_report(report, overwrite or resume)
@@ -98,15 +90,7 @@ def compare(
                 overwrite=overwrite,
                 jobs=jobs,
                 progress=advance,
-                loss=loss,
-                epochs=epochs,
-                batch_size=batch_size,
-                micro_batch_size=micro_batch_size,
-                torch_optimizer=torch_optimizer,
-                precision=precision,
-                anneal=anneal,
-                seed=seed,
-                device=device,
+                **vars(training),
             )
     except KeyboardInterrupt:
         if out and search.cells_folder(out).exists():

@@ -36,8 +36,8 @@ def require_same(saved: Mapping[str, Any], wanted: Mapping[str, Any], path: Path
 class Checkpoints:
     """A callback that saves the loop after an epoch, while that takes under 2% of the time."""
 
-    def __init__(self, out: Path, identity: Mapping[str, Any]) -> None:
-        self.path = checkpoint_path(out)
+    def __init__(self, out: Path, identity: Mapping[str, Any], resume: bool) -> None:
+        self.path, self.resume = checkpoint_path(out), resume
         self.identity = {**identity, "processes": launch.world_size()}
         self._due = time.monotonic() + SECONDS_BETWEEN
 
@@ -51,7 +51,7 @@ class Checkpoints:
 
     def restore(self, loop: Loop) -> None:
         """Continue from the checkpoint. A run that was stopped before its first starts afresh."""
-        if saved := launch.on_first(self._read):
+        if self.resume and (saved := launch.on_first(self._read)):
             require_same(saved["identity"], self.identity, self.path)
             loop.load_state_dict(saved["loop"])
 

@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor
 
-from riskzoo_core import DivergedError, Problem, registry, traits_of
+from riskzoo_core import DivergedError, Problem, Split, registry, traits_of
+from riskzoo_functionals import is_mean
+from riskzoo_training.runs import Run
 from riskzoo_training.scaling import Scaling
+from riskzoo_training.weights import takes_weights
 
 _WORSE_THAN_CONSTANT = 10
 _RUNAWAY = 1e6
@@ -18,7 +21,26 @@ _MILDER = (
 )
 
 
-def require_converged(problem: Problem, scaling: Scaling, targets: Tensor, outputs: Tensor) -> None:
+def diagnose(run: Run, problem: Problem, rows: Split) -> None:
+    """Score a trained model on its training rows, and catch a divergence or a collapse."""
+    predictor = run.predictor
+    outputs = predictor.outputs(rows.inputs)
+    targets = rows.targets.cpu() if predictor.classes else rows.targets.cpu().double()
+    run.outcomes["train"] = predictor.outcomes(rows, outputs)
+    if problem.weights is None and rows.weights is not None:
+        repeats = torch.repeat_interleave(rows.weights.long())
+        outputs, targets = outputs[repeats], targets[repeats]
+    _require_converged(problem, predictor.scaling, targets, outputs)
+    if note := _collapse_note(problem, targets, outputs):
+        run.notes.append(note)
+        run.training["collapsed"] = True
+    elif not run.notes:
+        run.notes += filter(None, [_no_gain_note(problem, targets, outputs)])
+
+
+def _require_converged(
+    problem: Problem, scaling: Scaling, targets: Tensor, outputs: Tensor
+) -> None:
     """Catch a run that blew up without reaching infinity, by comparing it with a constant."""
     criterion = problem.loss_function
     losses = criterion(outputs, targets)
@@ -33,10 +55,10 @@ def require_converged(problem: Problem, scaling: Scaling, targets: Tensor, outpu
         )
 
 
-def collapse_note(problem: Problem, targets: Tensor, outputs: Tensor) -> str | None:
+def _collapse_note(problem: Problem, targets: Tensor, outputs: Tensor) -> str | None:
     """Describe a model that ignores its inputs or has given up on classes, and what to try."""
     spec, traits = registry.spec_of(problem.risk), traits_of(problem.risk)
-    classification = problem.loss == "cross_entropy"
+    classification = not targets.is_floating_point()
     if classification:
         # Measured against the spread of the labels, so that a rare class is not a collapse.
         shares = torch.bincount(targets, minlength=outputs.shape[1]) / len(targets)
@@ -47,7 +69,7 @@ def collapse_note(problem: Problem, targets: Tensor, outputs: Tensor) -> str | N
     else:
         spread = outputs.var(correction=0) / targets.var(correction=0)
     if spread.sqrt() < _FLAT:
-        if "risk_seeking" in traits or spec == "mean":
+        if "risk_seeking" in traits or is_mean(problem.risk):
             advice = "The features may hold no signal, or training may need more epochs or less l2."
         else:
             advice = f"Under {spec} {_MILDER}"
@@ -64,10 +86,10 @@ def collapse_note(problem: Problem, targets: Tensor, outputs: Tensor) -> str | N
     return None
 
 
-def no_gain_note(problem: Problem, targets: Tensor, outputs: Tensor) -> str | None:
+def _no_gain_note(problem: Problem, targets: Tensor, outputs: Tensor) -> str | None:
     """Describe a classifier on its way to collapse: even odds would have no higher a risk."""
     spec = registry.spec_of(problem.risk)
-    if problem.loss != "cross_entropy" or "convex" not in traits_of(problem.risk) or spec == "mean":
+    if not problem.classifies or "convex" not in traits_of(problem.risk) or is_mean(problem.risk):
         return None
     reached, even = (
         _risk(problem, problem.loss_function(each, targets))
@@ -84,4 +106,6 @@ def no_gain_note(problem: Problem, targets: Tensor, outputs: Tensor) -> str | No
 def _risk(problem: Problem, losses: Tensor) -> float:
     needs_groups = "needs_groups" in traits_of(problem.risk)
     keywords = {"groups": problem.groups.cpu()} if needs_groups else {}  # type: ignore[union-attr]
+    if problem.weights is not None and takes_weights(problem.risk):
+        keywords["weights"] = problem.weights.cpu()
     return float(problem.risk(losses, **keywords))

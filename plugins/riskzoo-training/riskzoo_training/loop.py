@@ -43,6 +43,7 @@ class Loop:
     """Runs epochs, and holds all that is needed to go on from the end of one.
 
     Attributes:
+        l2: The penalty on every weight, or on those of each feature.
         history: The mean objective of each finished epoch, in the user's units.
         scores: The validation score of each finished epoch, where there is one; lower is better.
     """
@@ -71,6 +72,7 @@ class Loop:
         steps = self.epochs * self.steps_an_epoch
         self.anneal = settings.anneal_for(problem.risk, network_steps=0 if plain else steps)
         self.order = torch.Generator().manual_seed(problem.seed)
+        self.l2: Tensor | float = problem.l2
         self.history: list[float] = []
         self.scores: list[float] = []
         self._best: dict[str, Tensor] | None = None
@@ -96,6 +98,8 @@ class Loop:
                 self.scores.append(self.score())
                 if self.scores[-1] < min(self.scores[:-1], default=math.inf):
                     self._best = deepcopy(self.problem.model.state_dict())
+            if self.settings.tolerance and self.settings.has_settled(torch.tensor(self.history)):
+                self.epochs = len(self.history)
             for callback in callbacks:
                 callback(self)
         if self._best is not None:
@@ -103,7 +107,10 @@ class Loop:
 
     def diagnostics(self) -> dict[str, Any]:
         report = {"epochs": self.epochs, "lr": self.lr, "anneal": self.anneal}
-        report |= {"steps": self.epochs * self.steps_an_epoch}
+        report |= {
+            "batch_size": self.problem.batch_size,
+            "steps": self.epochs * self.steps_an_epoch,
+        }
         kept = {"best_epoch": self.scores.index(min(self.scores)) + 1} if self.scores else {}
         return report | kept | {"history": self.history}
 
@@ -137,7 +144,7 @@ class Loop:
         if problem.l2:
             for weight in problem.model.parameters():
                 if weight.ndim > 1 and weight.grad is not None:
-                    weight.grad.add_(weight.detach(), alpha=problem.l2)
+                    weight.grad.add_(weight.detach() * self.l2)
         if self.settings.clip:
             nn.utils.clip_grad_norm_(problem.model.parameters(), self.settings.clip)
         self.torch_optimizer.step()

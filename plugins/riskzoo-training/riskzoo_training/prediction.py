@@ -10,8 +10,8 @@ import pandas as pd
 
 from riskzoo_core import RiskzooError, registry
 from riskzoo_tables import TableEncoder, find_column, labels, read_table
+from riskzoo_training.loading import resolve_dataset
 from riskzoo_training.predictor import Predictor
-from riskzoo_training.setup import resolve_dataset
 
 
 def predict(

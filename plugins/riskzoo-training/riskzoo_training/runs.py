@@ -14,8 +14,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_model, save_model
 from torch import nn
 
-from riskzoo_assessment import Outcomes, Record
-from riskzoo_core import RiskzooError, atomic, build_model, registry, to_json
+from riskzoo_assessment import Outcomes, Record, assess
+from riskzoo_core import Data, RiskFunctional, RiskzooError, atomic, build_model, registry, to_json
+from riskzoo_functionals import is_mean
 from riskzoo_gradients import choose_device
 from riskzoo_tables import TableEncoder
 from riskzoo_training import run_folder
@@ -32,6 +33,7 @@ class Run:
 
     Attributes:
         config: The options that were asked for.
+        risk: The training risk, or its spec.
         training: The optimizer that ran, the defaults that were picked, and its diagnostics.
         outcomes: Per-example results by split.
         notes: What the user should know about the model, such as that it collapsed.
@@ -40,6 +42,7 @@ class Run:
     config: dict[str, Any]
     predictor: Predictor
     encoder: TableEncoder | None
+    risk: RiskFunctional | str = "mean"
     training: dict[str, Any] = field(default_factory=dict)
     outcomes: dict[str, Outcomes] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
@@ -49,6 +52,20 @@ class Run:
     def name(self) -> str:
         """The model's spec, or its class where it was given as an object."""
         return self.config["model"] or type(self.predictor.model).__name__
+
+    def assess(self, data: Data) -> None:
+        """Add the records of every split: the training risk, the mean and any accuracy."""
+        mean = registry.provided_by("riskzoo-functionals", "mean")
+        metrics = [self.risk, *([] if is_mean(self.risk) else [mean])]
+        metrics += ["accuracy"] if data.classes else []
+        confidence = self.config["confidence"]
+        for name, rows in data.splits.items():
+            if name not in self.outcomes:
+                self.outcomes[name] = self.predictor.outcomes(rows)
+            result = assess(
+                self.outcomes[name], metrics, None, confidence, model=self.name, split=name
+            )
+            self.records += result.records()
 
     def predict(self, source: DataFrame | str | Path, keep: Sequence[str] = ()) -> DataFrame:
         """Predict for each row of a table, or each image in a folder.
@@ -114,6 +131,7 @@ def load_run(folder: str | Path, model: nn.Module | None = None, device: str = "
             config,
             Predictor(model, Scaling(**stored["scaling"]), stored["loss"], classes),
             stored["encoder"] and TableEncoder.from_json(stored["encoder"]),
+            config["risk"],
             manifest["training"],
             run_folder.read_outcomes(folder),
             json.loads((folder / run_folder.RECORDS).read_bytes()),

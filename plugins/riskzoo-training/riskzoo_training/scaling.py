@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from riskzoo_core import RiskzooError, Rows, Split, is_matrix
 
@@ -31,6 +32,28 @@ class Scaling:
             return cls(centers, scales)
         (center,), (scale,) = _moments(train.targets[:, None], "targets", spare_indicators=False)
         return cls(centers, scales, center, scale)
+
+    def for_given_units(self, l2: float, centered: bool) -> Scaling:
+        """Suit a penalty on the weights of the given features, with or without an intercept."""
+        centers = np.array([*self.feature_centers, self.target_center])
+        scales = np.array([*self.feature_scales, self.target_scale])
+        if not centered:
+            centers, scales = 0 * centers, np.hypot(scales, centers)
+        # Blowing up a tiny feature would blow up its penalty too.
+        features = np.sqrt(scales[:-1] ** 2 + l2).tolist()
+        return Scaling(centers[:-1].tolist(), features, float(centers[-1]), float(scales[-1]))
+
+    def penalties(self, l2: float) -> Tensor:
+        """Turn one penalty on weights in the given units into one for each scaled feature."""
+        return l2 * (self.target_scale / torch.tensor(self.feature_scales or 1.0).double()) ** 2
+
+    def coefficients(self, layer: nn.Linear) -> tuple[Tensor, Tensor]:
+        """Return the weights and intercepts of a linear model in the given units."""
+        scales = torch.tensor(self.feature_scales or 1.0, dtype=torch.float64)
+        centers = torch.tensor(self.feature_centers or 0.0, dtype=torch.float64)
+        weights = layer.weight.detach() * self.target_scale / scales
+        intercepts = torch.zeros(len(weights)) if layer.bias is None else layer.bias.detach()
+        return weights, self.restore(intercepts) - (weights * centers).sum(1)
 
     def features(self, inputs: Rows, dtype: torch.dtype) -> Rows:
         """Standardise in float64, as a timestamp loses its digits in float32, then convert."""

@@ -1,9 +1,16 @@
 """The settings of a training run, and the defaults that depend on the problem."""
 
-import math
-from dataclasses import dataclass
+from __future__ import annotations
 
-from riskzoo_core import RiskzooError, registry, traits_of
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from torch import Tensor
+
+from riskzoo_core import Data, RiskzooError, is_matrix, registry, traits_of, unknown
+from riskzoo_functionals import is_mean
 
 _BATCH = 256
 _LARGEST_BATCH = 4096
@@ -14,6 +21,7 @@ _MOST_NETWORK_EPOCHS = 200
 _ANNEAL = 0.3
 _NETWORK_ANNEAL = 0.5
 _FEWEST_STEPS_TO_ANNEAL = 200
+_EPOCHS_TO_SETTLE = 5
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Settings:
         lr: The first learning rate.
         schedule: ``cosine`` takes the rate to zero at the last step; ``constant`` keeps it.
         l2: Adds ``(l2 / 2) * |w|^2`` on standardised features and target, sparing intercepts.
+        l2_in_given_units: For a linear model, penalise the weights of the features as given.
         torch_optimizer: A spec for a class in ``torch.optim``, such as ``sgd:momentum=0.9``.
         clip: The largest gradient norm.
         precision: ``bfloat16`` runs the forward passes of training under autocast.
@@ -36,6 +45,7 @@ class Settings:
             for a network that takes 200 steps or more on shuffled batches, and else 0.
         select: Where the data has a validation split, the epoch that does best there on this
             metric is kept. By default it is the training risk.
+        tolerance: Stop once the objective lies this close to its mean over the last five epochs.
         standardize: Whether to standardise a matrix of features and a numeric target.
         confidence: The level of the intervals in the records; None leaves them out.
     """
@@ -56,9 +66,19 @@ class Settings:
     confidence: float | None = 0.95
     seed: int = 0
     device: str = "auto"
+    tolerance: float | None = None
+    l2_in_given_units: bool = False
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Settings:
+        """Build settings from a user's keywords."""
+        known = [field.name for field in fields(cls)]
+        for name in options.keys() - set(known):
+            raise unknown("training option", name, known)
+        return cls(**options)
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "micro_batch_size", "lr", "clip"):
+        for name in ("batch_size", "micro_batch_size", "lr", "clip", "tolerance"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise RiskzooError(f"{name} must be above 0, not {value}.")
@@ -73,6 +93,18 @@ class Settings:
         if self.schedule not in ("cosine", "constant"):
             raise RiskzooError(f"schedule must be cosine or constant, not {self.schedule!r}.")
 
+    def config(self, risk: object, optimizer: str, model: object) -> dict[str, Any]:
+        """Return the arguments of ``fit`` in the form that a run stores them."""
+        spec = model if isinstance(model, str) else None
+        named = {"risk": registry.spec_of(risk), "optimizer": optimizer, "model": spec}
+        return named | vars(self) | {"select": self.select and registry.spec_of(self.select)}
+
+    def has_settled(self, history: Tensor) -> Tensor:
+        """Apply ``tolerance`` to objectives whose first axis is the epoch."""
+        latest = history[-_EPOCHS_TO_SETTLE:]
+        close = (latest[-1] - latest.mean(0)).abs() < (self.tolerance or 0)
+        return close & (len(latest) == _EPOCHS_TO_SETTLE)
+
     def lr_factor(self, progress: float) -> float:
         """Return the share of the first learning rate that is left, for progress from 0 to 1."""
         return 1.0 if self.schedule == "constant" else (1 + math.cos(math.pi * progress)) / 2
@@ -85,12 +117,18 @@ class Settings:
             return _ANNEAL
         # A network learns its features much faster from all the rows than from a tail.
         long_enough = network_steps >= _FEWEST_STEPS_TO_ANNEAL
-        return _NETWORK_ANNEAL if long_enough and registry.spec_of(risk) != "mean" else 0.0
+        return _NETWORK_ANNEAL if long_enough and not is_mean(risk) else 0.0
 
 
 def share_of_mean(progress: float, anneal: float) -> float:
     """Return the mean's weight in the objective. The first third of the annealing is all mean."""
     return min(max(1.5 * (1 - progress / anneal), 0.0), 1.0) if anneal else 0.0
+
+
+def default_model(data: Data) -> str:
+    """Return the spec of the usual model for such inputs."""
+    tabular = is_matrix(next(iter(data.splits.values())).inputs)
+    return registry.provided_by("riskzoo-models", "linear" if tabular else "convnet")
 
 
 def default_batch_size(risk: object, tabular: bool) -> int:

@@ -13,7 +13,6 @@ from riskzoo_assessment import ACCURACIES, Assessment, Record, assess, goal_scor
 from riskzoo_core import RiskFunctional, registry
 from riskzoo_experiments.comparison.candidates import MEAN, TAIL
 from riskzoo_experiments.comparison.selection import Standing, rank
-from riskzoo_training import assess_splits
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ def conclude(
     ranked = rank(standings, goal)
     winner, cell = ranked[0], ranked[0].cells[0]
     winner.tested()
-    assess_splits(winner.run, cell.data, winner.candidate.risk, cell.settings)
+    winner.run.assess(cell.data)
     return Comparison(
         goal,
         ranked,

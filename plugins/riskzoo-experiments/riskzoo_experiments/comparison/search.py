@@ -28,9 +28,9 @@ from riskzoo_experiments.comparison import candidates as defaults
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.result import Comparison, conclude
 from riskzoo_experiments.comparison.selection import tune
-from riskzoo_experiments.engine.cell import Cell, Failure
 from riskzoo_experiments.engine.grid import Progress, run_grid
 from riskzoo_experiments.engine.store import Store
+from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_gradients import choose_device
 from riskzoo_training import Settings, load_data, require_free
 
@@ -206,10 +206,10 @@ class _Grid:
             return cls(folds, model, "first_order", settings, origin)
         return cls(folds, model, "auto", replace(settings, select=goal), origin)
 
-    def cells(self, candidate: Candidate, l2: float, lr: float | None) -> list[Cell]:
+    def cells(self, candidate: Candidate, l2: float, lr: float | None) -> list[Trial]:
         """Return one cell for each seed."""
         return [
-            Cell(
+            Trial(
                 fold,
                 candidate.risk,
                 candidate.optimizer or self.optimizer,

@@ -10,7 +10,7 @@ from statistics import fmean
 from riskzoo_assessment import Outcomes, goal_score
 from riskzoo_core import RiskFunctional, RiskzooError, registry
 from riskzoo_experiments.comparison.candidates import Candidate
-from riskzoo_experiments.engine.cell import Cell, Failure
+from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_gradients import choose_device
 from riskzoo_training import Run
 
@@ -27,7 +27,7 @@ class Standing:
     """
 
     candidate: Candidate
-    cells: Sequence[Cell] = ()
+    cells: Sequence[Trial] = ()
     runs: Sequence[Run] = ()
     score: float = math.inf
     failures: Sequence[str] = field(default_factory=list)
@@ -58,8 +58,8 @@ class Standing:
 
 def tune(
     candidate: Candidate,
-    tunings: Sequence[Sequence[Cell]],
-    results: Mapping[Cell, Run | Failure],
+    tunings: Sequence[Sequence[Trial]],
+    results: Mapping[Trial, Run | Failure],
     goal: RiskFunctional | str,
 ) -> Standing:
     """Pick the setting that validates best among those that trained under every seed."""

@@ -1,4 +1,4 @@
-"""Running cells, here or through joblib."""
+"""Running trials, here or through joblib."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import joblib
 from joblib.parallel import get_active_backend
 
 from riskzoo_core import RiskzooError, registry
-from riskzoo_experiments.engine.cell import Cell, Failure
 from riskzoo_experiments.engine.store import Store
 from riskzoo_experiments.engine.tasks import plan_tasks, train_task
+from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_gradients import choose_device
 from riskzoo_training import Run
 
@@ -27,41 +27,41 @@ _MOST_WORKERS = 8
 
 
 def run_grid(
-    cells: Sequence[Cell],
+    trials: Sequence[Trial],
     store: Store | None = None,
     jobs: int | None = None,
     progress: Progress | None = None,
-) -> dict[Cell, Run | Failure]:
-    """Train the cells that the store lacks, and store each as it finishes.
+) -> dict[Trial, Run | Failure]:
+    """Train the trials that the store lacks, and store each as it finishes.
 
     Args:
         jobs: The number of processes. By default, a backend chosen with ``joblib.parallel_config``
             is used; without one, workers start only once the grid proves long enough to gain.
-        progress: Receives the number of finished cells and the total.
+        progress: Receives the number of finished trials and the total.
     """
     if jobs is not None and jobs < 1 and jobs != -1:
         raise RiskzooError(f"jobs must be at least 1, or -1 for all cores, not {jobs}.")
-    results: dict[Cell, Run | Failure] = {
-        cell: kept for cell in cells if store and (kept := store.get(cell))
+    results: dict[Trial, Run | Failure] = {
+        trial: kept for trial in trials if store and (kept := store.get(trial))
     }
-    tasks = list(plan_tasks([cell for cell in cells if cell not in results]))
+    tasks = list(plan_tasks([trial for trial in trials if trial not in results]))
     try:
         for number, runs in _finished(tasks, jobs):
-            for cell, run in zip(tasks[number], runs, strict=True):
-                results[cell] = run
+            for trial, run in zip(tasks[number], runs, strict=True):
+                results[trial] = run
                 if store and isinstance(run, Run):
-                    store.put(cell, run)
+                    store.put(trial, run)
             if progress:
-                progress(len(results), len(cells))
+                progress(len(results), len(trials))
     except BrokenExecutor as error:
         raise RiskzooError(
             "A worker process died, often for lack of memory. Try again with --jobs 1"
             + (" --resume." if store else ".")
         ) from error
-    return {cell: results[cell] for cell in cells}
+    return {trial: results[trial] for trial in trials}
 
 
-def _finished(tasks: Sequence[Sequence[Cell]], jobs: int | None) -> Iterator[_Finished]:
+def _finished(tasks: Sequence[Sequence[Trial]], jobs: int | None) -> Iterator[_Finished]:
     backend, configured = get_active_backend()
     jobs = jobs or configured
     if jobs is None and type(backend).__name__ != "LokyBackend":
@@ -82,14 +82,14 @@ def _finished(tasks: Sequence[Sequence[Cell]], jobs: int | None) -> Iterator[_Fi
         yield from parallel(joblib.delayed(_train)(*task) for task in pending)
 
 
-def _train(number: int, task: Sequence[Cell]) -> _Finished:
+def _train(number: int, task: Sequence[Trial]) -> _Finished:
     return number, train_task(task)
 
 
-def _workers_can_help(cell: Cell) -> bool:
+def _workers_can_help(trial: Trial) -> bool:
     """Workers would share one accelerator, and lack what was registered in this process alone."""
     registered_here = any(entry.distribution == "local" for entry in registry.entries())
-    return choose_device(cell.settings.device).type == "cpu" and not registered_here
+    return choose_device(trial.settings.device).type == "cpu" and not registered_here
 
 
 @contextmanager

@@ -76,7 +76,7 @@ def _figures(found: Findings) -> Iterator[Figure]:
 
 
 def _rows(found: Findings, noise: float | None) -> Data:
-    return next(cell.data for place, cell in found.cells.items() if place.noise == noise)
+    return next(trial.data for place, trial in found.trials.items() if place.noise == noise)
 
 
 def _with_product(plane: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from riskzoo_assessment import Outcomes, Record, goal_score
 from riskzoo_core import RiskzooError
-from riskzoo_experiments.engine.cell import Cell, Failure
 from riskzoo_experiments.engine.grid import Progress, run_grid
 from riskzoo_experiments.engine.store import Store
+from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_experiments.paper.published import Printed, printed_tables
 from riskzoo_experiments.paper.study import Place, Study, studies
 from riskzoo_gradients import choose_device
@@ -28,7 +28,7 @@ class Findings:
     """The models of one study."""
 
     study: Study
-    cells: dict[Place, Cell]
+    trials: dict[Place, Trial]
     results: dict[Place, Run | Failure]
 
     def runs(self, noise: float | None, row: str) -> list[Run]:
@@ -62,7 +62,7 @@ class Findings:
 
     def untabled(self) -> Iterator[Record]:
         """Give the results of a study for which the paper prints no numbers."""
-        has_classes = next(iter(self.cells.values())).data.classes
+        has_classes = next(iter(self.trials.values())).data.classes
         metrics = [*(["accuracy"] if has_classes else []), *self.study.risks]
         for row in self.study.trained:
             for split in ("train", "test"):
@@ -192,21 +192,21 @@ def reproduce(
     if 1 in tables and data is None:
         raise RiskzooError("Table 1 needs ImageNet's validation images: --data imagenet:root=DIR")
     choose_device(device)
-    grids: dict[Study, dict[Place, Cell]] = {}
+    grids: dict[Study, dict[Place, Trial]] = {}
     for study in studies():
         if set(study.tables) & set(tables) or (optimizers and not study.tables):
             # A small linear model's step takes less time than starting it on an accelerator.
             where = "cpu" if device == "auto" and study.figures else device
             changed = study.changed(data, model, device=where, **sizes)
-            grids[changed] = dict(changed.cells(seed))
+            grids[changed] = dict(changed.trials(seed))
 
-    everything = [cell for grid in grids.values() for cell in grid.values()]
+    everything = [trial for grid in grids.values() for trial in grid.values()]
     results = run_grid(everything, Store(Path(cells)) if cells else None, jobs, progress)
     failures = [result for result in results.values() if isinstance(result, Failure)]
     if failures and len(failures) == len(results):
         raise RiskzooError(failures[0].reason)
     findings = [
-        Findings(study, grid, {place: results[cell] for place, cell in grid.items()})
+        Findings(study, grid, {place: results[trial] for place, trial in grid.items()})
         for study, grid in grids.items()
     ]
     sections = []

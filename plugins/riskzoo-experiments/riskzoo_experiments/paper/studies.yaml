@@ -1,6 +1,6 @@
 # Each study is a grid: its data (one spec for each noise level) x its rows x its seeds. Without
 # `rows`, one model is trained under each risk. The risks are also the metrics of every table.
-# `training` holds fields of riskzoo_core.training.settings.Settings.
+# `training` holds fields of riskzoo_training.Settings.
 
 noisy_labels_shift:
   title: Noisy training labels, clean test labels
@@ -11,14 +11,14 @@ noisy_labels_shift:
     0.3: noisy_labels_shift:noise=0.3
     0.4: noisy_labels_shift:noise=0.4
     0.8: noisy_labels_shift:noise=0.8
-  tolerance: 1e-4
   protocol: &plain_descent
     torch_optimizer: sgd
     schedule: constant
     batch_size: 5000
     anneal: 0
     standardize: false
-  training: {lr: 1e-2, epochs: 3000}
+    l2: 0
+  training: {tolerance: 1e-4, lr: 1e-2, epochs: 3000}
   risks: &noisy_label_risks
     expected: mean
     cvar: cvar:alpha=0.3
@@ -37,9 +37,8 @@ noisy_labels_no_shift:
     0.3: noisy_labels_no_shift:noise=0.3
     0.4: noisy_labels_no_shift:noise=0.4
     0.8: noisy_labels_no_shift:noise=0.8
-  tolerance: 1e-4
   protocol: *plain_descent
-  training: {lr: 1e-2, epochs: 3000}
+  training: {tolerance: 1e-4, lr: 1e-2, epochs: 3000}
   risks: *noisy_label_risks
 
 covariate_shift:
@@ -47,9 +46,8 @@ covariate_shift:
   tables: [9, 10]
   figures: {data: 11, steps: 12, boundaries: 13, losses: 13}
   data: covariate_shift
-  tolerance: 1e-4
   protocol: *plain_descent
-  training: {lr: 1e-3, epochs: 3000}
+  training: {tolerance: 1e-4, lr: 1e-3, epochs: 3000}
   risks:
     expected: mean
     cvar: cvar:alpha=0.1
@@ -64,9 +62,8 @@ minority_group:
   tables: [11, 12]
   figures: {losses: 14, steps: 15}
   data: minority_group
-  tolerance: 1e-4
   protocol: *plain_descent
-  training: {lr: 1e-3, epochs: 5000}
+  training: {tolerance: 1e-4, lr: 1e-3, epochs: 5000}
   risks:
     expected: mean
     cvar: cvar:alpha=0.1
@@ -81,9 +78,8 @@ label_shift_regression:
   tables: [13, 14]
   figures: {losses: 16, steps: 17}
   data: label_shift_regression
-  tolerance: 1e-4
   protocol: *plain_descent
-  training: {lr: 1e-2, epochs: 5000}
+  training: {tolerance: 1e-4, lr: 1e-2, epochs: 5000}
   risks:
     expected: mean
     cvar: cvar:alpha=0.9

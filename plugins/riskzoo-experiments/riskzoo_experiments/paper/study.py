@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from riskzoo_core import Data, construct, read_config, registry
-from riskzoo_experiments.engine.cell import Cell
+from riskzoo_experiments.engine.trial import Trial
 from riskzoo_training import Settings, load_data
 
 
@@ -30,7 +30,6 @@ class Study:
         data: A dataset spec, or one for each noise level.
         training, protocol: Fields of the training settings. The first wins.
         figures: The paper's number for each kind of figure that it shows of this study.
-        tolerance: Of the stopping rule.
     """
 
     name: str
@@ -45,7 +44,6 @@ class Study:
     shifts: tuple[str, ...] = ()
     model: str = "linear"
     seeds: int = 5
-    tolerance: float | None = None
 
     @property
     def datasets(self) -> dict[float | None, str]:
@@ -70,7 +68,7 @@ class Study:
             study = replace(study, data=same)
         return study
 
-    def cells(self, first_seed: int) -> Iterator[tuple[Place, Cell]]:
+    def trials(self, first_seed: int) -> Iterator[tuple[Place, Trial]]:
         """Give every model to train. Each seed draws its own rows and first weights."""
         settings: Settings = construct(self.name, Settings, {**self.protocol, **self.training}, {})
         seeds = range(first_seed, first_seed + self.seeds)
@@ -81,17 +79,16 @@ class Study:
                 model = row.get("model", self.model)
                 if model not in loaded:
                     loaded[model] = load_data(spec, model, self.shifts, None, seed)
-                cell = Cell(
+                trial = Trial(
                     loaded[model],
                     registry.as_risk(self.risks[row.get("risk", "expected")]),
                     row.get("optimizer", "first_order"),
                     model,
                     seeded,
-                    self.tolerance,
                     ("train", "test") if settings.epochs else ("test",),
                     {"data": spec, "shifts": list(self.shifts), "validation": None},
                 )
-                yield Place(noise, name, seed), cell
+                yield Place(noise, name, seed), trial
 
 
 @cache

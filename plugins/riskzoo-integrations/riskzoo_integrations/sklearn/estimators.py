@@ -15,10 +15,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from riskzoo_core import Problem, RiskFunctional, RiskzooError, registry
-from riskzoo_integrations.sklearn.fitting import BlankLinear, fit_linear
+from riskzoo_core import Data, RiskFunctional, RiskzooError, Split, registry
+from riskzoo_functionals import is_mean
 from riskzoo_integrations.sklearn.rows import read_groups, read_weights
-from riskzoo_training import default_batch_size
+from riskzoo_training import Settings, fit
 
 Floats = NDArray[np.float64]
 Regressor = TypeVar("Regressor", bound="RiskRegressor")
@@ -26,6 +26,16 @@ Classifier = TypeVar("Classifier", bound="RiskClassifier")
 
 _FEATURES = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 _MOST_CELLS_FROM_SPARSE = 250_000_000
+
+
+class _BlankLinear(torch.nn.Linear):
+    """A model that starts at zero, and so draws none of the user's random numbers."""
+
+    is_linear = True
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            torch.nn.init.zeros_(parameter)
 
 
 class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
@@ -57,26 +67,30 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         """Return a row of weights and an intercept for each output."""
         self._check_parameters()
         risk = registry.as_risk(self.risk)
-        model = BlankLinear(X.shape[1], outputs, self.fit_intercept, "cpu", torch.float64)
-        problem = Problem(
-            risk=risk,
-            model=model,
-            inputs=torch.from_numpy(_dense(X)),
-            targets=torch.from_numpy(y),
-            loss="squared" if outputs == 1 else "cross_entropy",
-            batch_size=min(default_batch_size(risk, tabular=True), len(y)),
+        rows = Split(
+            torch.from_numpy(_dense(X)),
+            torch.from_numpy(y),
+            read_groups(row_groups, len(y), risk),
+            weights=read_weights(sample_weight, len(y)),
+        )
+        settings = Settings(
             # Two logits have the weights -coef / 2 and coef / 2, and so half its squared norm.
             l2=float(self.l2) * (2 if outputs == 2 else 1),
-            groups=read_groups(row_groups, len(y), risk),
-            weights=read_weights(sample_weight, len(y)),
+            l2_in_given_units=True,
             epochs=self.epochs and int(self.epochs),
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
+            device="cpu",
         )
-        self.diagnostics_ = fit_linear(problem, self.optimizer)
-        for note in self.diagnostics_["notes"]:
+        data = Data({"train": rows}, tuple(map(str, range(outputs))) if outputs > 1 else None)
+        model = _BlankLinear(X.shape[1], outputs, self.fit_intercept, "cpu", torch.float64)
+        run = fit(data, risk, self.optimizer, model, settings)
+        # A constant is an ordinary result of the mean, as under a large penalty.
+        notes = run.notes[:-1] if run.training.get("collapsed") and is_mean(risk) else run.notes
+        self.diagnostics_ = run.training | {"notes": notes}
+        for note in notes:
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
-        intercepts = model.bias.numpy(force=True) if self.fit_intercept else np.zeros(outputs)
-        return model.weight.numpy(force=True).copy(), intercepts.copy()
+        weights, intercepts = run.predictor.scaling.coefficients(model)
+        return weights.numpy(), intercepts.numpy()
 
     def _check_parameters(self) -> None:
         if not (isinstance(self.l2, Real) and 0 <= float(self.l2) < math.inf):

@@ -1,6 +1,5 @@
 """What may come with each row besides features and a target: a weight and a group."""
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,7 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
-from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, traits_of
-
-_MOST_REPEATED_CELLS = 10**8
+from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
 
 
 def read_weights(sample_weight: Any, count: int) -> Tensor | None:
@@ -29,30 +26,13 @@ def read_weights(sample_weight: Any, count: int) -> Tensor | None:
     return None if weights.min() == weights.max() else torch.from_numpy(weights)
 
 
-def read_groups(row_groups: Any, count: int, risk: RiskFunctional) -> Tensor | None:
-    """Number the groups, if the risk needs them. Several columns mean their intersections."""
+def read_groups(row_groups: Any, count: int, risk: RiskFunctional) -> dict[str, Any]:
+    """Return the columns of labels, if the risk needs groups. Several mean their intersections."""
     if "needs_groups" not in traits_of(risk):
-        return None
+        return {}
     if row_groups is None:
         raise RiskzooError(f"{registry.spec_of(risk)} needs row_groups, a label for each row.")
     labels = np.asarray(row_groups)
     if labels.shape[:1] != (count,):
         raise RiskzooError(f"row_groups must have {count} rows, and its shape is {labels.shape}.")
-    columns = {str(i): column for i, column in enumerate(labels.reshape(count, -1).T)}
-    return torch.from_numpy(intersect(columns)[0])
-
-
-def takes_weights(risk: RiskFunctional) -> bool:
-    """Whether a risk can be called with ``weights``."""
-    return "weights" in inspect.signature(getattr(risk, "forward", risk)).parameters
-
-
-def repeated_rows(weights: Tensor, width: int, reason: str) -> Tensor:
-    """Return the row numbers that stand for whole-number weights, or refuse other weights."""
-    if not weights.equal(weights.round()) or weights.sum() * width > _MOST_REPEATED_CELLS:
-        raise RiskzooError(
-            f"{reason}, so sample_weight must hold whole numbers that add up to at most "
-            f"{_MOST_REPEATED_CELLS // width:,}, by which the rows are repeated. Round the "
-            "weights, or choose a built-in convex risk such as cvar, which takes any weights."
-        )
-    return torch.repeat_interleave(weights.long())
+    return {str(i): column for i, column in enumerate(labels.reshape(count, -1).T)}

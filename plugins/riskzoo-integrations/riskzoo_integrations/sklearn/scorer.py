@@ -11,14 +11,10 @@ from scipy.special import log_softmax
 from sklearn.base import is_classifier
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
+from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, traits_of
 from riskzoo_functionals import choose_loss
-from riskzoo_integrations.sklearn.rows import (
-    read_groups,
-    read_weights,
-    repeated_rows,
-    takes_weights,
-)
+from riskzoo_integrations.sklearn.rows import read_groups, read_weights
+from riskzoo_training import repeated_rows, takes_weights
 
 RowLoss = Callable[[Any, Any], Any]
 _LEAST_CHANCE = np.finfo(np.float64).eps
@@ -55,8 +51,8 @@ class RiskScorer:
     ) -> float:
         losses = torch.tensor(self._losses(estimator, X, y), dtype=torch.float64)
         weights, keywords = read_weights(sample_weight, len(losses)), {}
-        if (groups := read_groups(row_groups, len(losses), self.risk)) is not None:
-            keywords["groups"] = groups
+        if groups := read_groups(row_groups, len(losses), self.risk):
+            keywords["groups"] = torch.from_numpy(intersect(groups)[0])
         if weights is not None and takes_weights(self.risk):
             keywords["weights"] = weights
         elif weights is not None:

@@ -32,18 +32,11 @@ def train(
     select: Annotated[
         str | None, Option(metavar="SPEC", help="What makes an epoch best [default: the risk].")
     ] = None,
-    loss: options.Loss = None,
-    epochs: training_options.Epochs = None,
-    batch_size: training_options.BatchSize = None,
-    micro_batch_size: training_options.MicroBatchSize = None,
-    lr: training_options.Lr = None,
-    l2: training_options.L2 = None,
-    torch_optimizer: training_options.TorchOptimizer = "adam",
-    clip: Annotated[float | None, Option(metavar="X", help="The largest gradient norm.")] = None,
-    precision: training_options.Precision = "float32",
-    anneal: training_options.Anneal = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
+    lr: Annotated[float | None, Option(metavar="X", help="The first learning rate.")] = None,
+    l2: Annotated[
+        float | None, Option("--l2", metavar="X", help="Add (X/2)|w|^2, sparing intercepts.")
+    ] = None,
+    training: training_options.TrainingOptions,
     as_json: options.Json = False,
     config: options.Config = None,
 ) -> None:
@@ -51,16 +44,16 @@ def train(
     # Other commands take several risks, so the last must not win silently here.
     if risk and len(risk) > 1:
         raise RiskzooError("train takes one --risk. To try several, use riskzoo compare.")
-    dataset = table_options.open_dataset(data, table, loss)
+    dataset = table_options.open_dataset(data, table, training.loss)
     from riskzoo_assessment import print_records
+    from riskzoo_training import trainer
     from riskzoo_training.checkpoints import checkpoint_path
-    from riskzoo_training.trainer import train as fit
 
     if out is None and not resume:
         out = training_options.unused_folder("train")
     try:
         with progress_bar("Training") as advance:
-            run = fit(
+            run = trainer.train(
                 dataset,
                 risk[0] if risk else "mean",
                 optimizer,
@@ -72,18 +65,9 @@ def train(
                 overwrite=overwrite,
                 callbacks=[lambda loop: advance(len(loop.history), loop.epochs)],
                 select=select,
-                loss=loss,
-                epochs=epochs,
-                batch_size=batch_size,
-                micro_batch_size=micro_batch_size,
                 lr=lr,
                 l2=l2 or 0.0,
-                torch_optimizer=torch_optimizer,
-                clip=clip,
-                precision=precision,
-                anneal=anneal,
-                seed=seed,
-                device=device,
+                **vars(training),
             )
     except KeyboardInterrupt:
         if out and checkpoint_path(out).exists():

@@ -1,0 +1,58 @@
+"""One model of a grid."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import nn
+
+from riskzoo_core import Data, RiskFunctional
+from riskzoo_training import Run, Settings, fit
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """All that decides one trained model: the arguments of ``fit``.
+
+    Attributes:
+        model: A spec, or a module of which a copy is trained.
+        splits: The splits whose per-example results are kept.
+        origin: How the data and the risk were named, for the config of the run.
+    """
+
+    data: Data
+    risk: RiskFunctional
+    optimizer: str
+    model: nn.Module | str
+    settings: Settings
+    splits: tuple[str, ...] = ("train", "test")
+    origin: Mapping[str, Any] = field(default_factory=dict)
+
+    def config(self) -> dict[str, Any]:
+        """Return the options in the form that a run stores them."""
+        return {**self.settings.config(self.risk, self.optimizer, self.model), **self.origin}
+
+    def fit(self, **changes: Any) -> Run:
+        """Train the model, with any changes to the settings."""
+        settings = replace(self.settings, **changes)
+        return fit(self.data, self.risk, self.optimizer, deepcopy(self.model), settings)
+
+    def finish(self, run: Run) -> Run:
+        """Score the splits that are asked for, and free the device for the next model."""
+        known, predictor = run.outcomes, run.predictor
+        run.outcomes = {
+            name: known.get(name) or predictor.outcomes(self.data.splits[name])
+            for name in self.splits
+        }
+        run.config |= self.config()
+        predictor.model.zero_grad()
+        predictor.model.cpu()
+        return run
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a trial has no model."""
+
+    reason: str

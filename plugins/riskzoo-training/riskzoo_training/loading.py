@@ -1,0 +1,75 @@
+"""Loading a dataset, and recognising its rows again."""
+
+import hashlib
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from riskzoo_core import (
+    MAX_GROUPS,
+    Data,
+    RiskzooError,
+    ShiftDataset,
+    intersect,
+    model_preprocessing,
+    registry,
+)
+
+_FILES_A_PASS = 64
+
+
+def resolve_dataset(data: ShiftDataset | str, model: nn.Module | str | None) -> Any:
+    """Build a dataset, with the image preprocessing that the model asks for."""
+    preprocess = model_preprocessing(model) if isinstance(model, str) else None
+    dataset = registry.resolve(data, "datasets")
+    if preprocess and getattr(dataset, "preprocess", True) is None:
+        dataset = copy(dataset)
+        dataset.preprocess = preprocess
+    return dataset
+
+
+def load_data(
+    data: ShiftDataset | str,
+    model: nn.Module | str | None,
+    shifts: Sequence[str],
+    validation: float | None,
+    seed: int,
+) -> Data:
+    """Load and check the splits. Validation rows are cut after the shifts, so they are shifted."""
+    dataset = resolve_dataset(data, model)
+    for shift in shifts:
+        dataset = registry.resolve(shift, "datasets", {"dataset": dataset})
+    if not isinstance(dataset, ShiftDataset):
+        raise RiskzooError(
+            f"data must be a dataset, its spec or a Data, not {type(data).__name__}."
+        )
+    loaded = dataset.load(seed).checked()
+    for rows in loaded.splits.values():
+        # The assessment would refuse too many groups, but only after all the training.
+        if rows.groups and len(rows) > MAX_GROUPS:
+            intersect(rows.groups, MAX_GROUPS)
+    return loaded.with_validation(validation, seed) if validation else loaded
+
+
+def fingerprint(data: Data) -> str:
+    """Hash every row of every split, so that work is never resumed on other data."""
+    digest = hashlib.sha256(repr(data.classes).encode())
+    for name, rows in data.splits.items():
+        labels = [rows.ids, rows.clusters, rows.times, *rows.groups.values()]
+        digest.update(repr([name, len(rows), list(rows.groups)]).encode())
+        for column in labels:
+            digest.update(b"" if column is None else repr(column.tolist()).encode())
+        for column in vars(rows).values():
+            if isinstance(column, Tensor):
+                digest.update(as_bytes(column))
+        if not isinstance(rows.inputs, Tensor):
+            for part in torch.arange(len(rows)).split(_FILES_A_PASS):
+                digest.update(as_bytes(rows.inputs[part]))
+    return digest.hexdigest()[:16]
+
+
+def as_bytes(values: Tensor) -> memoryview:
+    return values.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
