@@ -10,12 +10,19 @@ from scipy import stats
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import reason_of
 from riskzoo_assessment.statistics.influence import influence_curve
-from riskzoo_assessment.statistics.intervals import critical_value
 from riskzoo_assessment.statistics.metrics import Metric
 from riskzoo_core import RiskzooError, assess, registry
 from riskzoo_core.terminal import to_json
 
 RISKS = registry.names("functionals")
+
+
+class UpperQuartile:
+    traits = frozenset({"quantile"})
+    tail_fraction = 0.25
+
+    def __call__(self, losses):
+        return losses.quantile(0.75)
 
 
 def only(losses, risk, **options):
@@ -28,12 +35,6 @@ def width(row):
 
 def exponential(n, seed=0):
     return np.random.default_rng(seed).exponential(0.2, n)
-
-
-@pytest.mark.parametrize("freedom", [9, 30, 1000])
-@pytest.mark.parametrize("miss", [0.1, 0.025, 0.005])
-def test_critical_values_are_students(miss, freedom):
-    assert critical_value(miss, freedom) == pytest.approx(stats.t.isf(miss, freedom), rel=1e-3)
 
 
 def test_the_mean_of_symmetric_losses_gets_students_interval():
@@ -81,18 +82,19 @@ def test_influence_matches_its_closed_form(risk, formula):
     [
         ("value_at_risk:alpha=0.003", 0.997),
         ("trimmed:alpha=0.5", 0.5),
-        (lambda x: x.quantile(0.75), 0.75),
+        (UpperQuartile(), 0.75),
+        (lambda x: x.quantile(0.75), None),
         ("cvar:alpha=0.002", None),
         ("trimmed:alpha=0.499", None),
         ("mean", None),
     ],
 )
-def test_only_quantiles_are_taken_for_quantiles(risk, level):
+def test_a_quantile_is_known_by_its_trait(risk, level):
     assert Metric(risk).quantile_level == pytest.approx(level, abs=1e-4)
 
 
 def test_a_median_is_bounded_by_order_statistics():
-    row = only(np.arange(1, 401), torch.median)
+    row = only(np.arange(1, 401), "trimmed:alpha=0.5")
     assert (row["low"], row["high"]) == pytest.approx((200.5 - 19.6, 200.5 + 19.6), abs=0.01)
 
 
@@ -129,7 +131,7 @@ def test_copies_of_a_row_in_one_cluster_add_no_certainty():
         (exponential(9), "mean", {}, "too few rows"),
         (exponential(99), "cvar:alpha=0.1", {}, "too few rows in tail"),
         (exponential(100), "cvar:alpha=0.1", {}, None),
-        (exponential(500), torch.max, {}, "too few rows in tail"),
+        (exponential(500), torch.max, {}, "rests on a few rows"),
         (exponential(500), "entropic:t=100", {}, "rests on a few rows"),
         (exponential(500), "mean", {"clusters": np.arange(500) % 9}, "too few clusters"),
         (np.arange(500), "cvar", {"clusters": np.arange(500) // 25}, "too few clusters in tail"),

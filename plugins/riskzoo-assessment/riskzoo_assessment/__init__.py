@@ -6,7 +6,7 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_assessment import options
-    from riskzoo_assessment.assessing import assess
+    from riskzoo_assessment.assessing import Assessment, assess
     from riskzoo_assessment.display.layout import DisplayCell, DisplayTable, verdict_of
     from riskzoo_assessment.display.numerals import write_number
     from riskzoo_assessment.display.output import print_records
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from riskzoo_assessment.report.page import Section, write_page
     from riskzoo_assessment.report.plots import figures
     from riskzoo_assessment.report.sections import write_report
-    from riskzoo_assessment.result import Assessment
 else:
     __getattr__, __dir__ = lazy_names(globals())
 

@@ -1,19 +1,44 @@
 """Judging per-example losses under several risks."""
 
 from collections.abc import Callable, Iterable, Sequence
+from html import escape
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
+from riskzoo_assessment.display.conclusions import conclusions
+from riskzoo_assessment.display.layout import DisplayTable, tables_of
+from riskzoo_assessment.display.text import as_lines
 from riskzoo_assessment.inputs import align, as_outcomes, is_mapping
-from riskzoo_assessment.result import DEFAULT_TAIL, Assessment
+from riskzoo_assessment.loader import score_models
+from riskzoo_assessment.result import DEFAULT_TAIL, Results
 from riskzoo_assessment.statistics.bounds import upper_bounds
-from riskzoo_assessment.statistics.metrics import as_metrics
+from riskzoo_assessment.statistics.metrics import as_metrics, built_in
 from riskzoo_assessment.statistics.tabulation import tabulate
 from riskzoo_core import RiskFunctional, RiskzooError, unknown
 
-DEFAULT_RISKS = ("mean", DEFAULT_TAIL)
+
+class Assessment(Results):
+    """Results that display as tables and conclusions."""
+
+    def conclusions(self) -> list[str]:
+        """Say in plain words which model's tail is better, and who is in that tail."""
+        return conclusions(self)
+
+    def tables(self, brief: bool = True) -> tuple[list[DisplayTable], list[DisplayTable]]:
+        """Return the tables of all rows and those of the groups."""
+        return tables_of(self._records, {m.name: m.label for m in self.metrics}, brief)
+
+    def __repr__(self) -> str:
+        lines = as_lines([*chain(*self.tables())], self.confidence, 80)
+        return "\n".join(line.plain for line in lines)
+
+    def _repr_html_(self) -> str:
+        words = "".join(f"<p>{escape(sentence)}</p>" for sentence in self.conclusions())
+        tables = "".join(table.to_html() for table in chain(*self.tables()))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{words}{tables}</div>'
 
 
 def assess(
@@ -80,7 +105,7 @@ def assess(
     models = align(models)
     if risks is None:
         classes = all(rows.correct is not None for rows in models.values())
-        risks = [*DEFAULT_RISKS, *(["accuracy"] if classes else [])]
+        risks = [built_in("mean"), built_in(DEFAULT_TAIL), *(["accuracy"] if classes else [])]
     metrics, reference = as_metrics(risks), first if baseline is None else str(baseline)
     # Overflow and NaN show in the results as a reason, so they need no warning.
     with np.errstate(all="ignore"):
@@ -93,8 +118,6 @@ def assess(
 def _scored(
     networks: dict[Any, Any], loader: Iterable[Any] | None, criterion: Callable[..., Tensor] | None
 ) -> dict[Any, Any]:
-    from riskzoo_assessment.loader import score_models
-
     modules = all(isinstance(network, nn.Module) for network in networks.values())
     if loader is None or criterion is None or not modules:
         raise RiskzooError("Give all three together: assess(network, loader=..., criterion=...).")

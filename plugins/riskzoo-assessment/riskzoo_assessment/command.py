@@ -77,7 +77,8 @@ def evaluate(
     from riskzoo_gradients import choose_device, launch
 
     # A misspelt risk is named before a large file is read.
-    as_metrics(risk or "mean")
+    if risk:
+        as_metrics(risk)
     roles = Roles(
         loss_column or (),
         target,

@@ -4,7 +4,7 @@ import math
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.statistics import metrics
-from riskzoo_core import RiskFunctional, intersect
+from riskzoo_core import RiskFunctional
 
 ACCURACIES = tuple(metrics.ACCURACIES)
 """The goals that are not risks, and for which higher is better."""
@@ -13,6 +13,5 @@ ACCURACIES = tuple(metrics.ACCURACIES)
 def goal_score(goal: RiskFunctional | str, outcomes: Outcomes) -> float:
     """Return a risk, or minus an accuracy, so that lower is better. NaN ranks last."""
     metric = metrics.Metric(goal)
-    scores = metric.scores(outcomes)
-    value = metric.value(scores, intersect(outcomes.groups)[0] if metric.needs_groups else None)
+    value = metric.value(metric.scores(outcomes), metric.groups(outcomes))
     return math.inf if math.isnan(value) else value

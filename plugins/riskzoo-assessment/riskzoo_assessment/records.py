@@ -1,7 +1,5 @@
 """The one result format: flat records, as JSON, CSV or a DataFrame."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,20 +1,18 @@
-"""The result of an assessment."""
+"""What an assessment found, as records and frames."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from riskzoo_assessment.display.layout import DisplayTable, tables_of
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, reason_of
-from riskzoo_assessment.statistics.metrics import Floats, Metric
+from riskzoo_assessment.statistics.metrics import Floats, Metric, built_in
 from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, unknown, write_text
 from riskzoo_tables import to_csv, to_frame
 
@@ -22,11 +20,12 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 DEFAULT_TAIL = "cvar:alpha=0.1"
+_Results = TypeVar("_Results", bound="Results")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Assessment:
-    """Risks of one or more models on the same rows. It displays as tables and conclusions.
+class Results:
+    """Risks of one or more models on the same rows, and who carries them.
 
     Attributes:
         outcomes: By model, with the rows in one order. An unnamed model is under None.
@@ -78,10 +77,7 @@ class Assessment:
 
         outcomes, weights = self.of(model), self.weights(risk, model)
         added = np.nan_to_num(weights * outcomes.losses)
-        added[weights == 0] = -np.inf
-        count = min(count, int(np.count_nonzero(weights)))
-        rows = np.sort(np.argpartition(-added, max(count - 1, 0))[:count])
-        rows = rows[np.argsort(-added[rows], kind="stable")]
+        rows = pd.Series(added)[weights != 0].nlargest(count).index.to_numpy()
         part = outcomes.take(rows)
         columns = {"id": part.ids, "loss": part.losses, "weight": weights[rows]}
         columns |= {"target": part.targets, "prediction": part.predictions}
@@ -109,20 +105,7 @@ class Assessment:
     def weights(self, risk: RiskFunctional | str | None = None, model: str | None = None) -> Floats:
         """Return how much each row counts in a risk."""
         metric, outcomes = self.tail if risk is None else Metric(risk), self.of(model)
-        scores = metric.scores(outcomes)
-        return metric.weights(
-            scores, intersect(outcomes.groups)[0] if metric.needs_groups else None
-        )
-
-    def conclusions(self) -> list[str]:
-        """Say in plain words which model's tail is better, and who is in that tail."""
-        from riskzoo_assessment.display.conclusions import conclusions
-
-        return conclusions(self)
-
-    def tables(self, brief: bool = True) -> tuple[list[DisplayTable], list[DisplayTable]]:
-        """Return the tables of all rows and those of the groups."""
-        return tables_of(self._records, {m.name: m.label for m in self.metrics}, brief)
+        return metric.weights(metric.scores(outcomes), metric.groups(outcomes))
 
     def write_report(self, path: str | Path) -> None:
         """Write one self-contained HTML page."""
@@ -132,7 +115,7 @@ class Assessment:
     def tail(self) -> Metric:
         """The first risk that weighs a tail of high losses, or else the mean of the worst 10%."""
         tails = (m for m in self.metrics if m.tail_fraction < 1 and "convex" in m.traits)
-        return next(tails, None) or Metric(DEFAULT_TAIL)
+        return next(tails, None) or Metric(built_in(DEFAULT_TAIL))
 
     def of(self, model: str | None = None) -> Outcomes:
         """Return a model's outcomes; by default the last one's."""
@@ -140,26 +123,14 @@ class Assessment:
             raise unknown("model", model, map(str, self.outcomes))
         return self.outcomes[[*self.outcomes][-1] if model is None else model]
 
-    def __repr__(self) -> str:
-        from riskzoo_assessment.display.text import as_lines
 
-        overall, grouped = self.tables()
-        return "\n".join(line.plain for line in as_lines(overall + grouped, self.confidence, 80))
-
-    def _repr_html_(self) -> str:
-        overall, grouped = self.tables()
-        words = "".join(f"<p>{escape(sentence)}</p>" for sentence in self.conclusions())
-        tables = "".join(table.to_html() for table in overall + grouped)
-        return f'<div class="tex2jax_ignore mathjax_ignore">{words}{tables}</div>'
-
-
-def write_report(assessments: Sequence[Assessment], path: Path) -> None:
+def write_report(assessments: Sequence[Results], path: Path) -> None:
     """Have a plugin write one page for the assessments of several splits."""
     hook = registry.catalog().plugins.hook.riskzoo_write_report
     if not hook(assessments=assessments, path=path):
         raise RiskzooError(f"No plugin can write {path}.")
 
 
-def leading(assessments: Sequence[Assessment]) -> Assessment:
+def leading(assessments: Sequence[_Results]) -> _Results:
     """Return the assessment of the test split, or else the last."""
     return next((each for each in assessments if each.split == "test"), assessments[-1])

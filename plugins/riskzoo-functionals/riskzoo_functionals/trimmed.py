@@ -28,7 +28,11 @@ class Trimmed(Window):
     def traits(self) -> frozenset[str]:
         drops = self.alpha > 0
         return traits_where(
-            monotone=True, positively_homogeneous=True, convex=not drops, risk_seeking=drops
+            quantile=self.alpha == 0.5,
+            monotone=True,
+            positively_homogeneous=True,
+            convex=not drops,
+            risk_seeking=drops,
         )
 
     @property

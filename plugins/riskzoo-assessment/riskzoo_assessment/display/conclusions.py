@@ -8,10 +8,11 @@ from riskzoo_assessment.display.layout import badness, verdict_of
 from riskzoo_assessment.display.numerals import write_number, write_record, write_share
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, reason_of
-from riskzoo_assessment.result import DEFAULT_TAIL, Assessment
+from riskzoo_assessment.result import Results
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
 from riskzoo_assessment.statistics.metrics import Floats, Metric
 from riskzoo_core import intersect
+from riskzoo_functionals import cvar_level, is_mean
 
 _MOST_COMPARED = 4
 _MOST_METRICS = 3
@@ -20,18 +21,18 @@ _DOMINANT_SHARE = 0.25
 _ONE_SIDED_SHARE = 0.7
 
 
-def conclusions(assessment: Assessment) -> list[str]:
+def conclusions(assessment: Results) -> list[str]:
     """Return a few short paragraphs, the most important first."""
     return [*verdicts(assessment), *tail_members(assessment), *group_findings(assessment)]
 
 
-def findings(assessment: Assessment) -> list[str]:
+def findings(assessment: Results) -> list[str]:
     """Return the chief verdict and who is in the tail, to go with a table of the records."""
     verdict = list(verdicts(assessment))[:1] if len(assessment.outcomes) > 1 else []
     return [*verdict, *tail_members(assessment)]
 
 
-def verdicts(assessment: Assessment) -> Iterator[str]:
+def verdicts(assessment: Results) -> Iterator[str]:
     """State each model's differences from the baseline, or the only model's values."""
     metrics = leading_metrics(assessment)[:_MOST_METRICS]
     rows = {
@@ -61,7 +62,7 @@ def verdicts(assessment: Assessment) -> Iterator[str]:
         yield f"The table has {len(others) - _MOST_COMPARED} more, none better by this measure."
 
 
-def focus(assessment: Assessment) -> str | None:
+def focus(assessment: Results) -> str | None:
     """Return the model that is best by the leading metric."""
     leading = leading_metrics(assessment)[0].name
     rows = [r for r in assessment.records() if r["metric"] == leading and r["group"] is None]
@@ -69,7 +70,7 @@ def focus(assessment: Assessment) -> str | None:
     return model
 
 
-def tail_members(assessment: Assessment) -> Iterator[str]:
+def tail_members(assessment: Results) -> Iterator[str]:
     """Describe the rows that carry the best model's tail."""
     model, fraction = focus(assessment), assessment.tail.tail_fraction
     outcomes = assessment.of(model)
@@ -118,7 +119,7 @@ def _targets_in_tail(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
             yield f"the prediction is too {side} for {write_share(share)}"
 
 
-def group_findings(assessment: Assessment) -> Iterator[str]:
+def group_findings(assessment: Results) -> Iterator[str]:
     """Name the best model's worst group, and say whether the gap is more than chance."""
     model = focus(assessment)
     metric = next((m for m in leading_metrics(assessment) if not m.needs_groups), None)
@@ -140,7 +141,7 @@ def group_findings(assessment: Assessment) -> Iterator[str]:
     yield f"{text}."
 
 
-def leading_metrics(assessment: Assessment) -> list[Metric]:
+def leading_metrics(assessment: Results) -> list[Metric]:
     """Order the metrics for a summary: tails first, and the mean last.
 
     Among bare labels accuracy leads, as a tail that holds only errors is 1 for every model.
@@ -148,29 +149,29 @@ def leading_metrics(assessment: Assessment) -> list[Metric]:
     labels = all(rows.counts_errors for rows in assessment.outcomes.values())
     return sorted(
         assessment.metrics,
-        key=lambda m: (not (labels and m.is_accuracy), m.tail_fraction == 1, m.name == "mean"),
+        key=lambda m: (not (labels and m.is_accuracy), m.tail_fraction == 1, is_mean(m.risk)),
     )
 
 
 def _phrase(metric: Metric) -> str:
     if metric.is_accuracy:
         return f"the {metric.name.replace('_group_', '-group ')}"
-    if metric.name.partition(":")[0] == DEFAULT_TAIL.partition(":")[0]:
-        return f"the mean loss of the {metric.words}"
-    return "the mean loss" if metric.name == "mean" else f"the risk {metric.label}"
+    if (alpha := cvar_level(metric.risk)) is None:
+        return f"the risk {metric.label}"
+    return "the mean loss" if alpha == 1 else f"the mean loss of the worst {100 * alpha:g}%"
 
 
-def _named(group: str, assessment: Assessment) -> str:
+def _named(group: str, assessment: Results) -> str:
     column, *others = assessment.of().groups
     return group if others or column == "group" else f"{column}={group}"
 
 
-def _group(row: Record, assessment: Assessment) -> str:
+def _group(row: Record, assessment: Results) -> str:
     count = f"{row['n']:,} {'row' if row['n'] == 1 else 'rows'}"
     return f"{_named(row['group'], assessment)}, with {_value(row, assessment)} on {count}"
 
 
-def _value(row: Record, assessment: Assessment) -> str:
+def _value(row: Record, assessment: Results) -> str:
     value, low, high = write_record(row)
     if low and assessment.confidence:
         return f"{value} ({100 * assessment.confidence:g}% interval {low} to {high})"

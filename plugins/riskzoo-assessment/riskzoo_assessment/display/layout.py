@@ -8,7 +8,7 @@ from typing import Any
 from riskzoo_assessment.display.numerals import write_number, write_record
 from riskzoo_assessment.records import Record, reason_of
 from riskzoo_assessment.statistics.bounds import BOUND
-from riskzoo_assessment.statistics.metrics import ACCURACIES, Metric
+from riskzoo_assessment.statistics.metrics import ACCURACIES, Metric, built_in
 from riskzoo_core import RiskzooError
 
 _GROUPS_IN_BRIEF = 12
@@ -82,7 +82,7 @@ def label_of(metric: str) -> str:
     if metric.startswith(BOUND):
         return BOUND + label_of(metric.removeprefix(BOUND))
     try:
-        return Metric(metric).label
+        return Metric(built_in(metric)).label
     except RiskzooError:
         return metric
 

@@ -33,10 +33,10 @@ def write_record(row: Mapping[str, Any]) -> tuple[str, str, str]:
     value, low, high = row["value"], row["low"], row["high"]
     if value is None or low is None or high is None:
         return write_number(value, 3 if reason_of(row) else 4), "", ""
-    reach = min(value - low, high - value) or high - low
-    scale, digits = max(abs(value), reach), 3
-    if reach > 1e-12 * scale:
-        needed = math.floor(math.log10(scale)) - math.floor(math.log10(reach)) + 1
+    half_width = min(value - low, high - value) or high - low
+    scale, digits = max(abs(value), half_width), 3
+    if half_width > 1e-12 * scale:
+        needed = math.floor(math.log10(scale)) - math.floor(math.log10(half_width)) + 1
         digits = min(max(digits, needed), _MOST_DIGITS)
     middle, below, above = (write_number(x, digits, scale) for x in (value, low, high))
     return middle, below, above

@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 import jinja2
@@ -38,10 +37,10 @@ def write_page(
     subtitle: str = "",
 ) -> None:
     """Write a page that has no script and loads nothing. The first conclusion is its headline."""
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    loader = jinja2.PackageLoader(__package__, "")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     environment.filters["data_url"] = _data_url
-    source = (resources.files(__package__) / "page.html").read_text("utf-8")
-    page = environment.from_string(source).render(
+    page = environment.get_template("page.html").render(
         title=title, subtitle=subtitle, conclusions=conclusions, sections=sections
     )
     write_text(Path(path), page)

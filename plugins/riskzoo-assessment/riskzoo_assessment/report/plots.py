@@ -1,5 +1,6 @@
 """The plots of an assessment."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from riskzoo_assessment.assessing import assess
+from riskzoo_assessment.assessing import Assessment, assess
 from riskzoo_assessment.display.conclusions import focus, leading_metrics
 from riskzoo_assessment.display.layout import badness
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record
 from riskzoo_assessment.report.canvas import COLOURS, add_legend, literal, new_figure
-from riskzoo_assessment.result import Assessment
-from riskzoo_assessment.statistics.estimates import Sample
+from riskzoo_assessment.statistics.estimates import ScoreSet
 from riskzoo_assessment.statistics.intervals import critical_value, wilson
+from riskzoo_assessment.statistics.metrics import built_in
 from riskzoo_core import numbered
 
 MOST_MODELS = 4
@@ -72,7 +73,7 @@ def _tail_curves(models: dict[Any, Outcomes], confidence: float) -> Figure:
     low, high, logarithmic = _span(models, start=0.2)
     handles = []
     for rows, colour in zip(models.values(), COLOURS, strict=False):
-        sample = Sample(rows.losses, None if rows.clusters is None else numbered(rows.clusters))
+        sample = ScoreSet(rows.losses, None if rows.clusters is None else numbered(rows.clusters))
         ordered, n = sample.ordered, len(rows.losses)
         ranks = np.append(n - np.geomspace(1, n, 120), np.linspace(0, n - 1, 40))
         levels = np.unique(np.maximum(ordered[ranks.round().astype(int)], low))
@@ -95,7 +96,7 @@ def _tail_curves(models: dict[Any, Outcomes], confidence: float) -> Figure:
 def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Figure]:
     names, n = list(models), len(next(iter(models.values())).losses)
     alphas = [alpha for alpha in _ALPHAS if alpha * n >= 10 or alpha >= 0.5]
-    risks = [f"cvar:alpha={alpha}" for alpha in alphas]
+    risks = [built_in(f"cvar:alpha={alpha}") for alpha in alphas]
     bare = {
         str(name): Outcomes(rows.losses, clusters=rows.clusters) for name, rows in models.items()
     }
@@ -183,10 +184,7 @@ def _tick(value: float) -> str:
     >>> [_tick(x) for x in (3e-4, 0.01, 1000, 1e4, 3e7)]
     ['3e-4', '0.01', '1000', '1e4', '3e7']
     """
-    if 1e-3 <= value < 1e4:
-        return f"{value:g}"
-    mantissa, _, exponent = f"{value:e}".partition("e")
-    return f"{float(mantissa):g}e{int(exponent)}"
+    return f"{value:g}" if 1e-3 <= value < 1e4 else re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.0e}")
 
 
 def _finished(figure: Figure, handles: list[Any], names: Sequence[Any], caption: str) -> Figure:

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from riskzoo_assessment.assessing import Assessment
 from riskzoo_assessment.display.conclusions import focus, tail_members
 from riskzoo_assessment.display.layout import DisplayTable
 from riskzoo_assessment.display.numerals import write_number, write_share
 from riskzoo_assessment.report.page import Section, write_page
 from riskzoo_assessment.report.plots import MOST_GROUPS, MOST_MODELS, figures, shown_models
-from riskzoo_assessment.result import Assessment, leading
+from riskzoo_assessment.result import leading
 from riskzoo_core import numbered
 
 _WORST_ROWS = 15

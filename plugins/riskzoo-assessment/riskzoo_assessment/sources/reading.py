@@ -12,10 +12,9 @@ import pandas as pd
 import torch
 
 import riskzoo_core
-from riskzoo_assessment.assessing import assess
+from riskzoo_assessment.assessing import Assessment, assess
 from riskzoo_assessment.inputs import RowsDifferError
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.result import Assessment
 from riskzoo_assessment.sources.predictions import has_column
 from riskzoo_assessment.sources.tabular import NothingToAssessError, Roles, Sheet
 from riskzoo_core import RiskzooError, parse_spec, registry, traits_of, unknown

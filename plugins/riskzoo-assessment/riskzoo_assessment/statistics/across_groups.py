@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from riskzoo_assessment.statistics.estimates import Estimate, Sample, from_spread, obstacle
+from riskzoo_assessment.statistics.estimates import Estimate, ScoreSet, from_spread, obstacle
 from riskzoo_assessment.statistics.intervals import Interval, Spread, subtract
 from riskzoo_assessment.statistics.metrics import Codes, Floats, Metric
 
 
 def estimate_across(
-    metric: Metric, sample: Sample, groups: Codes, parts: Sequence[Estimate]
+    metric: Metric, sample: ScoreSet, groups: Codes, parts: Sequence[Estimate]
 ) -> Estimate:
     """Estimate on all rows, given the estimate for each group alone.
 
@@ -24,7 +24,7 @@ def estimate_across(
     if _is_largest(value, parts):
         if reason := next((part.reason for part in parts if part.reason), None):
             return Estimate(value, reason=f"{reason} in a group")
-        return Estimate(value, lambda miss: _largest(parts, miss))
+        return Estimate(value, lambda significance: _largest(parts, significance))
     influence = _influence_within_groups(metric, sample.scores, groups)
     return from_spread(
         metric, value, Spread.of(influence, sample.clusters), sample, lambda: influence
@@ -37,42 +37,44 @@ def _is_largest(value: float, parts: Sequence[Estimate]) -> bool:
 
 
 def difference_of_largest(
-    a: Sequence[Estimate], b: Sequence[Estimate], paired: Sequence[Estimate], miss: float
+    a: Sequence[Estimate], b: Sequence[Estimate], paired: Sequence[Estimate], significance: float
 ) -> Interval:
     """Bound ``max(a) - max(b)``, given each group's paired difference.
 
     Whichever group is truly worst for ``a``, the difference is at most its excess over any one
     group of ``b``; the same holds the other way round.
     """
-    rivals_a, rivals_b = _rivals(a, miss), _rivals(b, miss)
+    rivals_a, rivals_b = _rivals(a, significance), _rivals(b, significance)
 
     def between(i: int, j: int) -> Interval:
         if i == j:
-            return _bounds(paired[i], miss)
-        return subtract(a[i].value, _bounds(a[i], miss), b[j].value, _bounds(b[j], miss))
+            return _bounds(paired[i], significance)
+        return subtract(
+            a[i].value, _bounds(a[i], significance), b[j].value, _bounds(b[j], significance)
+        )
 
     high = max(between(i, i if i in rivals_b else rivals_b[0])[1] for i in rivals_a)
     low = min(between(j if j in rivals_a else rivals_a[0], j)[0] for j in rivals_b)
     return low, high
 
 
-def _bounds(estimate: Estimate, miss: float) -> Interval:
+def _bounds(estimate: Estimate, significance: float) -> Interval:
     """Return the interval, or the whole line where there is none."""
-    return estimate.interval(miss) if estimate.interval else (-math.inf, math.inf)
+    return estimate.interval(significance) if estimate.interval else (-math.inf, math.inf)
 
 
-def _largest(parts: Sequence[Estimate], miss: float) -> Interval:
-    rivals = [parts[i] for i in _rivals(parts, miss)]
-    # Any rival's lower bound could overshoot, so they share the chance of a miss.
-    low = max(_bounds(part, miss / len(rivals))[0] for part in rivals)
-    return low, max(_bounds(part, miss)[1] for part in rivals)
+def _largest(parts: Sequence[Estimate], significance: float) -> Interval:
+    rivals = [parts[i] for i in _rivals(parts, significance)]
+    # Any rival's lower bound could overshoot, so they share the significance level.
+    low = max(_bounds(part, significance / len(rivals))[0] for part in rivals)
+    return low, max(_bounds(part, significance)[1] for part in rivals)
 
 
-def _rivals(parts: Sequence[Estimate], miss: float) -> list[int]:
+def _rivals(parts: Sequence[Estimate], significance: float) -> list[int]:
     """List the groups that could be the worst, starting with the one that seems so."""
     order = sorted(range(len(parts)), key=lambda i: -parts[i].value)
-    floor = _bounds(parts[order[0]], miss)[0]
-    return [i for i in order if _bounds(parts[i], miss)[1] >= floor]
+    floor = _bounds(parts[order[0]], significance)[0]
+    return [i for i in order if _bounds(parts[i], significance)[1] >= floor]
 
 
 def _influence_within_groups(metric: Metric, scores: Floats, groups: Codes) -> Floats:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, record
@@ -28,7 +29,7 @@ def upper_bounds(
     confidence: float | None,
     split: str | None,
 ) -> list[Record]:
-    """Bound each monotone risk of each model, with one chance of a miss for them all."""
+    """Bound each monotone risk of each model, with one significance level for them all."""
     monotone = [m for m in metrics if "monotone" in m.traits and not m.needs_groups]
     if not monotone or confidence is None:
         raise RiskzooError("The bound needs a confidence, and a risk with the trait 'monotone'.")
@@ -49,17 +50,16 @@ def upper_bounds(
     return found
 
 
-def worst_sample(scores: Floats, largest: float, miss: float) -> Floats:
-    """Return ``n`` sorted scores whose quantiles all exceed the true ones, but for chance ``miss``.
+def worst_sample(scores: Floats, largest: float, significance: float) -> Floats:
+    """Return ``n`` sorted scores whose quantiles all exceed the true ones, but for ``significance``.
 
-    Half of that chance goes to the Dvoretzky-Kiefer-Wolfowitz band. The other half goes to exact
+    Half of that goes to the Dvoretzky-Kiefer-Wolfowitz band. The other half goes to exact
     Beta bounds at the largest scores, where that band is far too wide.
     """
-    from scipy.special import betaincinv
-
     n = len(scores)
     ranks = np.arange(1, n + 1)
-    levels = ranks / n - math.sqrt(math.log(2 / miss) / (2 * n))
+    levels = ranks / n - math.sqrt(math.log(2 / significance) / (2 * n))
     top = ranks[-_TAIL_RANKS:]
-    levels[top - 1] = np.maximum(levels[top - 1], betaincinv(top, n + 1 - top, miss / 2 / len(top)))
+    exact = scipy.special.betaincinv(top, n + 1 - top, significance / 2 / len(top))
+    levels[top - 1] = np.maximum(levels[top - 1], exact)
     return np.append(np.sort(scores), largest)[np.searchsorted(levels, ranks / n)]

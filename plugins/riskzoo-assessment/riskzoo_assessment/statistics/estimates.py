@@ -27,7 +27,7 @@ _FEWEST_EFFECTIVE_ROWS = 3
 
 
 @dataclass
-class Sample:
+class ScoreSet:
     """One model's scores on some rows.
 
     Attributes:
@@ -60,7 +60,7 @@ class Estimate:
     """A value and what is known of its error.
 
     Attributes:
-        interval: Maps the chance of a miss on each side to bounds. None if there is a ``reason``.
+        interval: Maps the significance level on each side to bounds. None if there is a ``reason``.
         influence: Gives each row's influence, for pairing.
         stepwise: The scores take few values, so the error is not near a sum of influences.
     """
@@ -78,7 +78,7 @@ def two_values(scores: Floats, is_accuracy: bool) -> Interval | None:
     return (low, high) if low < high and ((scores == low) | (scores == high)).all() else None
 
 
-def estimate(metric: Metric, sample: Sample) -> Estimate:
+def estimate(metric: Metric, sample: ScoreSet) -> Estimate:
     """Evaluate a metric, and prepare the kind of interval that suits it and the scores."""
     value = metric.value(sample.scores)
     if reason := obstacle(metric, sample, value):
@@ -96,7 +96,7 @@ def estimate(metric: Metric, sample: Sample) -> Estimate:
 
 
 def from_spread(
-    metric: Metric, value: float, spread: Spread, sample: Sample, influence: Callable[[], Floats]
+    metric: Metric, value: float, spread: Spread, sample: ScoreSet, influence: Callable[[], Floats]
 ) -> Estimate:
     """Build the estimate whose error is the mean of its rows' influences."""
     if not math.isfinite(spread.error):
@@ -106,12 +106,12 @@ def from_spread(
     floor = float(sample.ordered[0])
     return Estimate(
         value,
-        lambda miss: spread.around(value, miss, metric.is_spectral, floor),
+        lambda significance: spread.around(value, significance, metric.is_spectral, floor),
         influence=influence,
     )
 
 
-def obstacle(metric: Metric, sample: Sample, value: float) -> str | None:
+def obstacle(metric: Metric, sample: ScoreSet, value: float) -> str | None:
     """Say why these rows allow no honest interval, if they do not."""
     n = len(sample.scores)
     if not np.isfinite(sample.scores).all():
@@ -142,7 +142,9 @@ def difference(metric: Metric, a: Estimate, b: Estimate, clusters: Codes | None)
     first, second = a.influence(), b.influence()
     spread = Spread.of(first - second, clusters)
     if not (a.stepwise or b.stepwise):
-        return Estimate(value, lambda miss: spread.around(value, miss, metric.is_spectral))
+        return Estimate(
+            value, lambda significance: spread.around(value, significance, metric.is_spectral)
+        )
     x, y = Spread.of(first, clusters).error, Spread.of(second, clusters).error
     correlation = (x * x + y * y - spread.error**2) / (2 * x * y) if x * y > 0 else 0.0
     if correlation > 0:
@@ -150,25 +152,28 @@ def difference(metric: Metric, a: Estimate, b: Estimate, clusters: Codes | None)
         steps = float(np.ptp(first) / first.std() * np.ptp(second) / second.std())
         correlation = max(correlation - steps / (2 * len(first)), 0)
     return Estimate(
-        value, lambda miss: subtract(a.value, around_a(miss), b.value, around_b(miss), correlation)
+        value,
+        lambda significance: subtract(
+            a.value, around_a(significance), b.value, around_b(significance), correlation
+        ),
     )
 
 
-def _of_two_values(metric: Metric, sample: Sample, support: Interval, value: float) -> Estimate:
+def _of_two_values(metric: Metric, sample: ScoreSet, support: Interval, value: float) -> Estimate:
     """The risk is a function of one share, so it inherits that share's interval, kinks and all."""
     (low, high), n = support, len(sample.scores)
     share = np.count_nonzero(sample.scores > low) / n
     size, freedom = sample.independent_rows(low)
 
-    def along_interval(miss: float) -> Floats:
-        least, most = wilson(share, size, critical_value(miss, freedom))
+    def along_interval(significance: float) -> Floats:
+        least, most = wilson(share, size, critical_value(significance, freedom))
         shares = least + (most - least) * np.arange(9) / 8
         if metric.is_spectral:
             return high - (high - low) * metric.spectrum(1 - shares)
         return metric.reweighted(np.array(support), n * np.stack([1 - shares, shares], 1))
 
-    def interval(miss: float) -> Interval:
-        values = along_interval(miss)
+    def interval(significance: float) -> Interval:
+        values = along_interval(significance)
         return min(value, float(values.min())), max(value, float(values.max()))
 
     def influence() -> Floats:
@@ -178,16 +183,16 @@ def _of_two_values(metric: Metric, sample: Sample, support: Interval, value: flo
     return Estimate(value, interval, influence=influence, stepwise=True)
 
 
-def _of_quantile(level: float, sample: Sample, value: float) -> Estimate:
+def _of_quantile(level: float, sample: ScoreSet, value: float) -> Estimate:
     """The bounds are order statistics, which holds for any distribution."""
     n, ordered = len(sample.scores), sample.ordered
     size, freedom = sample.independent_rows(value)
     error = math.sqrt(level * (1 - level) / size)
 
-    def interval(miss: float) -> Interval:
-        reach = critical_value(miss, freedom) * error
+    def interval(significance: float) -> Interval:
+        half_width = critical_value(significance, freedom) * error
         low, high = np.interp(
-            [(level - reach) * n - 0.5, (level + reach) * n - 0.5], np.arange(n), ordered
+            [(level - half_width) * n - 0.5, (level + half_width) * n - 0.5], np.arange(n), ordered
         )
         return min(value, float(low)), max(value, float(high))
 

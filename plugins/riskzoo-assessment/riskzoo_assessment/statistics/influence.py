@@ -46,12 +46,12 @@ def _from_spectrum(metric: Metric, ordered: Floats) -> Curve:
     n = len(ordered)
     ranks = _cuts(n)[:-1]
     levels = (ranks[:-1] + ranks[1:] + 1) / (2 * n)
-    reach = np.sqrt(levels * (1 - levels) / n)
-    below, above = metric.spectrum(np.stack([levels - reach, levels + reach]).ravel()).reshape(
-        2, -1
-    )
+    half_width = np.sqrt(levels * (1 - levels) / n)
+    below, above = metric.spectrum(
+        np.stack([levels - half_width, levels + half_width]).ravel()
+    ).reshape(2, -1)
     scores = ordered[ranks]
-    rises = (above - below) / (2 * reach) * np.diff(scores)
+    rises = (above - below) / (2 * half_width) * np.diff(scores)
     return Curve(ranks.astype(float), scores, np.append(0, rises.cumsum()))
 
 

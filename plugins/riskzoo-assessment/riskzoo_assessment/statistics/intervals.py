@@ -1,10 +1,10 @@
-"""Turning errors into intervals. ``miss`` is the chance of falling short on each side."""
+"""Turning errors into intervals. ``significance`` is the level on each side."""
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
+import scipy
 
 from riskzoo_assessment.statistics.metrics import Codes, Floats
 
@@ -40,7 +40,7 @@ class Spread:
         return cls(error, float(np.einsum("i,i", squares, terms)) / total**1.5, units)
 
     def around(
-        self, value: float, miss: float, linear: bool, floor: float | None = None
+        self, value: float, significance: float, linear: bool, floor: float | None = None
     ) -> Interval:
         """Give Student's interval, moved towards the long tail.
 
@@ -54,10 +54,10 @@ class Spread:
             floor: The least score. None for a difference, whose skew may have either sign by
                 chance, so that neither side may shrink.
         """
-        reach, skew = critical_value(miss, self.units - 1) * self.error, abs(self.skew)
+        half_width, skew = critical_value(significance, self.units - 1) * self.error, abs(self.skew)
         growth, most = (4, 3) if linear else (14, 10)
-        long = reach * min(math.exp(0.7 * skew + growth * skew**3), most)
-        short = reach * (1 + 2 * skew**2 if floor is None else 1 - 0.6 * skew * (1 - skew))
+        long = half_width * min(math.exp(0.7 * skew + growth * skew**3), most)
+        short = half_width * (1 + 2 * skew**2 if floor is None else 1 - 0.6 * skew * (1 - skew))
         if self.skew < 0:
             return value - long, value + short
         if floor is not None and value > floor and skew > 0:
@@ -67,26 +67,18 @@ class Spread:
         return value - short, value + long
 
 
-def critical_value(miss: float, freedom: float = math.inf) -> float:
-    """Return the upper ``miss`` quantile of Student's t, by Fisher's series in 1 / freedom.
-
-    SciPy's would add a slow import to every command.
-
-    >>> round(critical_value(0.025, 9), 3)
-    2.262
-    """
-    z = -NormalDist().inv_cdf(miss)
-    s = z * z
-    first, second = (s + 1) / 4, ((5 * s + 16) * s + 3) / 96
-    third = (((3 * s + 19) * s + 17) * s - 15) / 384
-    return z * (1 + (first + (second + third / freedom) / freedom) / freedom)
+def critical_value(significance: float, freedom: float = math.inf) -> float:
+    """Return the upper ``significance`` quantile of Student's t."""
+    return -float(scipy.special.stdtrit(freedom, significance))
 
 
 def wilson(share: float | Floats, n: float, z: float) -> tuple[Floats, Floats]:
     """Return Wilson's score interval for a share of ``n`` independent rows."""
     centre = (share + z * z / (2 * n)) / (1 + z * z / n)
-    reach = z * np.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2) / (1 + z * z / n)
-    return np.where(share > 0, centre - reach, 0.0), np.where(share < 1, centre + reach, 1.0)
+    half_width = z * np.sqrt(share * (1 - share) / n + (z / (2 * n)) ** 2) / (1 + z * z / n)
+    return np.where(share > 0, centre - half_width, 0.0), np.where(
+        share < 1, centre + half_width, 1.0
+    )
 
 
 def subtract(

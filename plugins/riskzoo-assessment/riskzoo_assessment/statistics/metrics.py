@@ -1,8 +1,9 @@
 """Metrics: risks and accuracies behind one face, on NumPy arrays, with lower always better."""
 
-from __future__ import annotations
-
+import pickle
+from bisect import bisect
 from collections.abc import Iterable
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from riskzoo_core import (
     RiskFunctional,
     RiskzooError,
     example_weights,
+    intersect,
     missing_groups,
     registry,
     takes,
@@ -25,6 +27,7 @@ from riskzoo_core import (
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
+_BUILT_IN = "riskzoo-functionals"
 _SMALLEST_REPEATED_SAMPLE = 1000
 
 
@@ -54,14 +57,15 @@ class Metric:
     """
 
     def __init__(self, risk: RiskFunctional | str) -> None:
-        self.name = registry.spec_of(risk)
+        self.name = registry.spec_of(risk).removeprefix(f"{_BUILT_IN}/")
         self.is_accuracy = isinstance(risk, str) and risk in ACCURACIES
         self.sign = -1.0 if self.is_accuracy else 1.0
-        self.risk: Any = ACCURACIES[self.name] if self.is_accuracy else registry.as_risk(risk)
+        self.risk: Any = ACCURACIES[self.name] if self.is_accuracy else registry.new_risk(risk)
         self.traits = traits_of(self.risk)
         self.needs_groups = "needs_groups" in self.traits
         self.is_spectral = callable(getattr(self.risk, "cumulative_spectrum", None))
         self.tail_fraction = float(getattr(self.risk, "tail_fraction", None) or 1.0)
+        self._stateless: Any = None
 
     @property
     def words(self) -> str | None:
@@ -84,11 +88,14 @@ class Metric:
             raise RiskzooError(f"{self.name} needs a target that holds classes.")
         return -outcomes.correct.astype(np.float64)
 
+    def groups(self, outcomes: Outcomes) -> Codes | None:
+        """Return each row's group, if this metric needs it."""
+        return intersect(outcomes.groups)[0] if self.needs_groups else None
+
     def value(self, scores: Floats, groups: Codes | None = None) -> float:
         """Evaluate on one sample, which is a single group unless ``groups`` are given."""
         # A copy, since nothing stops a third party's risk from sorting its input in place.
-        with torch.no_grad():
-            result = self.risk(torch.from_numpy(scores.copy()), **self.keywords(scores, groups))
+        result = self._call(scores.copy(), **self.keywords(scores, groups))
         if np.prod(np.shape(result)) != 1:
             raise RiskzooError(f"{self.name} must return one number, not {np.shape(result)}.")
         return float(result)
@@ -96,7 +103,7 @@ class Metric:
     def weights(self, scores: Floats, groups: Codes | None = None) -> Floats:
         """Return how much each row counts in the value."""
         keywords = self.keywords(scores, groups)
-        return example_weights(self.risk, torch.tensor(scores), **keywords)[1].numpy()
+        return example_weights(deepcopy(self.risk), torch.tensor(scores), **keywords)[1].numpy()
 
     def keywords(self, scores: Floats, groups: Codes | None = None) -> dict[str, Tensor]:
         """Return what the risk is called with beside the scores."""
@@ -107,51 +114,68 @@ class Metric:
     def reweighted(self, scores: Floats, counts: Floats) -> Floats:
         """Evaluate once for each row of ``counts``, which says how often each score occurs."""
         if self._takes_weights:
-            rows = torch.from_numpy(np.tile(scores, (len(counts), 1)))
-            with torch.no_grad():
-                values = self.risk(
-                    rows, weights=torch.from_numpy(counts), dim=-1, **self.keywords(scores)
-                )
+            rows, weights = np.tile(scores, (len(counts), 1)), torch.from_numpy(counts)
+            values = self._call(rows, weights=weights, dim=-1, **self.keywords(scores))
             return np.asarray(values.cpu(), np.float64)
         if (counts != counts.round()).any():
             counts = counts * max(1, _SMALLEST_REPEATED_SAMPLE / counts[0].sum())
         return np.array([self.value(scores.repeat(row)) for row in counts.round().astype(int)])
 
+    @torch.no_grad()
     def spectrum(self, levels: Floats) -> Floats:
         """Return the total weight of the best ``levels`` share of the scores."""
         return np.asarray(self.risk.cumulative_spectrum(torch.from_numpy(levels)), np.float64)
 
     @cached_property
     def quantile_level(self) -> float | None:
-        """The level, if this is a quantile: it then picks the same rank of 0, 1, 2 and 0, 1, 4."""
-        # A narrow window of ranks passes for a quantile in a short sample, so a long one follows.
-        for last in (200, 100_000):
-            ranks = np.arange(last + 1.0)
-            try:
-                rank, square = self.value(ranks), self.value(ranks**2)
-            except (RuntimeError, ValueError, IndexError):
-                return None
-            if not (0 <= rank <= last and abs(square - np.interp(rank, ranks, ranks**2)) < 1e-3):
-                return None
-        return rank / last
+        """The level of a risk with the trait ``quantile``: where its spectrum jumps."""
+        if "quantile" not in self.traits:
+            return None
+        if not self.is_spectral:
+            return 1 - self.tail_fraction if self.tail_fraction < 1 else None
+        steps = 10**9
+        return (
+            bisect(range(steps), 0.25, key=lambda i: self.spectrum(np.array([i / steps]))[0])
+            / steps
+        )
+
+    @torch.no_grad()
+    def _call(self, scores: Floats, **keywords: Any) -> Any:
+        """Call a copy of the risk, which serves again only if the call left it as it was."""
+        if self._stateless is not None:
+            return self._stateless(torch.from_numpy(scores), **keywords)
+        risk = deepcopy(self.risk)
+        before = _state(risk)
+        result = risk(torch.from_numpy(scores), **keywords)
+        self._stateless = risk if _state(risk) == before else None
+        return result
 
     @cached_property
     def _takes_weights(self) -> bool:
         return takes(self.risk, "weights") and takes(self.risk, "dim")
 
 
+def _state(risk: object) -> object:
+    try:
+        return pickle.dumps(risk)
+    except Exception:
+        return object()
+
+
+def built_in(spec: str) -> str:
+    """Return a spec for riskzoo's own risk, even where a plugin provides the same name."""
+    return registry.provided_by(_BUILT_IN, spec)
+
+
 def as_metrics(risks: Iterable[RiskFunctional | str] | RiskFunctional | str) -> list[Metric]:
     """Drop repeats, and number different risks that share a name, as two lambdas do."""
-    listed = [risks] if isinstance(risks, str) or not isinstance(risks, Iterable) else list(risks)
-    if not listed:
-        raise RiskzooError("risks is empty. Name at least one, such as 'cvar:alpha=0.1'.")
+    listed = [risks] if isinstance(risks, str) or not isinstance(risks, Iterable) else risks
     metrics: dict[str, Metric] = {}
-    for metric in map(Metric, listed):
-        spec = getattr(metric.risk, "spec", "<")
-        earlier = metrics.get(metric.name)
-        if earlier and (earlier.risk is metric.risk or "<" not in spec):
-            continue
-        if earlier:
+    for metric in map(Metric, {r if isinstance(r, str) else id(r): r for r in listed}.values()):
+        is_named_in_full = metric.is_accuracy or "<" not in getattr(metric.risk, "spec", "<")
+        if metric.name in metrics and not is_named_in_full:
             metric.name += f" #{len(metrics) + 1}"
-        metrics[metric.name] = metric
+        metrics.setdefault(metric.name, metric)
+    if not metrics:
+        raise RiskzooError("risks is empty. Name at least one, such as 'cvar:alpha=0.1'.")
     return list(metrics.values())

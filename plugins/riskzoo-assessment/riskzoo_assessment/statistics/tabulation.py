@@ -9,7 +9,7 @@ from riskzoo_assessment.records import Record, record
 from riskzoo_assessment.statistics import across_groups
 from riskzoo_assessment.statistics.estimates import (
     Estimate,
-    Sample,
+    ScoreSet,
     difference,
     estimate,
     two_values,
@@ -27,7 +27,7 @@ def tabulate(
     baseline: str | None,
 ) -> tuple[list[Record], list[Record]]:
     """Return the records, and the gap between groups, of models whose rows line up."""
-    table = _Table(next(iter(models.values())), confidence, split)
+    table = _Tabulation(next(iter(models.values())), confidence, split)
     reference = table.estimates(models[baseline], metrics)
     levels, differences, gaps = [], [], []
     for name, outcomes in models.items():
@@ -41,11 +41,11 @@ def tabulate(
     return levels + differences, [gap for gap in gaps if gap]
 
 
-class _Table:
+class _Tabulation:
     """The rows' groups and clusters. A list of estimates holds all rows, then each group."""
 
     def __init__(self, outcomes: Outcomes, confidence: float | None, split: str | None) -> None:
-        self.miss = None if confidence is None else (1 - confidence) / 2
+        self.significance = None if confidence is None else (1 - confidence) / 2
         self.split = split
         self.codes: Codes | None = None
         self.names: list[str] = []
@@ -60,14 +60,14 @@ class _Table:
             self.clusters = [whole, *(numbered(whole[rows]) for rows in self.members)]
 
     def estimates(self, outcomes: Outcomes, metrics: Sequence[Metric]) -> list[list[Estimate]]:
-        samples: dict[bool, list[Sample]] = {}
+        samples: dict[bool, list[ScoreSet]] = {}
         found = []
         for metric in metrics:
             if metric.is_accuracy not in samples or metric.needs_groups:
                 samples[metric.is_accuracy] = self._samples(metric, outcomes)
             whole, *groups = samples[metric.is_accuracy]
             parts = [self._estimate(metric, sample) for sample in groups]
-            if self.miss is None:
+            if self.significance is None:
                 overall = Estimate(metric.value(whole.scores, self.codes))
             elif metric.needs_groups and self.codes is not None:
                 overall = across_groups.estimate_across(metric, whole, self.codes, parts)
@@ -82,7 +82,9 @@ class _Table:
             parts = paired[1:]
             paired[0] = Estimate(
                 paired[0].value,
-                lambda miss: across_groups.difference_of_largest(a[1:], b[1:], parts, miss),
+                lambda significance: across_groups.difference_of_largest(
+                    a[1:], b[1:], parts, significance
+                ),
             )
         return paired
 
@@ -97,8 +99,10 @@ class _Table:
         for place, (group, n) in enumerate(zip([None, *self.names], self.sizes, strict=True)):
             for metric, estimates in zip(metrics, found, strict=True):
                 one, low, high = estimates[place], None, None
-                if self.miss is not None and one.interval is not None:
-                    low, high = sorted(metric.sign * end + 0.0 for end in one.interval(self.miss))
+                if self.significance is not None and one.interval is not None:
+                    low, high = sorted(
+                        metric.sign * end + 0.0 for end in one.interval(self.significance)
+                    )
                 value = metric.sign * one.value + 0.0
                 key = model, self.split, group, metric.name
                 rows.append(record(*key, value, low, high, n=n, versus=versus, reason=one.reason))
@@ -111,11 +115,13 @@ class _Table:
         order = sorted(range(len(parts)), key=lambda place: parts[place].value)
         best, worst = parts[order[0]], parts[order[-1]]
         low, high = None, None
-        if self.miss is not None and worst.interval and best.interval:
-            # Any pair could have come out on top, so the pairs share the chance of a miss.
+        if self.significance is not None and worst.interval and best.interval:
+            # Any pair could have come out on top, so the pairs share the significance level.
             pairs = math.comb(sum(part.interval is not None for part in parts), 2)
-            miss = self.miss / pairs
-            low, high = subtract(worst.value, worst.interval(miss), best.value, best.interval(miss))
+            significance = self.significance / pairs
+            low, high = subtract(
+                worst.value, worst.interval(significance), best.value, best.interval(significance)
+            )
         key = model, self.split, self.names[order[-1]], metric.name
         return record(
             *key,
@@ -127,13 +133,15 @@ class _Table:
             reason=worst.reason or best.reason,
         )
 
-    def _samples(self, metric: Metric, outcomes: Outcomes) -> list[Sample]:
+    def _samples(self, metric: Metric, outcomes: Outcomes) -> list[ScoreSet]:
         scores = metric.scores(outcomes)
-        support = None if self.miss is None else two_values(scores, metric.is_accuracy)
+        support = None if self.significance is None else two_values(scores, metric.is_accuracy)
         parts = [scores, *(scores[rows] for rows in self.members)]
-        return [Sample(*pair, support) for pair in zip(parts, self.clusters, strict=True)]
+        return [ScoreSet(*pair, support) for pair in zip(parts, self.clusters, strict=True)]
 
-    def _estimate(self, metric: Metric, sample: Sample) -> Estimate:
+    def _estimate(self, metric: Metric, sample: ScoreSet) -> Estimate:
         return (
-            Estimate(metric.value(sample.scores)) if self.miss is None else estimate(metric, sample)
+            Estimate(metric.value(sample.scores))
+            if self.significance is None
+            else estimate(metric, sample)
         )
