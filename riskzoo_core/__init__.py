@@ -10,7 +10,12 @@ from riskzoo_core.lazy import lazy_names
 if TYPE_CHECKING:
     from riskzoo_core import options, registry
     from riskzoo_core.arguments import construct, number, parameters_of, takes
-    from riskzoo_core.components import OptimizerPlan, build_model, model_preprocessing
+    from riskzoo_core.components import (
+        OptimizerPlan,
+        build_model,
+        model_preprocessing,
+        optimizer_options,
+    )
     from riskzoo_core.config import read_config
     from riskzoo_core.data import Data, Rows, Split, is_matrix, split_rows
     from riskzoo_core.discovery import cause
@@ -88,6 +93,7 @@ __all__ = [
     "model_preprocessing",
     "number",
     "numbered",
+    "optimizer_options",
     "option",
     "options",
     "parameters_of",

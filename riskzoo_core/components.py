@@ -66,7 +66,7 @@ class OptimizerPlan:
             self.factory = registry.load(self.name, "optimizers")
         self.spec = spec
         try:
-            options = _options(self.factory, problem)
+            options = optimizer_options(self.factory, problem)
         except UnsuitableError as error:
             raise UnsuitableError(
                 f"{self.name} does not suit {registry.spec_of(problem.risk)} here: {error} "
@@ -85,11 +85,15 @@ def suitable_optimizers(problem: Problem) -> list[str]:
     """List the optimizers that accept a problem."""
     names = []
     for name in registry.names("optimizers"):
-        with suppress(RiskzooError):
-            _options(registry.load(name, "optimizers"), problem)
+        with suppress(Exception, SystemExit):
+            optimizer_options(registry.load(name, "optimizers"), problem)
             names.append(name)
     return names
 
 
-def _options(factory: Any, problem: Problem) -> dict[str, Any]:
+def optimizer_options(factory: Any, problem: Problem) -> dict[str, Any]:
+    """Return the constructor arguments that follow from a problem, or raise if it does not suit."""
+    trainable = any(parameter.requires_grad for parameter in problem.model.parameters())
+    if not (trainable or hasattr(factory, "solve") or hasattr(factory, "choose")):
+        raise UnsuitableError("It needs a model with parameters to train.")
     return dict(factory.options_for(problem)) if hasattr(factory, "options_for") else {}

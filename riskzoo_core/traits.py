@@ -10,6 +10,10 @@ Trait = Literal[
     "risk_seeking",
     "needs_groups",
     "quantile",
+    "exponential_tilt",
+    "softplus_tail",
+    "cressie_read_ball",
+    "largest_group_mean",
 ]
 """The traits of a risk."""
 

@@ -18,7 +18,7 @@ NETWORK = torch.nn.Sequential(torch.nn.Linear(6, 1))
 SPECTRAL = {"mean", "cvar", "extremile", "exponential_spectral", "spectral"}
 OTHER_CONVEX = {"entropic", "evar", "smooth_cvar", "cressie_read", "worst_group"}
 OTHER_CONVEX |= {"mean_variance", "mean_semideviation", "group_balanced"}
-CVAR = {"cvar"}
+CVAR = {"cvar", "mean"}
 ACCEPTED = {
     "newton": SPECTRAL,
     "prospect": SPECTRAL,

@@ -32,7 +32,7 @@ class CressieRead(DivergenceBall):
 
     name = "cressie_read"
     parameter_names = ("alpha", "rho", "k")
-    traits = COHERENT
+    traits = COHERENT | {"cressie_read_ball"}
 
     def __init__(
         self, alpha: float | None = None, rho: float | None = None, k: float = 2.0

@@ -53,6 +53,7 @@ class Entropic(Risk):
     @property
     def traits(self) -> frozenset[str]:
         return traits_where(
+            exponential_tilt=True,
             monotone=True,
             convex=self.t >= 0,
             positively_homogeneous=self.t == 0,

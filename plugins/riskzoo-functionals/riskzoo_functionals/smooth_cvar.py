@@ -32,7 +32,7 @@ class SmoothCVaR(WorstCase):
 
     name = "smooth_cvar"
     parameter_names = ("alpha", "temperature")
-    traits = traits_where(monotone=True, convex=True)
+    traits = traits_where(monotone=True, convex=True, softplus_tail=True)
 
     def __init__(self, alpha: float = 0.1, temperature: float = 0.1) -> None:
         super().__init__()

@@ -36,5 +36,9 @@ class Trimmed(Window):
         )
 
     @property
+    def dropped_fraction(self) -> float:
+        return self.alpha
+
+    @property
     def description(self) -> str:
         return "median" if self.alpha == 0.5 else f"without best and worst {percent(self.alpha)}"

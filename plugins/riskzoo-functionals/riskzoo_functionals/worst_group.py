@@ -19,6 +19,7 @@ class WorstGroup(Grouped):
 
     name = "worst_group"
     description = "worst group"
+    traits = Grouped.traits | {"largest_group_mean"}
 
     def choose(self, means: Tensor, present: Tensor) -> Tensor:
         worst = means.where(present, -math.inf).amax(-1, keepdim=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from riskzoo_core import Problem, number
-from riskzoo_optimizers.requirements import count, risk_parameters
+from riskzoo_optimizers.requirements import batches_lack_tail, count, cvar_options
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.threshold import ThresholdMethod
 
@@ -50,12 +50,16 @@ class AdaCVaR(Sampling, ThresholdMethod):
         self.counters["seen"] = 0
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return 50 if _has_enough_epochs(problem) and batches_lack_tail(problem) else 0
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        return risk_parameters(problem, cvar=("alpha",)) | {"rows": len(problem)}
+        return cvar_options(problem) | {"rows": len(problem)}
 
     @classmethod
     def notes_for(cls, problem: Problem) -> list[str]:
-        if has_enough_epochs(problem):
+        if _has_enough_epochs(problem):
             return []
         return [
             f"ada_cvar starts from the mean and needs about {_FEWEST_EPOCHS} epochs to find the "
@@ -112,6 +116,6 @@ class AdaCVaR(Sampling, ThresholdMethod):
         self.state["mass"] = self.state["logits"].sigmoid().mean()
 
 
-def has_enough_epochs(problem: Problem) -> bool:
+def _has_enough_epochs(problem: Problem) -> bool:
     """Each row's weight moves about once an epoch, so a short run stays near the mean."""
     return problem.epochs is None or problem.epochs >= _FEWEST_EPOCHS

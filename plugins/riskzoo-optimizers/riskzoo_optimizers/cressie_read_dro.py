@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, RiskzooError, number, registry
-from riskzoo_optimizers.requirements import risk_name, risk_parameters
+from riskzoo_core import Problem, RiskzooError, number, registry, traits_of
+from riskzoo_optimizers.requirements import cvar_options, declared_options, specialist_rating
 from riskzoo_optimizers.rolling import remember, window_for
 from riskzoo_optimizers.stochastic import tiny, uniform
 from riskzoo_optimizers.threshold import ThresholdMethod
@@ -46,12 +46,19 @@ class CressieReadDRO(ThresholdMethod):
         super().__init__(optimizer, 0.1 if alpha is None else alpha)
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return specialist_rating(problem, "cressie_read_ball")
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        return risk_parameters(problem, cressie_read=("alpha", "k"), cvar=("alpha",))
+        wanted = "the risk cressie_read or cvar"
+        if "cressie_read_ball" in traits_of(problem.risk):
+            return declared_options(problem, "cressie_read_ball", wanted, "alpha", "k")
+        return cvar_options(problem, wanted)
 
     @classmethod
     def notes_for(cls, problem: Problem) -> list[str]:
-        if risk_name(problem.risk) != "cvar":
+        if "cressie_read_ball" in traits_of(problem.risk):
             return []
         return [
             f"cressie_read_dro minimised an upper bound on {registry.spec_of(problem.risk)}: the "

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from riskzoo_core import Problem, RiskFunctional, registry, traits_of
+from riskzoo_functionals import is_mean
 from riskzoo_optimizers.any_risk import AnyRiskMethod
-from riskzoo_optimizers.requirements import deciding_share, risk_name
+from riskzoo_optimizers.requirements import deciding_share
 from riskzoo_optimizers.stochastic import one_a_row, require_finite
 
 _FEWEST_TAIL_ROWS = 5
@@ -40,6 +41,10 @@ class FirstOrder(AnyRiskMethod):
         self.warn = warn
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return 10
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
         return {"groups": problem.groups, "warn": False}
 
@@ -66,7 +71,7 @@ def _bias(risk: object, batch_size: int, groups: Tensor | None) -> str | None:
     """Say why batches of this size stand for another objective, if they do."""
     part = "smallest group" if "needs_groups" in traits_of(risk) else "tail"
     rows = batch_size * deciding_share(risk, groups)
-    if rows >= _FEWEST_TAIL_ROWS or risk_name(risk) == "mean":
+    if rows >= _FEWEST_TAIL_ROWS or is_mean(risk):
         return None
     return (
         f"The {part} of a batch of {batch_size} holds about {rows:.2g} rows, so first_order "

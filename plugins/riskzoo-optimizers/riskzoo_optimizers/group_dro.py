@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from riskzoo_core import Problem, RiskzooError, intersect, number
-from riskzoo_optimizers.requirements import risk_parameters
+from riskzoo_optimizers.requirements import declared_options, specialist_rating
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.stochastic import tiny
 
@@ -43,8 +43,13 @@ class GroupDRO(Sampling):
         self.state = {key: self.place(value) for key, value in self.state.items()}
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return specialist_rating(problem, "largest_group_mean")
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        return risk_parameters(problem, worst_group=()) | {"groups": problem.groups}
+        declared_options(problem, "largest_group_mean", "the risk worst_group")
+        return {"groups": problem.groups}
 
     def chances(self) -> Tensor:
         """Split the draws evenly between picking a row, and picking a group and then a row."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from riskzoo_core import Problem, UnsuitableError, number, registry, traits_of
 from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem
-from riskzoo_optimizers.requirements import risk_name
+from riskzoo_optimizers.requirements import require_fixed
 
 _MOST_STEPS = 2000
 _MEMORY = 30
@@ -36,7 +36,12 @@ class LBFGS:
         self.tol = number("tol", tol, above=0, most=1)
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return 80
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
+        require_fixed(problem.risk)
         if "convex" not in traits_of(problem.risk):
             raise UnsuitableError("It needs a convex risk.")
         return ConvexSolver.options_for(_rows_alone(problem))
@@ -72,7 +77,7 @@ class _Search(ConvexSolver):
 
         # At a blank classifier all the losses tie, and a risk's gradient says little there.
         point = self._descend(linear, masses.dot, blank, tol=1e-3)
-        if risk_name(self.problem.risk) == "worst_group":
+        if "largest_group_mean" in traits_of(self.problem.risk):
             size = self._evaluate(linear, risk, point)[0] * self.problem.unit
             for sharpness in _SHARPNESS if size else ():
                 softened = _soft_worst(keywords["groups"], masses, sharpness / size)

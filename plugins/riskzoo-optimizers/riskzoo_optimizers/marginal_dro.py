@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from riskzoo_core import Problem, RiskzooError, UnsuitableError, is_matrix, number, registry
 from riskzoo_optimizers.neighbours import lengths, neighbour_graph
-from riskzoo_optimizers.requirements import count, risk_parameters, tail_share
+from riskzoo_optimizers.requirements import count, cvar_options, tail_share
 from riskzoo_optimizers.stochastic import Stochastic, tiny, uniform
 
 _RATE = 0.3
@@ -65,7 +65,7 @@ class MarginalDRO(Stochastic):
 
     @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        options = risk_parameters(problem, cvar=("alpha",))
+        options = cvar_options(problem)
         if not is_matrix(problem.inputs):
             raise UnsuitableError("It needs a matrix of features, to tell which rows are alike.")
         return options | {"features": problem.inputs}

@@ -2,9 +2,12 @@
 
 from numbers import Integral
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from riskzoo_core import Problem, RiskzooError, UnsuitableError, number, registry, traits_of
+from riskzoo_core import Problem, RiskzooError, UnsuitableError, number, traits_of
+from riskzoo_functionals import cvar_level, is_mean
+
+_AMPLE_TAIL_ROWS = 25
 
 
 def count(name: str, value: object) -> int:
@@ -19,23 +22,47 @@ def tail_share(alpha: object) -> float:
     return number("alpha", alpha, above=0, most=1)
 
 
-def risk_name(risk: object) -> str:
-    """Return the name in a risk's spec."""
-    return registry.spec_of(risk).partition(":")[0]
+def require_fixed(component: object, noun: str = "risk") -> None:
+    """Refuse a risk or a loss that has parameters to train."""
+    if isinstance(component, nn.Module) and any(p.requires_grad for p in component.parameters()):
+        raise UnsuitableError(f"It cannot train the {noun}'s own parameters.")
 
 
-def risk_parameters(problem: Problem, **accepted: tuple[str, ...]) -> dict[str, float]:
-    """Read the parameters of the problem's risk, given those wanted of each accepted risk."""
-    wanted = accepted.get(risk_name(problem.risk))
-    if wanted is None or not all(hasattr(problem.risk, key) for key in wanted):
-        raise UnsuitableError(f"It needs the risk {' or '.join(accepted)}.")
-    return {key: getattr(problem.risk, key) for key in wanted}
+def cvar_options(problem: Problem, wanted: str = "the risk cvar") -> dict[str, float]:
+    """Return the ``alpha`` of a CVaR, known by its spectrum, and refuse any other risk."""
+    require_fixed(problem.risk)
+    if (alpha := cvar_level(problem.risk)) is None:
+        raise UnsuitableError(f"It needs {wanted}.")
+    return {"alpha": alpha}
+
+
+def declared_options(problem: Problem, trait: str, wanted: str, *names: str) -> dict[str, float]:
+    """Return the parameters of a risk that declares a formula, and refuse any other risk."""
+    require_fixed(problem.risk)
+    if trait not in traits_of(problem.risk):
+        raise UnsuitableError(f"It needs {wanted}, or another with the trait {trait}.")
+    return {name: float(getattr(problem.risk, name)) for name in names}
+
+
+def batches_mislead(problem: Problem) -> bool:
+    """Whether the average risk of a batch differs from the risk of all the rows."""
+    return problem.batch_size < len(problem) and not is_mean(problem.risk)
+
+
+def batches_lack_tail(problem: Problem) -> bool:
+    """Whether a batch holds too few of the rows that decide the risk."""
+    rows = problem.batch_size * deciding_share(problem.risk, problem.groups)
+    return rows < _AMPLE_TAIL_ROWS and batches_mislead(problem)
+
+
+def specialist_rating(problem: Problem, trait: str) -> float:
+    """Rate a method that is made for the risks with a trait."""
+    return 60 if trait in traits_of(problem.risk) and batches_mislead(problem) else 0
 
 
 def deciding_share(risk: object, groups: Tensor | None) -> float:
     """Return the share of the rows that a risk may rest on: its tail, or the smallest group."""
     if groups is not None and "needs_groups" in traits_of(risk):
         return int(groups.unique(return_counts=True)[1].min()) / len(groups)
-    # A trimmed mean rests on most rows, but has to find the few that it drops.
-    declared = "alpha" if risk_name(risk) == "trimmed" else "tail_fraction"
-    return getattr(risk, declared, None) or 1.0
+    declared = getattr(risk, "tail_fraction", None) or getattr(risk, "dropped_fraction", None)
+    return declared or cvar_level(risk) or 1.0

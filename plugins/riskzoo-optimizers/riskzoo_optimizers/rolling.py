@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from riskzoo_core import Problem, RiskFunctional, example_weights
 from riskzoo_optimizers.any_risk import AnyRiskMethod
-from riskzoo_optimizers.requirements import count, deciding_share
+from riskzoo_optimizers.requirements import batches_lack_tail, count, deciding_share, require_fixed
 from riskzoo_optimizers.stochastic import Stochastic
 
 _TAIL_ROWS = 50
@@ -40,11 +40,17 @@ class Rolling(AnyRiskMethod):
         window: int | None = None,
     ) -> None:
         super().__init__(optimizer, risk, groups)
+        require_fixed(self.risk)
         wanted = window_for(deciding_share(self.risk, self.groups))
         self.window = wanted if window is None else count("window", window)
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return 30 if batches_lack_tail(problem) else 0
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
+        require_fixed(problem.risk)
         return {"groups": problem.groups}
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, number
-from riskzoo_optimizers.requirements import risk_parameters
+from riskzoo_core import Problem, number, traits_of
+from riskzoo_optimizers.requirements import cvar_options, declared_options, specialist_rating
 from riskzoo_optimizers.stochastic import uniform
 from riskzoo_optimizers.threshold import ThresholdMethod
 
@@ -35,8 +35,15 @@ class SoftCVaR(ThresholdMethod):
         )
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return specialist_rating(problem, "softplus_tail")
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        return risk_parameters(problem, cvar=("alpha",), smooth_cvar=("alpha", "temperature"))
+        wanted = "the risk cvar or smooth_cvar"
+        if "softplus_tail" in traits_of(problem.risk):
+            return declared_options(problem, "softplus_tail", wanted, "alpha", "temperature")
+        return cvar_options(problem, wanted)
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
         if self.alpha == 1:

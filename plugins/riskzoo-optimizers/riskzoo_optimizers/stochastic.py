@@ -20,6 +20,8 @@ class Stochastic:
         counters: The method's plain numbers, which the host reads without waiting for the device.
     """
 
+    traits = frozenset({"plain_step"})
+
     def __init__(self, optimizer: Optimizer) -> None:
         if not hasattr(optimizer, "param_groups"):
             raise RiskzooError(

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from riskzoo_core import Problem, number
-from riskzoo_optimizers.requirements import count, risk_parameters
+from riskzoo_optimizers.requirements import count, declared_options, specialist_rating
 from riskzoo_optimizers.stochastic import Stochastic, uniform
 
 _AVERAGING = 0.1
@@ -35,8 +35,13 @@ class Tilted(Stochastic):
         self.rows = None if rows is None else count("rows", rows)
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return specialist_rating(problem, "exponential_tilt")
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        return risk_parameters(problem, entropic=("t",)) | {"rows": len(problem)}
+        options = declared_options(problem, "exponential_tilt", "the risk entropic", "t")
+        return options | {"rows": len(problem)}
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
         if self.t == 0:

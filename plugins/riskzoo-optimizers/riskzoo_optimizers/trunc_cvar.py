@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from riskzoo_core import Problem
-from riskzoo_optimizers.requirements import risk_parameters
+from riskzoo_optimizers.requirements import batches_lack_tail, cvar_options
 from riskzoo_optimizers.stochastic import uniform
 from riskzoo_optimizers.threshold import ThresholdMethod
 
@@ -31,8 +31,12 @@ class TruncCVaR(ThresholdMethod):
         super().__init__(optimizer, alpha)
 
     @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return 40 if batches_lack_tail(problem) else 0
+
+    @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        return risk_parameters(problem, cvar=("alpha",))
+        return cvar_options(problem)
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
         if self.alpha == 1:

@@ -13,6 +13,7 @@ from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
 from riskzoo_optimizers.convex.design import build_design
 from riskzoo_optimizers.convex.losses import Logistic, Loss, Softmax, Squared, Targets
 from riskzoo_optimizers.convex.spectrum import Spectrum, require_convex_spectral
+from riskzoo_optimizers.requirements import require_fixed
 
 SEPARATION_L2 = 1e-4
 SEPARATION_NOTE = (
@@ -33,6 +34,7 @@ class ConvexSolver:
     @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
         """Raise :class:`~riskzoo_core.errors.UnsuitableError` unless the problem is convex."""
+        require_fixed(problem.risk)
         require_convex_spectral(problem.risk)
         if not (problem.is_linear and cast(Tensor, problem.inputs).is_floating_point()):
             raise UnsuitableError("It needs the linear model on a matrix of features.")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from riskzoo_core import RiskzooError
+from riskzoo_core import Problem, RiskzooError
 from riskzoo_optimizers.convex.certificate import Certificate
 from riskzoo_optimizers.convex.descent import Descent, NewtonDescent, QuasiNewtonDescent
 from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem
@@ -40,6 +40,10 @@ class Newton(ConvexSolver):
         if method not in ("auto", "newton", "lbfgs"):
             raise RiskzooError(f"newton: method must be auto, newton or lbfgs, not {method!r}.")
         self.tol, self.method = tol, method
+
+    @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return 90
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         descent = self._descent(linear)
