@@ -221,7 +221,7 @@ def test_randomness_that_cannot_be_replayed_is_refused():
     hidden = np.random.default_rng(0)
     model = network(Layer(lambda _, x: x * hidden.random()))
     with pytest.raises(RiskzooError, match="other losses when a micro-batch was repeated"):
-        backward("cvar", model, cross_entropy, *rows(16), 8)
+        backward("mean", model, cross_entropy, *rows(16), 8)
 
 
 def test_losses_with_the_rows_last_are_exact_or_refused():

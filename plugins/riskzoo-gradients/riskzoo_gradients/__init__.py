@@ -6,25 +6,20 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_gradients import launch
-    from riskzoo_gradients.backward_pass import backward
-    from riskzoo_gradients.batch import Batch, agree, require_examples, take_rows
+    from riskzoo_gradients.backward_pass import accumulate, backward, score
     from riskzoo_gradients.devices import choose_device, fetch, home, keep_on, send
-    from riskzoo_gradients.distributed import across_ranks, gather_columns
+    from riskzoo_gradients.distributed import across_ranks, drop_repeats, gather_columns
     from riskzoo_gradients.flat import flat_columns, flat_risk
     from riskzoo_gradients.planner import planner_of
-    from riskzoo_gradients.replicas import begin_step, replicas_of
-    from riskzoo_gradients.snapshot import Snapshot
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
-    "Batch",
-    "Snapshot",
+    "accumulate",
     "across_ranks",
-    "agree",
     "backward",
-    "begin_step",
     "choose_device",
+    "drop_repeats",
     "fetch",
     "flat_columns",
     "flat_risk",
@@ -33,8 +28,6 @@ __all__ = [
     "keep_on",
     "launch",
     "planner_of",
-    "replicas_of",
-    "require_examples",
+    "score",
     "send",
-    "take_rows",
 ]

@@ -1,6 +1,7 @@
 """The exact gradient of a risk, by the fastest way that the model allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
-from riskzoo_core import RiskzooError, registry
+from riskzoo_core import RiskzooError
 from riskzoo_gradients.batch import Batch
 from riskzoo_gradients.flat import AnyRisk
-from riskzoo_gradients.planner import Planner, is_lazy, planner_of
+from riskzoo_gradients.planner import Planner, is_lazy
 from riskzoo_gradients.probe import Profile
+from riskzoo_gradients.replay import Replay
+from riskzoo_gradients.replicas import unwrapped
 from riskzoo_gradients.step import Step
 from riskzoo_gradients.two_passes import TwoPasses
 
@@ -53,47 +56,71 @@ def backward(
     >>> model.weight.grad
     tensor([[3.5000]])
     """
-    if not torch.is_grad_enabled():
-        raise RiskzooError("backward needs gradients. Call it outside torch.no_grad().")
-    planner = planner_of(model)
-    batch = Batch(model, criterion, inputs, targets)
-    if isinstance(targets, Tensor) and hasattr(criterion, "ignore_index"):
-        _mask_ignored(columns, targets, criterion.ignore_index)
-    step = Step(registry.as_risk(risk), batch, planner, scaler, columns)
+    step = Step(risk, model, scaler, _with_mask(columns, criterion, targets))
+    batch, planner = Batch(model, criterion, inputs, targets), step.planner
     if micro_batch_size is not None:
         if not isinstance(micro_batch_size, Integral) or micro_batch_size < 1:
             raise RiskzooError(
                 f"micro_batch_size must be a whole number of at least 1, not {micro_batch_size!r}."
             )
-        if micro_batch_size < batch.rows:
-            size = int(micro_batch_size)
-            return TwoPasses(step, _splittable(planner, batch, size)).micro_batches(size)
+        if (size := int(micro_batch_size)) < batch.rows:
+            return TwoPasses(step, batch, _splittable(planner, batch, size)).micro_batches(size)
     if not batch.rows:
-        return step.without_rows()
+        return step.without_rows(batch)
     way = planner.choose(step.risk, batch)
     if way == "tail_only":
-        return TwoPasses(step, planner.profile(batch)).tail_only()
-    return step.single_pass(
-        watch=way != "plain" and not planner.resting, skip_zeros=way == "skip_zeros"
-    )
+        return TwoPasses(step, batch, planner.profile(batch)).tail_only()
+    return step.single_pass(batch, way != "plain" and not planner.resting, way == "skip_zeros")
 
 
-def _mask_ignored(columns: dict[str, Any], targets: Tensor, ignore_index: int) -> None:
+def accumulate(
+    risk: AnyRisk | str,
+    model: nn.Module,
+    losses_of: Callable[[Any], Tensor],
+    batches: Sequence[Any],
+    *,
+    scaler: GradScaler | None = None,
+) -> Tensor:
+    """Do as :func:`backward` does, for a step that is already cut into micro-batches.
+
+    ``losses_of(batch)`` runs the model and returns the losses that count, in any number.
+    """
+    step = Step(risk, model, scaler, {})
+    replay = Replay(step, [unwrapped(model)])
+    parts = replay.first_pass([partial(losses_of, batch) for batch in batches])
+    value, weights = step.weigh(torch.cat([losses.reshape(-1) for losses in parts]))
+    replay.second_pass(value, weights, 0.01)
+    return value
+
+
+def score(
+    model: nn.Module, criterion: Callable[..., Tensor], inputs: Any, targets: Any, **columns: Any
+) -> dict[str, Any]:
+    """Return the ``losses`` of a batch and the columns that :func:`backward` gives their risk."""
+    batch = Batch(model, criterion, inputs, targets)
+    if not batch.rows:
+        return {"losses": torch.empty(0, device=batch.first.device)}
+    return {"losses": batch.losses(), **_with_mask(columns, criterion, targets)}
+
+
+def _with_mask(columns: dict[str, Any], criterion: object, targets: Any) -> dict[str, Any]:
     """An ignored token has a loss of zero, which a risk would count as an easy example."""
+    ignore_index = getattr(criterion, "ignore_index", None)
+    if ignore_index is None or not isinstance(targets, Tensor):
+        return columns
     # Decided without reading the targets, so that no device waits and all processes agree.
     padded = targets.ndim > 1 or ignore_index != _DEFAULT_IGNORE_INDEX
     if padded and not targets.is_floating_point() and columns.get("mask") is None:
         columns["mask"] = targets != ignore_index
+    return columns
 
 
 def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:
     """Return the model's profile, unless micro-batches would change the objective or hang."""
     if is_lazy(batch.model):
         raise RiskzooError("Run the model once before micro-batches, to create its lazy weights.")
-    if isinstance(targets := batch.targets, Tensor) and targets.shape[:1] not in (
-        (),
-        (batch.rows,),
-    ):
+    targets = batch.targets
+    if isinstance(targets, Tensor) and targets.ndim and len(targets) != batch.rows:
         raise RiskzooError(
             f"The inputs have {batch.rows} rows and the targets have {len(targets)}. To be "
             "split, a batch needs its rows in the first dimension."

@@ -17,18 +17,12 @@ class Batch:
     length holds one item a row, and anything else is shared by all the rows.
     """
 
-    __slots__ = ("criterion", "first", "inputs", "model", "rows", "targets")
-
     def __init__(
         self, model: nn.Module, criterion: Callable[..., Tensor], inputs: Any, targets: Any
     ) -> None:
         self.model, self.criterion, self.inputs, self.targets = model, criterion, inputs, targets
-        first = inputs if isinstance(inputs, Tensor) else next(tensors_in(inputs), None)
-        if first is None or not first.ndim:
-            raise RiskzooError(
-                "inputs must be a tensor with one row an example, or a tuple or dict of them."
-            )
-        self.first, self.rows = first, first.size(0)
+        self.first = first_tensor(inputs)
+        self.rows = self.first.size(0)
 
     @property
     def elements(self) -> int:
@@ -48,27 +42,24 @@ class Batch:
             return self.model(**self.inputs)
         return self.model(*self.inputs)
 
-    def losses(self) -> Tensor:
-        outputs = self.outputs()
-        losses = self.criterion(outputs, self.targets)
-        require_examples(losses)
+    def losses(self, rows: Tensor | None = None, channels_last: bool = False) -> Tensor:
+        """Return the losses of all the rows, or of a copy of some."""
+        batch = self if rows is None else self.take(rows, channels_last)
+        outputs = batch.outputs()
+        losses = self.criterion(outputs, batch.targets)
+        if not isinstance(losses, Tensor) or not losses.ndim:
+            raise RiskzooError(
+                "The criterion must return a tensor with one loss an example, not a single number. "
+                'Give it reduction="none".'
+            )
         if losses.ndim > 1:
-            _refuse_broadcast(outputs, self.targets, losses)
+            _refuse_broadcast(outputs, batch.targets, losses)
         if not losses.requires_grad and torch.is_grad_enabled():
             raise RiskzooError(
                 "The losses have no gradient. The model needs trainable parameters, and the "
                 "criterion must not detach."
             )
         return losses
-
-
-def require_examples(losses: object) -> None:
-    """Refuse what a criterion returns when it has averaged the batch."""
-    if not isinstance(losses, Tensor) or not losses.ndim:
-        raise RiskzooError(
-            "The criterion must return a tensor with one loss an example, not a single number. "
-            'Give it reduction="none".'
-        )
 
 
 def _refuse_broadcast(outputs: Any, targets: Any, losses: Tensor) -> None:
@@ -83,9 +74,13 @@ def _refuse_broadcast(outputs: Any, targets: Any, losses: Tensor) -> None:
         )
 
 
-def split_evenly(rows: Tensor, most: int) -> tuple[Tensor, ...]:
-    """Cut into the fewest parts of at most this size. No short last part upsets batch norm."""
-    return rows.tensor_split(max(-(-len(rows) // most), 1))
+def first_tensor(inputs: Any) -> Tensor:
+    first = inputs if isinstance(inputs, Tensor) else next(tensors_in(inputs), None)
+    if first is None or not first.ndim:
+        raise RiskzooError(
+            "inputs must be a tensor with one row an example, or a tuple or dict of them."
+        )
+    return first
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

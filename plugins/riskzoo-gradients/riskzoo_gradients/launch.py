@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -18,8 +18,8 @@ def rank() -> int:
     return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
 
 
-def world_size() -> int:
-    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+def world_size(group: "dist.ProcessGroup | None" = None) -> int:
+    return dist.get_world_size(group) if dist.is_available() and dist.is_initialized() else 1
 
 
 @contextmanager
@@ -49,26 +49,23 @@ def own_share(indices: Tensor) -> Tensor:
     return indices if world_size() == 1 else indices.tensor_split(world_size())[rank()]
 
 
-def from_everyone(value: Value) -> list[Value]:
+def from_everyone(value: Value, group: "dist.ProcessGroup | None" = None) -> list[Value]:
     """Return the value of each process, in rank order."""
-    values: list[Any] = [value] * world_size()
+    values: list[Any] = [value] * world_size(group)
     if len(values) > 1:
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, group)
     return values
 
 
 def on_first(action: Callable[[], Value]) -> Value:
     """Act in the first process only, and give every process its result or its error."""
-    if world_size() == 1:
-        return action()
     outcome: list[Any] = [None]
-    if rank() == 0:
-        try:
-            outcome[0] = action()
-        except RiskzooError as error:
-            outcome[0] = error
-    dist.broadcast_object_list(outcome)
+    try:
+        outcome[0] = action() if rank() == 0 else None
+    except RiskzooError as error:
+        outcome[0] = error
+    if world_size() > 1:
+        dist.broadcast_object_list(outcome)
     if isinstance(outcome[0], RiskzooError):
         raise outcome[0]
-    result: Value = outcome[0]
-    return result
+    return cast(Value, outcome[0])

@@ -11,7 +11,7 @@ from torch import nn
 from riskzoo_core import RiskzooError
 from riskzoo_gradients.batch import Batch
 from riskzoo_gradients.probe import ROWS, Profile, probe
-from riskzoo_gradients.replicas import find_replicas, unwrapped
+from riskzoo_gradients.replicas import find_replicas, uncompiled, unwrapped
 from riskzoo_gradients.trace import FLOPS_A_BYTE
 
 _STEPS_BETWEEN_CHOICES = 32
@@ -162,7 +162,7 @@ def _savings(batch: Batch, profile: Profile, share: float) -> dict[Way, float]:
 
 def _is_compiled(module: nn.Module) -> bool:
     """A compiled backward pass calls its kernels directly, where no zeros can be skipped."""
-    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
+    return uncompiled(module) is not module or bool(getattr(module, "_compiled_call_impl", None))
 
 
 def _threads(batch: Batch) -> int:

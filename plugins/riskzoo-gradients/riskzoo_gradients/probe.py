@@ -20,7 +20,7 @@ class Profile:
     """What the trial passes showed. Work is in floating-point operations an input element.
 
     Attributes:
-        independent: A row's losses and their gradient are the same in any company, and a pass
+        independent: A row's losses and their gradient are the same in any batch, and a pass
             changes nothing. Only then may rows be left out.
         settles: Only the first pass changed something, as when a layer fills a cache.
         tolerance: The relative difference that rounding can explain.
@@ -61,16 +61,16 @@ def probe(batch: Batch, most_rows: int | None) -> Profile:
 def _examine(batch: Batch, size: int, whole: bool, profile: Profile) -> None:
     kept = max(size // 2, 1)
     rows = torch.arange(size)
-    strangers = torch.cat([rows[:kept], batch.rows - 1 - rows[: size - kept]])
+    others = torch.cat([rows[:kept], batch.rows - 1 - rows[: size - kept]])
     with _undone(batch) as (before, trace), torch.no_grad():
         with trace:
-            first = batch.take(rows).losses()
+            first = batch.losses(rows)
         profile.tolerance = _tolerance(trace.epsilon, first.device)
-        profile.overwrites = trace.overwrote
+        profile.overwrites = bool(trace.overwritten)
         pure = _is_pure(before, trace)
         with _undone(batch) as (between, again):
             with again:
-                part = batch.take(strangers)
+                part = batch.take(others)
                 outputs = part.outputs()
                 second = part.criterion(outputs, part.targets)
             profile.settles = not pure and _is_pure(between, again)
@@ -95,8 +95,8 @@ def _examine(batch: Batch, size: int, whole: bool, profile: Profile) -> None:
     if pure and whole:
         # Some layers mix rows only in a large batch, as experts of limited capacity do.
         with _undone(batch), torch.no_grad():
-            everything = batch.take(torch.arange(batch.rows)).losses().reshape(batch.rows, -1)
-        pairs.append((second, everything[strangers]))
+            everything = batch.losses(torch.arange(batch.rows))
+        pairs.append((second, everything.reshape(batch.rows, -1)[others]))
     profile.independent = (
         pure
         # In a batch of the same shape the arithmetic is the same, so the faintest mixing shows.
@@ -106,7 +106,7 @@ def _examine(batch: Batch, size: int, whole: bool, profile: Profile) -> None:
     )
     if profile.independent and trace.convolves and first.is_cpu:
         with _undone(batch), torch.no_grad():
-            turned = batch.take(rows, channels_last=True).losses()
+            turned = batch.losses(rows, channels_last=True)
         profile.channels_last = bool(agree(first, turned, profile.tolerance / 10))
 
 
@@ -118,7 +118,7 @@ class _Trial:
         self.backward = Trace()
         with _undone(batch) as (_, self.forward), torch.enable_grad():
             with self.forward:
-                losses = batch.take(rows).losses()
+                losses = batch.losses(rows)
             self.losses = losses.reshape(len(rows), -1)[places]
             total = self.losses.nansum()
             with self.backward, torch.autocast(losses.device.type, enabled=False):
@@ -133,7 +133,7 @@ class _Trial:
 
 @contextmanager
 def _undone(batch: Batch) -> Iterator[tuple[Snapshot, Trace]]:
-    before, trace = Snapshot([batch.model, batch.criterion], batch.first.device), Trace()
+    before, trace = Snapshot([batch.model, batch.criterion]), Trace()
     try:
         yield before, trace
     finally:
@@ -143,12 +143,12 @@ def _undone(batch: Batch) -> Iterator[tuple[Snapshot, Trace]]:
 
 
 def _is_pure(before: Snapshot, trace: Trace) -> bool:
-    return not (trace.drew or trace.overwrote or before.changed())
+    return not (trace.generators or trace.overwritten or before.changed())
 
 
 def _criterion_mixes(part: Batch, outputs: object, kept: int, tolerance: float) -> bool:
-    """Tell whether a criterion that changes nothing gives a row another loss in other company."""
-    before = Snapshot([part.criterion], part.first.device)
+    """Tell whether a criterion that changes nothing gives a row another loss in another batch."""
+    before = Snapshot([part.criterion])
     whole = part.criterion(outputs, part.targets)
     if before.changed() or whole.shape[:1] != (part.rows,):
         return False

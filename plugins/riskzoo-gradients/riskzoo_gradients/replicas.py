@@ -1,7 +1,7 @@
 """Keeping the exchanges of DistributedDataParallel in step, whichever way each process goes.
 
 Every process first does what DDP does before a forward pass, then gathers the losses, and then
-makes exactly one backward pass that averages the gradients.
+makes exactly one backward pass that averages the gradients. All other passes exchange nothing.
 """
 
 from collections.abc import Iterable
@@ -17,8 +17,8 @@ _PARALLEL = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule"
 
 def find_replicas(model: nn.Module) -> DistributedDataParallel | None:
     """Return the model's DDP wrapper, and refuse any other way of spreading it over processes."""
-    if replicas := replicas_of(model):
-        return replicas
+    if isinstance(inner := uncompiled(model), DistributedDataParallel):
+        return inner
     for module in model.modules():
         if found := _PARALLEL.intersection(kind.__name__ for kind in type(module).__mro__):
             raise RiskzooError(
@@ -28,30 +28,21 @@ def find_replicas(model: nn.Module) -> DistributedDataParallel | None:
     return None
 
 
-def replicas_of(model: nn.Module) -> DistributedDataParallel | None:
-    inner = model._modules.get("_orig_mod", model)
-    return inner if isinstance(inner, DistributedDataParallel) else None
+def uncompiled(model: nn.Module) -> nn.Module:
+    return getattr(model, "_orig_mod", model)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
     """Return the user's own module from inside DDP and ``torch.compile``."""
-    replicas = replicas_of(model)
-    inner: nn.Module = model if replicas is None else replicas.module
-    compiled = inner._modules.get("_orig_mod")
-    return inner if compiled is None else compiled
+    inner = uncompiled(model)
+    return uncompiled(inner.module) if isinstance(inner, DistributedDataParallel) else inner
 
 
-def begin_step(replicas: DistributedDataParallel) -> None:
-    """Broadcast the buffers and rebuild the buckets now, as a process making one pass does."""
-    with replicas.no_sync():
-        pass_without_rows(replicas, [])
-
-
-def pass_without_rows(replicas: DistributedDataParallel, parameters: Iterable[Tensor]) -> Tensor:
-    """Go through the wrapper without running the model, as many fail on an empty batch."""
+def as_output(replicas: DistributedDataParallel, result: Tensor) -> Tensor:
+    """Go through the wrapper without running the model, as if the model had given this result."""
     replicas._pre_forward(torch.empty(0))
-    result: Tensor = replicas._post_forward(zero_from(parameters))
-    return result
+    output: Tensor = replicas._post_forward(result)
+    return output
 
 
 def zero_from(parameters: Iterable[Tensor]) -> Tensor:

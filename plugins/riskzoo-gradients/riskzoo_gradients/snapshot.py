@@ -19,13 +19,10 @@ class Snapshot:
 
     Args:
         owners: Modules, or other objects whose attributes are kept.
-        device: The accelerator, if any, whose generator is kept beside the CPU's.
         parameters: Whether to copy the parameters too, for a model that writes to them.
     """
 
-    def __init__(
-        self, owners: Iterable[object], device: torch.device, parameters: bool = False
-    ) -> None:
+    def __init__(self, owners: Iterable[object], parameters: bool = False) -> None:
         self._tables: list[tuple[dict[str, Any], dict[str, Any]]] = []
         values: list[Any] = []
         for owner in owners:
@@ -38,17 +35,18 @@ class Snapshot:
                 values += owner.parameters()
         tensors = {id(value): value for value in values if _can_change(value)}
         self._tensors = [(tensor, tensor.detach().clone()) for tensor in tensors.values()]
-        sources = _global_sources(device)
-        sources += [_source(value) for value in values if isinstance(value, _GENERATORS)]
-        self._random = [(source, source[0]()) for source in sources]
+        self._sources = _global_sources()
+        self._sources += [_source(value) for value in values if isinstance(value, _GENERATORS)]
+        self._random = self.random_state()
 
-    def drew(self) -> bool:
-        """Tell whether a random number has been drawn since."""
-        return not all(_same(read(), saved) for (read, _), saved in self._random)
+    def random_state(self) -> tuple[Any, ...]:
+        return tuple(read() for read, _ in self._sources)
 
-    def changed(self) -> bool:
-        """Tell whether anything differs now."""
-        if self.drew() or not all(_same(_entries(table), saved) for table, saved in self._tables):
+    def changed(self, random: bool = True) -> bool:
+        """Tell whether anything differs now. With ``random``, drawing a number counts too."""
+        if random and not _same(self.random_state(), self._random):
+            return True
+        if not all(_same(_entries(table), saved) for table, saved in self._tables):
             return True
         if any(tensor.shape != saved.shape for tensor, saved in self._tensors):
             return True
@@ -56,12 +54,12 @@ class Snapshot:
         flags = [((now != old) & (old == old)).any() for now, old in self._tensors]
         return any(flags)
 
-    def restore_random(self) -> None:
-        for (_, write), saved in self._random:
+    def restore_random(self, state: tuple[Any, ...]) -> None:
+        for (_, write), saved in zip(self._sources, state, strict=True):
             write(saved)
 
     def restore(self) -> None:
-        self.restore_random()
+        self.restore_random(self._random)
         for table, saved in self._tables:
             for name in _entries(table).keys() - saved.keys():
                 del table[name]
@@ -82,17 +80,14 @@ def _can_change(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_inference()
 
 
-def _global_sources(device: torch.device) -> list[_Source]:
-    sources: list[_Source] = [
-        (torch.get_rng_state, torch.set_rng_state),
-        (np.random.get_state, np.random.set_state),
-        (random.getstate, random.setstate),
-    ]
-    if device.type != "cpu":
-        module = torch.get_device_module(device)
-        sources.append(
-            (partial(module.get_rng_state, device), partial(module.set_rng_state, device=device))
-        )
+def _global_sources() -> list[_Source]:
+    sources = [_source(generator) for generator in (torch.default_generator, np.random, random)]
+    # Neither the inputs nor the parameters tell on which cards a model draws.
+    cards = torch.get_device_module(torch.accelerator.current_accelerator() or "cpu")
+    if cards is not torch.cpu and getattr(cards, "is_initialized", cards.is_available)():
+        for card in range(cards.device_count()):
+            read, write = cards.get_rng_state, cards.set_rng_state
+            sources.append((partial(read, card), partial(write, device=card)))
     return sources
 
 
@@ -100,7 +95,7 @@ def _source(generator: Any) -> _Source:
     if isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
         return partial(getattr, bits, "state"), partial(setattr, bits, "state")
-    if isinstance(generator, random.Random):
+    if hasattr(generator, "getstate"):
         return generator.getstate, generator.setstate
     return generator.get_state, generator.set_state
 

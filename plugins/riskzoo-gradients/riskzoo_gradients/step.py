@@ -1,58 +1,57 @@
 """Calling the risk of a batch, and the ways to its gradient that run the model at most once."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from riskzoo_core import RiskzooError, registry, require_gradient
-from riskzoo_gradients import replicas
 from riskzoo_gradients.batch import Batch
 from riskzoo_gradients.distributed import AcrossRanks, across_ranks
 from riskzoo_gradients.flat import AnyRisk, flat_risk
-from riskzoo_gradients.planner import Planner
+from riskzoo_gradients.planner import planner_of
+from riskzoo_gradients.replicas import as_output, awaited_parameters, find_replicas, zero_from
 from riskzoo_gradients.zero_rows import SkipZeroRows
 
 
 class Step:
-    """One call of ``backward``."""
-
-    __slots__ = ("batch", "columns", "planner", "replicas", "risk", "scaler")
+    """One call of ``backward`` or ``accumulate``."""
 
     def __init__(
-        self, risk: AnyRisk, batch: Batch, planner: Planner, scaler: Any, columns: dict[str, Any]
+        self, risk: AnyRisk | str, model: nn.Module, scaler: Any, columns: dict[str, Any]
     ) -> None:
-        self.batch, self.planner, self.scaler, self.columns = batch, planner, scaler, columns
-        self.replicas = replicas.replicas_of(batch.model) if planner.replicated else None
+        if not torch.is_grad_enabled():
+            raise RiskzooError("backward needs gradients. Call it outside torch.no_grad().")
+        self.planner, self.scaler, self.columns = planner_of(model), scaler, columns
+        self.risk = registry.as_risk(risk)
+        self.replicas = find_replicas(model) if self.planner.replicated else None
         if self.replicas is not None:
-            risk = across_ranks(risk, self.replicas.process_group)
-        self.risk = risk
+            self.risk = across_ranks(self.risk, self.replicas.process_group)
 
-    def single_pass(self, watch: bool = False, skip_zeros: bool = False) -> Tensor:
+    def single_pass(self, batch: Batch, watch: bool = False, skip_zeros: bool = False) -> Tensor:
         """The ordinary step. With ``watch``, tell the planner how many rows had weight."""
-        losses = self.batch.losses()
+        losses = batch.losses()
         if not watch:
             return self.differentiate(losses, skip_zeros)
         losses.retain_grad()
         value = self.differentiate(losses, skip_zeros)
         self.planner.share = 1.0
-        if losses.grad is not None and losses.numel() and not losses.numel() % self.batch.rows:
-            self.planner.share = self.rows_that_count(value, losses.grad).float().mean().item()
+        if losses.grad is not None and losses.numel() and not losses.numel() % batch.rows:
+            self.planner.share = has_weight(value, losses.grad, batch.rows).float().mean().item()
         return value
 
-    def without_rows(self) -> Tensor:
-        """Take part in the other processes' step."""
+    def without_rows(self, batch: Batch) -> Tensor:
+        """Take part in the other processes' step without the model, as many fail on no rows."""
         if not isinstance(self.risk, AcrossRanks):
             raise RiskzooError("The batch is empty. A risk needs at least one row.")
-        model = self.batch.model
-        if any(isinstance(module, nn.SyncBatchNorm) for module in model.modules()):
-            return self.single_pass()
-        if self.replicas is not None:
-            replicas.begin_step(self.replicas)
+        if any(isinstance(module, nn.SyncBatchNorm) for module in batch.model.modules()):
+            return self.single_pass(batch)
+        self.begin()
         self.columns = {name: [] for name, values in self.columns.items() if values is not None}
-        value, _ = self.weigh(torch.empty(0, device=next(model.parameters()).device))
+        value, _ = self.weigh(torch.empty(0, device=next(batch.model.parameters()).device))
         if self.replicas is not None:
-            backpropagate(replicas.pass_without_rows(self.replicas, model.parameters()))
+            self.backpropagate(zero_from(batch.model.parameters()), last=True)
         return value
 
     def differentiate(self, losses: Tensor, skip_zeros: bool = False) -> Tensor:
@@ -65,11 +64,8 @@ class Step:
                 f"{tuple(value.shape)}."
             )
         scaled = value if self.scaler is None else self.scaler.scale(value)
-        if skip_zeros:
-            with SkipZeroRows():
-                backpropagate(scaled)
-        else:
-            backpropagate(scaled)
+        with SkipZeroRows() if skip_zeros else nullcontext():
+            _backward(scaled)
         return value.detach()
 
     def weigh(self, losses: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,16 +74,32 @@ class Step:
         value = self.differentiate(leaf)
         return value, torch.zeros_like(losses) if leaf.grad is None else leaf.grad.contiguous()
 
-    def rows_that_count(self, value: Tensor, weights: Tensor) -> Tensor:
-        """Flag the rows that have weight."""
-        # A risk that is not finite spoils the gradient as in a single pass, for a scaler to see.
-        return weights.reshape(self.batch.rows, -1).any(1) | ~value.isfinite().reshape(())
+    def begin(self) -> None:
+        """Broadcast DDP's buffers and rebuild its buckets, as a process making one pass does."""
+        if self.replicas is not None:
+            with self.alone():
+                as_output(self.replicas, torch.zeros(()))
+
+    def alone(self) -> AbstractContextManager[Any]:
+        """After :meth:`begin`, passes in this context exchange nothing with other processes."""
+        return nullcontext() if self.replicas is None else self.replicas.no_sync()
+
+    def backpropagate(self, total: Tensor, last: bool, keep_graph: bool = False) -> None:
+        """Backpropagate what was computed alone. The last call averages over the processes."""
+        if last and self.replicas is not None:
+            total = as_output(self.replicas, total + zero_from(awaited_parameters(self.replicas)))
+        with nullcontext() if last else self.alone():
+            _backward(total, keep_graph and not last)
 
 
-def backpropagate(result: Tensor, weights: Tensor | None = None, keep_graph: bool = False) -> None:
+def has_weight(value: Tensor, weights: Tensor, rows: int) -> Tensor:
+    """Flag the rows that count in the gradient."""
+    # A risk that is not finite spoils the gradient as in a single pass, for a scaler to see.
+    return weights.reshape(rows, -1).any(1) | ~value.isfinite().reshape(())
+
+
+def _backward(result: Tensor, keep_graph: bool = False) -> None:
     """Run a backward pass outside autocast, which is meant for forward passes only."""
-    if torch._C._is_any_autocast_enabled():
-        with torch.autocast(result.device.type, enabled=False):
-            torch.autograd.backward(result, weights, keep_graph)
-    else:
-        torch.autograd.backward(result, weights, keep_graph)
+    kind = result.device.type
+    with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():
+        torch.autograd.backward(result, retain_graph=keep_graph)

@@ -26,6 +26,7 @@ class Trace(TorchDispatchMode):
         skippable: The part of that work in operations that could skip rows of zeros.
         sizes: The bytes of each tensor made.
         epsilon: The rounding error of the coarsest type computed in.
+        overwritten, generators: What was there before the pass and changed, with its old state.
     """
 
     def __init__(self) -> None:
@@ -34,23 +35,13 @@ class Trace(TorchDispatchMode):
         self.skippable, self.convolves = 0, False
         self.sizes: set[int] = set()
         self._made: set[int] = set()
-        self._overwritten: list[tuple[Tensor, Tensor]] = []
-        self._generators: list[tuple[torch.Generator, Tensor]] = []
-
-    @property
-    def overwrote(self) -> bool:
-        """Whether the pass wrote to a tensor that was there before it."""
-        return bool(self._overwritten)
-
-    @property
-    def drew(self) -> bool:
-        """Whether the pass used a generator of its own."""
-        return bool(self._generators)
+        self.overwritten: list[tuple[Tensor, Tensor]] = []
+        self.generators: list[tuple[torch.Generator, Tensor]] = []
 
     def undo(self) -> None:
-        for tensor, values in reversed(self._overwritten):
+        for tensor, values in reversed(self.overwritten):
             tensor.data.copy_(values)
-        for generator, state in reversed(self._generators):
+        for generator, state in reversed(self.generators):
             generator.set_state(state)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -85,10 +76,10 @@ class Trace(TorchDispatchMode):
         for index, argument in enumerate(func._schema.arguments):
             value = args[index] if index < len(args) else kwargs.get(argument.name)
             if isinstance(value, torch.Generator):
-                self._generators.append((value, value.get_state()))
+                self.generators.append((value, value.get_state()))
             elif argument.alias_info is not None and argument.alias_info.is_write:
                 written = True
                 for tensor in tensors_in(value):
                     if tensor.numel() and tensor.untyped_storage().data_ptr() not in self._made:
-                        self._overwritten.append((tensor, tensor.detach().clone()))
+                        self.overwritten.append((tensor, tensor.detach().clone()))
         return written

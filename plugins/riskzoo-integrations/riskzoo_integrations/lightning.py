@@ -8,10 +8,9 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils.data import DistributedSampler
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry
-from riskzoo_gradients import Batch, across_ranks, backward, take_rows
+from riskzoo_gradients import across_ranks, backward, drop_repeats, score
 from riskzoo_integrations.torchmetrics import RiskMetric
 
 
@@ -37,14 +36,12 @@ def risk_loss(
             "that number instead, and give the old one as micro_batch_size."
         )
     strategy = trainer.strategy
-    if isinstance(strategy, DeepSpeedStrategy) or not isinstance(
-        strategy, SingleDeviceStrategy | DDPStrategy
-    ):
+    replicated = isinstance(strategy, DDPStrategy) and not isinstance(strategy, DeepSpeedStrategy)
+    if not replicated and not isinstance(strategy, SingleDeviceStrategy):
         raise RiskzooError(
             f"risk_loss works on one device or with DDP, not with {type(strategy).__name__}. "
             "Return across_ranks(risk)(losses) from training_step instead."
         )
-    replicated = isinstance(strategy, DDPStrategy)
     scaler = getattr(trainer.precision_plugin, "scaler", None)
     parameters = [weight for weight in module.parameters() if weight.requires_grad]
 
@@ -109,7 +106,6 @@ class RiskModule(LightningModule):
         self.model, self.criterion, self.risk = model, criterion, registry.as_risk(risk)
         self.build_optimizer, self.micro_batch_size = optimizer, micro_batch_size
         self._metrics: dict[int, RiskMetric] = {}
-        self._rows_seen: dict[tuple[bool, int], int] = {}
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         return self.model(*arguments, **keywords)
@@ -118,7 +114,7 @@ class RiskModule(LightningModule):
         return self.build_optimizer(self.parameters())
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        inputs, targets, columns = self._own_rows(batch, batch_idx, self.trainer.train_dataloader)
+        inputs, targets, columns = _own_rows(batch, batch_idx, self.trainer.train_dataloader)
         job = self.risk, self.model, self.criterion, inputs, targets, self.micro_batch_size
         loss = risk_loss(self, *job, **columns)
         self.log("train_risk", loss.detach(), prog_bar=True, batch_size=1)
@@ -137,14 +133,12 @@ class RiskModule(LightningModule):
         self._report("test_risk")
 
     def _record(self, batch: Any, batch_idx: int, loaders: Any, number: int) -> None:
-        inputs, targets, columns = self._own_rows(batch, batch_idx, loaders, number)
+        inputs, targets, columns = _own_rows(batch, batch_idx, loaders, number)
         if number not in self._metrics:
             self._metrics[number] = RiskMetric(self.risk).to(self.device)
-        rows = Batch(self.model, self.criterion, inputs, targets)
-        if rows.rows:
-            self._metrics[number].update(rows.losses(), **columns)
-        else:
-            self._metrics[number].update(torch.empty(0, device=self.device))
+        self._metrics[number].update(
+            **score(self.model, self.criterion, inputs, targets, **columns)
+        )
 
     def _report(self, name: str) -> None:
         for number, metric in self._metrics.items():
@@ -153,21 +147,11 @@ class RiskModule(LightningModule):
             self.log(name + suffix, value, prog_bar=True, sync_dist=True, add_dataloader_idx=False)
         self._metrics.clear()
 
-    def _own_rows(self, batch: Any, batch_idx: int, loaders: Any, number: int = 0) -> list[Any]:
-        """Split a batch, and cut off the row that the sampler added to even out the processes."""
-        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-            raise RiskzooError("A batch must be (inputs, targets) or (inputs, targets, columns).")
-        parts: list[Any] = [*batch, {}][:3]
-        loaders = list(loaders.values()) if isinstance(loaders, dict) else loaders
-        loader = loaders[number] if isinstance(loaders, tuple | list) else loaders
-        sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
-        if not isinstance(sampler, DistributedSampler):
-            return parts
-        rows, key = Batch(self.model, self.criterion, *parts[:2]).rows, (self.training, number)
-        seen = self._rows_seen.get(key, 0) if batch_idx else 0
-        self._rows_seen[key] = seen + rows
-        total = len(sampler.dataset)  # type: ignore[arg-type]
-        left = len(range(sampler.rank, total, sampler.num_replicas)) - seen
-        if left >= rows:
-            return parts
-        return [take_rows(part, torch.arange(max(left, 0)), rows) for part in parts]
+
+def _own_rows(batch: Any, batch_idx: int, loaders: Any, number: int = 0) -> Any:
+    """Return the inputs, targets and columns of a batch, without the sampler's padding."""
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise RiskzooError("A batch must be (inputs, targets) or (inputs, targets, columns).")
+    loaders = list(loaders.values()) if isinstance(loaders, dict) else loaders
+    loader = loaders[number] if isinstance(loaders, tuple | list) else loaders
+    return drop_repeats([*batch, {}][:3], loader, batch_idx)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
@@ -76,16 +77,11 @@ class RiskMetric(Metric):
         if len(lengths | (set() if sizes is None else {int(sizes.sum())})) > 1:
             raise RiskzooError("Give weights, groups or indices in every update or in none.")
         if indices is not None and sizes is not None:
-            once = _is_first(indices).repeat_interleave(sizes)
+            first = torch.zeros_like(indices, dtype=torch.bool)
+            first[np.unique(indices.cpu(), return_index=True)[1]] = True
+            once = first.repeat_interleave(sizes)
             columns = {name: values[once] for name, values in columns.items()}
         return flat_risk(self.risk, columns.pop("losses"), columns)
-
-
-def _is_first(indices: Tensor) -> Tensor:
-    ordered, order = indices.sort(stable=True)
-    first = torch.ones_like(indices, dtype=torch.bool)
-    first[order[1:]] = ordered[1:] != ordered[:-1]
-    return first
 
 
 def _gather(state: Tensor, group: Any = None) -> list[Tensor]:

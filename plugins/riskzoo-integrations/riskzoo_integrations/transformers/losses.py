@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from riskzoo_core import RiskzooError
-from riskzoo_gradients import Snapshot
 
 IGNORED_LABEL = -100
 _REMEDY = "Give RiskTrainer a criterion(outputs, labels) that returns one loss an example."
@@ -40,19 +39,11 @@ def row_means(losses: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     return losses.reshape(len(mask), -1).sum(1) / counts.clamp(min=1), counts > 0
 
 
-def matches_own_loss(model: Any, inputs: Mapping[str, Any], labels: Any) -> bool:
+def matches_own_loss(outputs: Any, losses: Tensor, mask: Tensor) -> bool:
     """Refuse a model whose own loss is not the mean of ours. False if this batch cannot tell."""
-    before = Snapshot([model], next(model.parameters()).device)
-    with torch.no_grad():
-        outputs = model(**inputs)
-    before.restore()
-    torch.clear_autocast_cache()
-    losses, mask = label_losses(model, outputs, labels)
-    ours, theirs = losses[mask].mean().item(), float(outputs.get("loss", torch.inf))
-    if (
-        abs(ours - theirs)
-        > max(1e-3, 4 * torch.finfo(outputs["logits"].dtype).eps) * abs(ours) + 1e-6
-    ):
+    ours, theirs = losses[mask].mean().item(), outputs.get("loss", losses + torch.inf).mean().item()
+    tolerance = max(1e-3, 4 * torch.finfo(outputs["logits"].dtype).eps)
+    if abs(ours - theirs) > tolerance * abs(ours) + 1e-6:
         raise RiskzooError(
             f"The model's own loss, {theirs:g}, is not the usual one for its logits and labels, "
             f"{ours:g}. {_REMEDY}"
