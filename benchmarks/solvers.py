@@ -89,7 +89,7 @@ def real_tables():
     ):
         data = registry.get("table", path=folder / f"{name}.csv.gz", target=target, **options)
         split = data.load(0).splits["train"]
-        scaling = Scaling.fit(split, regression=False)
+        scaling = Scaling.of_features(split.inputs)
         yield name, scaling.features(split.inputs, torch.float32), split.targets
 
 

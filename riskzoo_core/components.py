@@ -96,4 +96,6 @@ def optimizer_options(factory: Any, problem: Problem) -> dict[str, Any]:
     trainable = any(parameter.requires_grad for parameter in problem.model.parameters())
     if not (trainable or hasattr(factory, "solve") or hasattr(factory, "choose")):
         raise UnsuitableError("It needs a model with parameters to train.")
+    if problem.step_options and hasattr(factory, "solve"):
+        raise UnsuitableError(f"A solver has no use for {' or '.join(problem.step_options)}.")
     return dict(factory.options_for(problem)) if hasattr(factory, "options_for") else {}

@@ -28,6 +28,7 @@ class Problem:
         weights: Sample weights. Only solvers receive them.
         batch_size: At most the number of rows.
         epochs: None leaves it to a solver.
+        step_options: The user's options, such as ``lr``, that no solver can honour.
     """
 
     risk: Callable[..., Tensor]
@@ -42,6 +43,7 @@ class Problem:
     weights: Tensor | None = None
     epochs: int | None = None
     seed: int = 0
+    step_options: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from riskzoo_assessment import options as report_options
 from riskzoo_core import options, tell, to_json
@@ -66,14 +66,13 @@ def compare(
 ) -> None:
     """Find the training risk that suits your data and goal, and save the winner."""
     dataset = table_options.open_dataset(data, table, training.loss)
-    if out is None and not resume:
-        out = training_options.unused_folder("compare")
+    destination = training_options.output_folder(out, "compare", not resume)
     report_options.require_free_report(report, overwrite or resume)
     from riskzoo_experiments.comparison import search
     from riskzoo_experiments.engine.grid import on_cluster
 
     try:
-        with on_cluster(scheduler), progress_bar("Training") as advance:
+        with destination as out, on_cluster(scheduler), progress_bar("Training") as advance:
             comparison = search.compare(
                 dataset,
                 goal,
@@ -103,7 +102,7 @@ def compare(
         print(comparison, end="\n\n", flush=True)
     for name, reasons in comparison.failures.items():
         tell(f"Warning: {len(reasons)} of the models for {name} failed. {reasons[0]}")
-    tell(f"Saved {comparison.winner.name} to {out}")
+    tell(f"Saved {comparison.winner.name} to {comparison.winner.run.folder}")
     if report:
         comparison.write_report(report)
         tell(f"Wrote {report}")
@@ -138,13 +137,14 @@ def reproduce(
 ) -> None:
     """Redo the RiskyZoo paper's experiments, and print our numbers beside its own."""
     everything = not (table or optimizers)
-    if everything and not (as_json or report):
-        report = training_options.unused_folder("reproduce").with_suffix(".html")
+    reserved = training_options.output_folder(
+        None, "reproduce", everything and not (as_json or report)
+    )
     report_options.require_free_report(report, overwrite)
     from riskzoo_experiments.engine.grid import on_cluster
     from riskzoo_experiments.paper import reproduction
 
-    with on_cluster(scheduler), progress_bar("Training") as advance:
+    with reserved as name, on_cluster(scheduler), progress_bar("Training") as advance:
         result = reproduction.reproduce(
             reproduction.SYNTHETIC_TABLES if everything else table or (),
             optimizers=optimizers or (everything and not as_json),
@@ -159,9 +159,13 @@ def reproduce(
             cells=cells,
             progress=advance,
         )
+        if name:
+            (report := name.with_suffix(".html")).touch()
     print(to_json(result.records()) if as_json else result, flush=True)
     for failure in result.failures():
         tell(f"Warning: {failure}")
     if report:
         result.write_report(report)
         tell(f"Wrote the tables and figures to {report}")
+    if result.misses() or result.failures():
+        raise Exit(1)

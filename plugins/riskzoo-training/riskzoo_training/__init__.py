@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from riskzoo_training.runs import Run, load_run
     from riskzoo_training.settings import Settings
     from riskzoo_training.trainer import train
-    from riskzoo_training.weights import repeated_rows, takes_weights
+    from riskzoo_training.weights import weighted_risk
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
@@ -28,8 +28,7 @@ __all__ = [
     "progress_bar",
     "read_manifest",
     "read_outcomes",
-    "repeated_rows",
     "require_free",
-    "takes_weights",
     "train",
+    "weighted_risk",
 ]

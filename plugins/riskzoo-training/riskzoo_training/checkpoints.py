@@ -11,9 +11,10 @@ import torch
 
 from riskzoo_core import RiskzooError, atomic
 from riskzoo_gradients import launch
+from riskzoo_training.format_1 import upgraded_state
 from riskzoo_training.loop import Loop
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECONDS_BETWEEN = 1.0
 TRAINING_PER_WRITING = 50
 
@@ -29,15 +30,24 @@ def require_same(saved: Mapping[str, Any], wanted: Mapping[str, Any], path: Path
         for key, value in wanted.items()
         if saved.get(key) != value
     ]
+    if saved.get("data_digest") != wanted["data_digest"]:
+        changes = ["its training, validation or test rows were not these (data_digest differs)"]
     if changes:
         raise RiskzooError(f"Cannot resume {path}: {'; '.join(changes)}.")
 
 
 class Checkpoints:
-    """A callback that saves the loop after an epoch, while that takes under 2% of the time."""
+    """A callback that saves the loop after an epoch, while that takes under 2% of the time.
+
+    Attributes:
+        saved: The checkpoint to continue from. A run that was stopped before its first has none.
+        format: That of the checkpoint that the run began with.
+    """
 
     def __init__(self, out: Path, identity: Mapping[str, Any], resume: bool) -> None:
-        self.path, self.resume = checkpoint_path(out), resume
+        self.path = checkpoint_path(out)
+        self.saved = launch.on_first(self._read) if resume else None
+        self.format = self.saved["format"] if self.saved else FORMAT_VERSION
         self.identity = {**identity, "processes": launch.world_size()}
         self._due = time.monotonic() + SECONDS_BETWEEN
 
@@ -50,15 +60,13 @@ class Checkpoints:
             self._due = start + max(SECONDS_BETWEEN, TRAINING_PER_WRITING * spent)
 
     def restore(self, loop: Loop) -> None:
-        """Continue from the checkpoint. A run that was stopped before its first starts afresh."""
-        if self.resume and (saved := launch.on_first(self._read)):
-            require_same(saved["identity"], self.identity, self.path)
-            loop.load_state_dict(saved["loop"])
+        if self.saved:
+            loop.load_state_dict(upgraded_state(self.saved.pop("loop")))
 
     def _write(self, state: dict[str, Any]) -> None:
         # Through memory, because torch hides the cause when its own write meets a full disk.
         buffer = io.BytesIO()
-        torch.save({"format": FORMAT_VERSION, "identity": self.identity, "loop": state}, buffer)
+        torch.save({"format": self.format, "identity": self.identity, "loop": state}, buffer)
         with atomic(self.path) as draft:
             draft.write_bytes(buffer.getbuffer())
 
@@ -72,6 +80,6 @@ class Checkpoints:
             raise RiskzooError(
                 f"{self.path} is not a readable checkpoint. Start again with --overwrite."
             ) from error
-        if version != FORMAT_VERSION:
+        if version not in (1, FORMAT_VERSION):
             raise RiskzooError(f"{self.path} has format {version}; it needs a newer riskzoo.")
         return saved

@@ -1,38 +1,32 @@
 """The one way to fit a model, behind ``train``, ``compare`` and the scikit-learn estimators."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from riskzoo_assessment import goal_score
-from riskzoo_core import (
-    Data,
-    OptimizerPlan,
-    Problem,
-    RiskFunctional,
-    RiskzooError,
-    Solver,
-    Split,
-    build_model,
-    intersect,
-    is_matrix,
-    missing_groups,
-    registry,
-    traits_of,
-)
+from riskzoo_core import Data, RiskFunctional, RiskzooError, Split, build_model, registry
 from riskzoo_functionals import choose_loss
-from riskzoo_gradients import choose_device, fetch, keep_on, launch
+from riskzoo_gradients import choose_device, fetch, launch
 from riskzoo_training.checkpoints import Checkpoints
 from riskzoo_training.diagnosis import diagnose
 from riskzoo_training.loop import Callback, Loop
+from riskzoo_training.penalty import choose_penalty
 from riskzoo_training.predictor import Predictor
+from riskzoo_training.preparation import Prepared, prepare
+from riskzoo_training.risk_state import risk_state, with_state
 from riskzoo_training.runs import Run
 from riskzoo_training.scaling import Scaling
-from riskzoo_training.settings import Settings, default_batch_size
-from riskzoo_training.weights import can_weigh, repeated_rows
+from riskzoo_training.settings import Settings
+
+_STEPS_TO_TRY_A_PENALTY = 200
 
 
 def fit(
@@ -43,11 +37,15 @@ def fit(
     settings: Settings,
     callbacks: Sequence[Callback] = (),
     checkpoints: Checkpoints | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Run:
     """Train a model on the ``train`` split, choosing the epoch on ``validation`` if there is one.
 
-    A module is trained in place. The run holds the outcomes of the training rows and no records;
-    :meth:`Run.assess` adds the rest. With no epochs, the model is built and left as it is.
+    A module is trained in place, and a risk is copied. The run holds the outcomes of the training
+    rows; :meth:`Run.assess` adds the rest. With no epochs, the model is built and left as it is.
+
+    Args:
+        progress: Receives the number of finished epochs and the total, where there are epochs.
     """
     if "train" not in data.splits and settings.epochs != 0:
         raise RiskzooError("This dataset has no training rows. Assess a model with --epochs 0.")
@@ -59,12 +57,32 @@ def fit(
         seed(settings.seed)
         module = build_model(model, context) if isinstance(model, str) else model
         predictor = Predictor(module.to(device), Scaling(), loss, data.classes, data.transform)
-        predictor.check(next(iter(data.splits.values())).inputs)
+        predictor.check(next(iter(data.splits.values())))
+        run = Run(config, predictor, data.encoder, risk)
+        if settings.epochs == 0:
+            return run
         seed(settings.seed + 1 + launch.rank())
-        run = Run(config, predictor, data.encoder, registry.as_risk(risk))
-        if settings.epochs != 0:
-            problem = _optimize(run, data, settings, callbacks, checkpoints)
-            diagnose(run, problem, data.splits["train"])
+        format_1 = checkpoints is not None and checkpoints.format == 1
+        prepared = prepare(data, predictor, risk, optimizer, settings, bool(callbacks), format_1)
+        if settings.l2 is None and prepared.problem.is_linear:
+            prepared = prepared.with_penalty(_default_penalty(prepared, data, risk, settings))
+        problem, plan, run.predictor = prepared.problem, prepared.plan, prepared.predictor
+        run.training = {"optimizer": plan.spec, "l2": problem.l2}
+        run.notes += plan.factory.notes_for(problem) if hasattr(plan.factory, "notes_for") else []
+        if prepared.has_solver:
+            run.training |= plan.build().solve(problem)
+            run.notes += run.training.pop("notes", [])
+        else:
+            loop = _loop(prepared, risk, settings, format_1)
+            if checkpoints:
+                checkpoints.restore(loop)
+            watchers: list[Callback] = [checkpoints] if checkpoints else []
+            watchers += [hook for _, hook in registry.catalog().collect("riskzoo_callbacks")]
+            watchers += [lambda loop: progress(len(loop.history), loop.epochs)] if progress else []
+            loop.run([*watchers, *callbacks])
+            run.training |= loop.diagnostics()
+        run.risk = with_state(risk, risk_state(problem.risk))
+        diagnose(run, data.splits["train"], problem.unit)
         return run
 
 
@@ -80,83 +98,38 @@ def _model_context(data: Data) -> dict[str, Any]:
     }
 
 
-def _optimize(
-    run: Run,
-    data: Data,
-    settings: Settings,
-    callbacks: Sequence[Callback],
-    checkpoints: Checkpoints | None,
-) -> Problem:
-    problem, plan = _plan(run, data.splits["train"], settings)
-    run.training = {"optimizer": plan.spec}
-    if hasattr(plan.factory, "notes_for"):
-        run.notes += plan.factory.notes_for(problem)
-    if isinstance(plan.factory, Solver):
-        run.training |= plan.build().solve(problem)
-        run.notes += run.training.pop("notes", [])
-        return problem
+def _loop(
+    prepared: Prepared, risk: RiskFunctional | str, settings: Settings, format_1: bool
+) -> Loop:
+    problem, predictor, data = prepared.problem, prepared.predictor, prepared.data
 
-    def score() -> float:
-        held_out = run.predictor.outcomes(data.splits["validation"])
-        return goal_score(settings.select or problem.risk, held_out)
+    def score() -> tuple[float, float]:
+        held_out = predictor.outcomes(data.splits["validation"])
+        goal = settings.select or with_state(risk, risk_state(problem.risk))
+        mean = np.minimum(held_out.losses, prepared.largest_loss).mean()
+        return goal_score(goal, held_out), float(mean)
 
-    loop = Loop(problem, plan, data, settings, score if "validation" in data.splits else None)
+    validated = "validation" in data.splits
+    loop = Loop(problem, prepared.plan, data, settings, score if validated else None, format_1)
+    loop.step.largest_loss = prepared.largest_loss
     if settings.l2_in_given_units:
-        loop.l2 = run.predictor.scaling.penalties(settings.l2 / problem.unit).to(
-            problem.targets.device
-        )
-    if checkpoints:
-        checkpoints.restore(loop)
-    hooked = [callback for _, callback in registry.catalog().collect("riskzoo_callbacks")]
-    loop.run([*([checkpoints] if checkpoints else []), *hooked, *callbacks])
-    run.training |= loop.diagnostics()
-    return problem
+        penalties = predictor.scaling.penalties(problem.l2 / problem.unit)
+        loop.step.l2 = penalties.to(predictor.device, predictor.dtype)
+    return loop
 
 
-def _plan(run: Run, rows: Split, settings: Settings) -> tuple[Problem, OptimizerPlan]:
-    """Fit the run's scaling, and choose the optimizer of the scaled problem."""
-    predictor = run.predictor
-    if settings.l2_in_given_units or rows.weights is not None:
-        problem = _problem(rows, predictor, run.risk, settings)
-        plan = OptimizerPlan(run.config["optimizer"], problem)
-        solver = isinstance(plan.factory, Solver)
-        if rows.weights is not None and not (solver and can_weigh(run.risk)):
-            reason = f"{plan.spec} cannot weigh rows under {registry.spec_of(run.risk)}"
-            repeats = repeated_rows(
-                rows.weights, run.config["model_context"]["in_features"], reason
-            )
-            return _plan(run, replace(rows, weights=None).take(repeats.numpy()), settings)
-        # A solver needs no scaling, and could not penalise each scaled feature differently.
-        if solver and settings.l2_in_given_units:
-            return problem, plan
-    if settings.standardize:
-        scaling = Scaling.fit(rows, regression=predictor.classes is None)
-        if settings.l2_in_given_units:
-            scaling = scaling.for_given_units(settings.l2, predictor.model.bias is not None)
-        run.predictor = replace(predictor, scaling=scaling)
-    problem = _problem(rows, run.predictor, run.risk, settings)
-    return problem, OptimizerPlan(run.config["optimizer"], problem)
+def _default_penalty(
+    prepared: Prepared, data: Data, risk: RiskFunctional | str, settings: Settings
+) -> float:
+    problem = prepared.problem
+    if not prepared.has_solver:
+        epochs = math.ceil(_STEPS_TO_TRY_A_PENALTY / math.ceil(len(problem) / problem.batch_size))
+        settings = replace(settings, epochs=min(epochs, settings.epochs or epochs))
 
+    def held_out_losses(kept: Split, held: Split, l2: float) -> NDArray[np.float64]:
+        model, tried = deepcopy(problem.model), replace(settings, l2=l2)
+        run = fit(replace(data, splits={"train": kept}), risk, prepared.plan.spec, model, tried)
+        return run.predictor.outcomes(held).losses
 
-def _problem(
-    rows: Split, predictor: Predictor, risk: RiskFunctional, settings: Settings
-) -> Problem:
-    device, scaling = predictor.device, predictor.scaling
-    if not rows.groups and "needs_groups" in traits_of(risk):
-        raise missing_groups(registry.spec_of(risk))
-    targets = rows.targets if predictor.classes else scaling.targets(rows.targets, predictor.dtype)
-    batch_size = settings.batch_size or default_batch_size(risk, is_matrix(rows.inputs))
-    return Problem(
-        risk=risk,
-        model=predictor.model,
-        inputs=keep_on(device, scaling.features(rows.inputs, predictor.dtype)),
-        targets=targets.to(device),
-        loss=predictor.loss,
-        batch_size=min(batch_size, len(rows)),
-        unit=scaling.target_scale ** getattr(registry.as_loss(predictor.loss), "degree", 0),
-        l2=settings.l2,
-        groups=torch.from_numpy(intersect(rows.groups)[0]).to(device) if rows.groups else None,
-        weights=rows.weights,
-        epochs=settings.epochs,
-        seed=settings.seed,
-    )
+    rows, features = data.splits["train"], problem.inputs[torch.arange(1)].numel()
+    return choose_penalty(rows, features, registry.new_risk(risk), settings.seed, held_out_losses)

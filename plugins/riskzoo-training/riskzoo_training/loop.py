@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import Data, DivergedError, OptimizerPlan, Problem, RiskOptimizer
-from riskzoo_gradients import backward, fetch, home, launch, planner_of, send
+from riskzoo_core import Data, DivergedError, OptimizerPlan, Problem, RiskOptimizer, has_plain_step
+from riskzoo_gradients import fetch, home, launch, planner_of, send
+from riskzoo_training.risk_state import load_risk_state, risk_state
 from riskzoo_training.settings import Settings, default_epochs, default_lr, share_of_mean
+from riskzoo_training.steps import OwnStep, PlainStep, random_generators
 from riskzoo_training.torch_optimizers import build_torch_optimizer
+
+_FEWEST_EPOCHS_TO_WAIT = 3
+_SHARE_OF_EPOCHS_TO_WAIT = 0.05
 
 
 class Callback(Protocol):
@@ -23,29 +27,16 @@ class Callback(Protocol):
     def __call__(self, loop: Loop, /) -> None: ...
 
 
-class _Objective:
-    """The optimizer's objective on the current batch, in the form of a risk."""
-
-    def __init__(self, optimizer: RiskOptimizer, unit: float) -> None:
-        self.optimizer, self.unit = optimizer, unit
-        self.indices: Tensor | None = None
-        self.share_of_mean = 0.0
-
-    def __call__(self, losses: Tensor) -> Tensor:
-        value = self.optimizer.objective(losses, self.indices)
-        if self.share_of_mean:
-            value = torch.lerp(value, losses.mean().to(value.dtype), self.share_of_mean)
-        # Adam's epsilon and the penalty are meant for a standardised target.
-        return value if self.unit == 1 else value / self.unit
-
-
 class Loop:
     """Runs epochs, and holds all that is needed to go on from the end of one.
 
+    Args:
+        score: Gives the validation score, and the mean validation loss. Lower is better.
+        format_1: Go on as the release that wrote a checkpoint of that format would have.
+
     Attributes:
-        l2: The penalty on every weight, or on those of each feature.
         history: The mean objective of each finished epoch, in the user's units.
-        scores: The validation score of each finished epoch, where there is one; lower is better.
+        scores: The validation score of each finished epoch, where there is one.
     """
 
     def __init__(
@@ -54,38 +45,40 @@ class Loop:
         plan: OptimizerPlan,
         data: Data,
         settings: Settings,
-        score: Callable[[], float] | None = None,
+        score: Callable[[], tuple[float, float]] | None = None,
+        format_1: bool = False,
     ) -> None:
         self.problem, self.data, self.settings, self.score = problem, data, settings, score
         self.steps_an_epoch = math.ceil(len(problem) / problem.batch_size)
         self.epochs = problem.epochs or default_epochs(self.steps_an_epoch, problem.is_linear)
         self.lr = settings.lr or default_lr(problem.is_linear)
+        learned = [problem.risk] if isinstance(problem.risk, nn.Module) and not format_1 else []
         self.torch_optimizer = build_torch_optimizer(
-            settings.torch_optimizer, problem.model, self.lr
+            settings.torch_optimizer, nn.ModuleList([problem.model, *learned]), self.lr
         )
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
             self.torch_optimizer, lambda step: settings.lr_factor(self._progress(step))
         )
         self.optimizer: RiskOptimizer = plan.build(optimizer=self.torch_optimizer)
+        kind = PlainStep if has_plain_step(type(self.optimizer)) else OwnStep
+        self.step = kind(problem, settings, self.optimizer, self.torch_optimizer)
         # The mean of a batch that the optimizer drew is not the mean of the data.
         plain = problem.is_linear or hasattr(self.optimizer, "draw")
         steps = self.epochs * self.steps_an_epoch
         self.anneal = settings.anneal_for(problem.risk, network_steps=0 if plain else steps)
         self.order = torch.Generator().manual_seed(problem.seed)
-        self.l2: Tensor | float = problem.l2
         self.history: list[float] = []
         self.scores: list[float] = []
-        self._best: dict[str, Tensor] | None = None
-        self._objective = _Objective(self.optimizer, problem.unit)
-        self._device = problem.targets.device
-        self._model = problem.model
-        if launch.world_size() > 1:
-            self._model = nn.parallel.DistributedDataParallel(problem.model)
+        self._format_1, self._device = format_1, problem.targets.device
+        self._frozen = _frozen_modules(problem.model)
+        self._best: dict[str, Any] | None = None
 
     def run(self, callbacks: Sequence[Callback] = ()) -> None:
         """Train to the last epoch, then keep the one that validated best."""
         while len(self.history) < self.epochs:
-            self._model.train()
+            self.step.model.train()
+            for module in self._frozen:
+                module.training = False
             values = torch.stack([self._step(batch) for batch in self._batches()])
             # The only place in an epoch where the host waits for the device.
             self.history.append(values.mean().item() * self.problem.unit)
@@ -94,25 +87,43 @@ class Loop:
                     f"Training diverged in epoch {len(self.history)}: the objective is "
                     f"{self.history[-1]}. Try a learning rate below {self.lr:g}."
                 )
-            if self.score is not None:
-                self.scores.append(self.score())
-                if self.scores[-1] < min(self.scores[:-1], default=math.inf):
-                    self._best = deepcopy(self.problem.model.state_dict())
             if self.settings.tolerance and self.settings.has_settled(torch.tensor(self.history)):
                 self.epochs = len(self.history)
+            if self.score is not None:
+                self._validate(*self.score())
             for callback in callbacks:
                 callback(self)
-        if self._best is not None:
-            self.problem.model.load_state_dict(self._best)
+        self._return_to_best()
 
     def diagnostics(self) -> dict[str, Any]:
-        report = {"epochs": self.epochs, "lr": self.lr, "anneal": self.anneal}
-        report |= {
-            "batch_size": self.problem.batch_size,
-            "steps": self.epochs * self.steps_an_epoch,
-        }
-        kept = {"best_epoch": self.scores.index(min(self.scores)) + 1} if self.scores else {}
+        report = {"batch_size": self.problem.batch_size, "epochs": self.epochs, "lr": self.lr}
+        report |= {"anneal": self.anneal, "steps": self.epochs * self.steps_an_epoch}
+        kept = {"best_epoch": self._best["epoch"]} if self._best else {}
         return report | kept | {"history": self.history}
+
+    def _validate(self, score: float, mean: float) -> None:
+        """Remember the best epoch. One of annealing gives way to any that was spent on the risk."""
+        self.scores.append(score)
+        epoch, best = len(self.history), self._best
+        annealing = epoch < self.epochs and (epoch - 1) / self.epochs < self.anneal - 1e-9
+        rank = [1, mean] if annealing and not self._format_1 else [0, score]
+        if best is None or rank < best["rank"]:
+            states = {
+                "model": self.problem.model.state_dict(),
+                "risk": risk_state(self.problem.risk),
+            }
+            self._best = deepcopy(states) | {"rank": rank, "epoch": epoch}
+        elif rank[0] and self.settings.anneal is None:
+            patience = max(_FEWEST_EPOCHS_TO_WAIT, _SHARE_OF_EPOCHS_TO_WAIT * self.epochs)
+            # The mean has begun to overfit, so the risk takes over from the best model so far.
+            if epoch - best["epoch"] >= patience and not self.problem.is_linear:
+                self.anneal = epoch / self.epochs
+                self._return_to_best()
+
+    def _return_to_best(self) -> None:
+        if self._best is not None:
+            self.problem.model.load_state_dict(self._best["model"])
+            load_risk_state(self.problem.risk, self._best["risk"])
 
     def _progress(self, step: int) -> float:
         return step / (self.epochs * self.steps_an_epoch)
@@ -127,40 +138,30 @@ class Loop:
         return order.tensor_split(self.steps_an_epoch)
 
     def _step(self, batch: Tensor) -> Tensor:
-        problem, objective = self.problem, self._objective
-        objective.indices = send(batch, self._device)
+        problem, indices = self.problem, send(batch, self._device)
         progress = self._progress(self.schedule.last_epoch)
-        objective.share_of_mean = share_of_mean(progress, self.anneal)
+        self.step.share_of_mean = share_of_mean(progress, self.anneal)
         inputs = fetch(problem.inputs, launch.own_share(batch), self._device, self.data.transform)
         if self.data.augment is not None:
             inputs = self.data.augment(inputs)
-        targets = problem.targets.index_select(0, launch.own_share(objective.indices))
-
-        self.optimizer.zero_grad()
-        half = self.settings.precision == "bfloat16"
-        with torch.autocast(self._device.type, torch.bfloat16) if half else nullcontext():
-            size = self.settings.micro_batch_size
-            value = backward(objective, self._model, problem.criterion, inputs, targets, size)
-        if problem.l2:
-            for weight in problem.model.parameters():
-                if weight.ndim > 1 and weight.grad is not None:
-                    weight.grad.add_(weight.detach() * self.l2)
-        if self.settings.clip:
-            nn.utils.clip_grad_norm_(problem.model.parameters(), self.settings.clip)
-        self.torch_optimizer.step()
+        targets = problem.targets.index_select(0, launch.own_share(indices))
+        value = self.step(inputs, targets, indices)
         self.schedule.step()
         return value
 
     def state_dict(self) -> dict[str, Any]:
         """Collect the state. Every process must call it, as each has its own random state."""
+        generators = random_generators(self._device)
         return {
             "model": self.problem.model.state_dict(),
+            "risk": risk_state(self.problem.risk),
             "optimizer": self.optimizer.state_dict(),
             "torch_optimizer": self.torch_optimizer.state_dict(),
             "schedule": self.schedule.state_dict(),
+            "anneal": self.anneal,
             "order": self.order.get_state(),
-            "random": launch.from_everyone([part.get_rng_state() for part in self._generators()]),
-            "planner": launch.from_everyone(planner_of(self._model).state_dict()),
+            "random": launch.from_everyone([part.get_rng_state() for part in generators]),
+            "planner": launch.from_everyone(planner_of(self.step.model).state_dict()),
             "history": self.history,
             "scores": self.scores,
             "best": self._best,
@@ -168,15 +169,28 @@ class Loop:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.problem.model.load_state_dict(state["model"])
+        load_risk_state(self.problem.risk, state["risk"])
         self.optimizer.load_state_dict(state["optimizer"])
         self.torch_optimizer.load_state_dict(state["torch_optimizer"])
         self.schedule.load_state_dict(state["schedule"])
+        self.anneal = state.get("anneal", self.anneal)
         self.order.set_state(state["order"])
-        for part, saved in zip(self._generators(), state["random"][launch.rank()], strict=True):
+        generators = random_generators(self._device)
+        for part, saved in zip(generators, state["random"][launch.rank()], strict=True):
             part.set_rng_state(saved)
-        planner_of(self._model).load_state_dict(state["planner"][launch.rank()])
+        planner_of(self.step.model).load_state_dict(state["planner"][launch.rank()])
         self.history, self.scores, self._best = state["history"], state["scores"], state["best"]
 
-    def _generators(self) -> list[Any]:
-        on_cpu = self._device.type == "cpu"
-        return [torch] if on_cpu else [torch, torch.get_device_module(self._device)]
+
+def _frozen_modules(model: nn.Module) -> list[nn.Module]:
+    """List the modules that the user put in eval mode, and that must stay there.
+
+    A whole model may be in eval mode merely because it was loaded or assessed. Then only its parts
+    without trainable parameters count.
+    """
+    frozen: list[nn.Module] = []
+    for module in model.modules():
+        trainable = {parameter.requires_grad for parameter in module.parameters()}
+        if model.training or trainable == {False}:
+            frozen += [part for part in module.modules() if not part.training]
+    return list(dict.fromkeys(frozen))

@@ -1,10 +1,15 @@
 """The options of every command that trains."""
 
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from glob import escape
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
-from riskzoo_core import option, options
+from riskzoo_core import RiskzooError, option, options
 
 Shifts = Annotated[
     list[str] | None, option("SPEC", "Corrupt the training rows, as in label_noise:rate=0.4.")
@@ -39,9 +44,35 @@ class TrainingOptions:
     device: options.Device = "auto"
 
 
-def unused_folder(stem: str) -> Path:
-    """Return ``runs/<stem>-N`` for the first N that nothing has taken, checkpoints included."""
-    number = 1
-    while Path("runs", f"{stem}-{number}").exists() or any(Path("runs").glob(f"{stem}-{number}.*")):
-        number += 1
-    return Path("runs", f"{stem}-{number}")
+@contextmanager
+def new_folder(stem: Path) -> Iterator[Path]:
+    """Reserve ``<stem>-N`` for the first N that is free, and release it if it stays empty."""
+    had_parent = stem.parent.exists()
+    for number in count(1):
+        folder = stem.with_name(f"{stem.name}-{number}")
+        # Files beside a folder, such as a checkpoint, take its name too.
+        if any(folder.parent.glob(f"{escape(folder.name)}.*")):
+            continue
+        try:
+            folder.mkdir(parents=True)
+            break
+        except OSError as error:
+            if not os.path.lexists(folder):
+                raise RiskzooError(f"Cannot write {folder}: {error.strerror}.") from error
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+            if not had_parent:
+                stem.parent.rmdir()
+
+
+def output_folder(
+    out: Path | None, command: str, needed: bool
+) -> AbstractContextManager[Path | None]:
+    """Give ``out``, or else a new folder under ``runs`` that no other command will take."""
+    # Under torchrun only the first process writes, and the others need only some name.
+    if out is None and needed and os.environ.get("RANK", "0") != "0":
+        out = Path("runs", command)
+    return new_folder(Path("runs", command)) if out is None and needed else nullcontext(out)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_assessment import Outcomes
-from riskzoo_core import RiskzooError, Rows, Split, is_matrix, registry
+from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry
 from riskzoo_gradients import fetch, launch
 from riskzoo_training.scaling import Scaling
 
@@ -26,7 +26,7 @@ class Predictor:
 
     model: nn.Module
     scaling: Scaling
-    loss: str
+    loss: Loss | str
     classes: tuple[str, ...] | None
     transform: Callable[[Tensor], Tensor] | None = None
 
@@ -61,20 +61,26 @@ class Predictor:
             labels, chosen = np.array(self.classes, dtype=object), outputs.argmax(1)
             truth, predictions = labels[targets.numpy()], labels[chosen.numpy()]
             correct = (chosen == targets).numpy()
-        losses = registry.as_loss(self.loss)(outputs, targets).numpy()
+        losses = registry.as_loss(self.loss)(outputs, targets).detach().numpy()
+        if losses.shape not in (targets.shape, (len(targets), 1)):
+            raise RiskzooError(
+                f"The loss must give one value for each of {len(targets)} rows, not the shape "
+                f"{losses.shape}. Outputs have a row for each target, so flatten a single column."
+            )
+        losses = losses.reshape(-1)
         return Outcomes(
             losses, correct, truth, predictions, split.groups, split.ids, split.clusters
         )
 
-    def check(self, inputs: Rows) -> None:
-        """Try the model on two rows, so that a wrong shape is named before training starts."""
-        rows = self.scaling.features(inputs[torch.arange(min(2, len(inputs)))], self.dtype)
-        self.model.eval()
+    def check(self, split: Split) -> None:
+        """Try the model and the loss on two rows, to name a wrong shape before training starts."""
+        modes = {module: module.training for module in self.model.modules()}
         try:
-            with torch.no_grad():
-                self._forward(rows, torch.arange(len(rows)))
+            self.outcomes(split.take(np.arange(min(2, len(split)))))
         except (RuntimeError, TypeError, IndexError) as error:
-            raise RiskzooError(f"The model cannot take this data's inputs: {error}") from error
+            raise RiskzooError(f"The model or its loss cannot take this data: {error}") from error
+        for module, training in modes.items():
+            module.training = training
 
     @property
     def _width(self) -> int:

@@ -12,10 +12,11 @@ from safetensors import SafetensorError
 from riskzoo_assessment import Outcomes
 from riskzoo_core import RiskzooError, require_replaceable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "config.json"
 PREPROCESSING = "preprocessing.json"
 WEIGHTS = "weights.safetensors"
+RISK = "risk.safetensors"
 LOSSES = "losses.parquet"
 RECORDS = "records.json"
 _FILES = {MANIFEST, PREPROCESSING, WEIGHTS, LOSSES, RECORDS}
@@ -41,7 +42,7 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise RiskzooError(f"{folder} already exists and is not a run folder. Choose another.")
     if present:
         require_replaceable(folder, "--out", overwrite)
-    if others := sorted(present - _FILES):
+    if others := sorted(present - _FILES - {RISK}):
         raise RiskzooError(f"Overwriting {folder} would delete {others[0]}. Move that away first.")
 
 
@@ -63,9 +64,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise RiskzooError(f"{folder} is not a run folder: {why}.")
     with reading(folder):
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] != FORMAT_VERSION:
+        if manifest["format"] not in (1, FORMAT_VERSION):
             raise RiskzooError(
-                f"{folder} has run format {manifest['format']}, and this riskzoo reads format "
+                f"{folder} has run format {manifest['format']}, and this riskzoo reads up to "
                 f"{FORMAT_VERSION}. Upgrade riskzoo."
             )
     return manifest

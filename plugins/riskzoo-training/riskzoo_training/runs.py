@@ -4,24 +4,36 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib import metadata
+from inspect import isroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-from safetensors import SafetensorError
-from safetensors.torch import load_model, save_model
 from torch import nn
 
 from riskzoo_assessment import Outcomes, Record, assess
-from riskzoo_core import Data, RiskFunctional, RiskzooError, atomic, build_model, registry, to_json
+from riskzoo_core import (
+    Data,
+    Loss,
+    RiskFunctional,
+    RiskzooError,
+    atomic,
+    build_model,
+    registry,
+    to_json,
+)
 from riskzoo_functionals import is_mean
 from riskzoo_gradients import choose_device
 from riskzoo_tables import TableEncoder
 from riskzoo_training import run_folder
+from riskzoo_training.options import new_folder
 from riskzoo_training.predictor import Predictor
+from riskzoo_training.risk_state import risk_state
 from riskzoo_training.scaling import Scaling
+from riskzoo_training.tensor_files import read_tensors, write_tensors
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -33,10 +45,11 @@ class Run:
 
     Attributes:
         config: The options that were asked for.
-        risk: The training risk, or its spec.
+        risk: The training risk or its spec. One with parameters holds their trained values.
         training: The optimizer that ran, the defaults that were picked, and its diagnostics.
         outcomes: Per-example results by split.
         notes: What the user should know about the model, such as that it collapsed.
+        folder: Where ``train`` saved it, or where it was opened.
     """
 
     config: dict[str, Any]
@@ -47,6 +60,7 @@ class Run:
     outcomes: dict[str, Outcomes] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    folder: Path | None = None
 
     @property
     def name(self) -> str:
@@ -88,7 +102,7 @@ class Run:
             "notes": self.notes,
         }
         preprocessing = {
-            "loss": self.predictor.loss,
+            "loss": _spec_that_rebuilds(self.predictor.loss),
             "classes": self.predictor.classes,
             "scaling": asdict(self.predictor.scaling),
             "encoder": self.encoder and self.encoder.to_json(),
@@ -99,17 +113,37 @@ class Run:
             (draft / run_folder.PREPROCESSING).write_text(json.dumps(preprocessing), "utf-8")
             (draft / run_folder.RECORDS).write_text(to_json(self.records), "utf-8")
             run_folder.write_outcomes(draft, self.outcomes)
-            try:
-                save_model(self.predictor.model, str(draft / run_folder.WEIGHTS))
-            except SafetensorError as error:
-                raise OSError(str(error)) from error
+            write_tensors(self.predictor.model.state_dict(), draft / run_folder.WEIGHTS)
+            if isinstance(self.risk, nn.Module) and (state := risk_state(self.risk)):
+                write_tensors(state, draft / run_folder.RISK)
+
+    def save_at_or_beside(self, folder: Path, overwrite: bool) -> Path:
+        """Save the run, and return where. If the folder was taken meanwhile, a new one is used."""
+        try:
+            run_folder.require_free(folder, overwrite)
+        except RiskzooError:
+            with new_folder(folder.resolve()) as other:
+                self.notes.append(f"{folder} was taken during training, so the run is in {other}.")
+                self.save(other)
+            return other
+        self.save(folder, overwrite)
+        return folder
 
 
-def load_run(folder: str | Path, model: nn.Module | None = None, device: str = "cpu") -> Run:
+def load_run(
+    folder: str | Path,
+    model: nn.Module | None = None,
+    device: str = "cpu",
+    *,
+    risk: RiskFunctional | None = None,
+    loss: Loss | str | None = None,
+) -> Run:
     """Open a run folder. No pickled code runs.
 
     Args:
         model: Receives the weights, for a run whose model was given as an object.
+        risk: Likewise receives the parameters of a risk that no spec builds.
+        loss: Scores new rows, for a run whose loss was a function. Predictions do not need it.
     """
     folder = Path(folder)
     manifest = run_folder.read_manifest(folder)
@@ -125,18 +159,51 @@ def load_run(folder: str | Path, model: nn.Module | None = None, device: str = "
             shape = tuple(config["model_context"]["input_shape"])
             known = {"input_shape": shape, "classes": classes, "pretrained": False}
             model = build_model(config["model"], config["model_context"] | known)
-        load_model(model, folder / run_folder.WEIGHTS)
+        read_tensors(model, folder / run_folder.WEIGHTS)
         model.to(choose_device(device)).eval()
         return Run(
             config,
-            Predictor(model, Scaling(**stored["scaling"]), stored["loss"], classes),
+            Predictor(
+                model,
+                Scaling(**stored["scaling"]),
+                stored["loss"] or loss or _missing_loss,
+                classes,
+            ),
             stored["encoder"] and TableEncoder.from_json(stored["encoder"]),
-            config["risk"],
+            _trained_risk(folder, config["risk"] if risk is None else risk),
             manifest["training"],
             run_folder.read_outcomes(folder),
             json.loads((folder / run_folder.RECORDS).read_bytes()),
             manifest["notes"],
+            folder,
         )
+
+
+def _trained_risk(folder: Path, risk: RiskFunctional | str) -> RiskFunctional | str:
+    """Restore a risk's parameters. Without its plugin, a run still opens."""
+    if (folder / run_folder.RISK).exists():
+        with suppress(RiskzooError):
+            built = registry.resolve(risk, "functionals")
+            read_tensors(built, folder / run_folder.RISK)
+            return cast(RiskFunctional, built)
+    return risk
+
+
+def _spec_that_rebuilds(loss: Loss | str) -> str | None:
+    """A function may share its name with another loss, which must not take its place."""
+    if isinstance(loss, str):
+        return loss
+    with suppress(ValueError, RuntimeError, RiskzooError):
+        rebuilt = registry.as_loss(spec := registry.spec_of(loss))
+        same = type(rebuilt) is type(loss) and not isroutine(loss) and vars(rebuilt) == vars(loss)
+        return spec if same or rebuilt is loss else None
+    return None
+
+
+def _missing_loss(outputs: object, targets: object) -> NoReturn:
+    raise RiskzooError(
+        "This run's loss was a Python function. To score new rows, pass it to load_run as loss."
+    )
 
 
 @cache

@@ -2,36 +2,62 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import RiskzooError, Rows, Split, is_matrix
-
-_CELLS_A_CHUNK = 1 << 20
+from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
+from riskzoo_training.outliers import WILD, chunks, constant_columns, moments
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Centres and scales fitted on training rows. The defaults change nothing."""
+    """Centres and scales fitted on training rows. The defaults change nothing.
+
+    Attributes:
+        feature_scales: 0 for a column that never varied, which becomes 0 whatever it holds.
+        feature_limit: Standardised features are cut off at this size.
+    """
 
     feature_centers: list[float] = field(default_factory=list)
     feature_scales: list[float] = field(default_factory=list)
     target_center: float = 0.0
     target_scale: float = 1.0
+    feature_limit: float | None = None
 
     @classmethod
-    def fit(cls, train: Split, regression: bool) -> Scaling:
-        centers: list[float] = []
-        scales: list[float] = []
-        if isinstance(train.inputs, Tensor) and is_matrix(train.inputs):
-            centers, scales = _moments(train.inputs, "features", spare_indicators=True)
-        if not regression:
-            return cls(centers, scales)
-        (center,), (scale,) = _moments(train.targets[:, None], "targets", spare_indicators=False)
-        return cls(centers, scales, center, scale)
+    def of_features(cls, inputs: Rows, limited: bool = False, robust: bool = True) -> Scaling:
+        """Standardise a matrix of features. If ``limited``, cut wild values off."""
+        if not (isinstance(inputs, Tensor) and is_matrix(inputs)):
+            return cls()
+        centers, scales, any_wild = moments(inputs, without_wild=robust)
+        # Scaling a 0/1 column would blow a rare category up to hundreds.
+        scales[((inputs == 0) | (inputs == 1)).all(0).cpu()] = 1
+        if robust:
+            scales[constant_columns(inputs)] = 0
+        else:
+            scales[(inputs.amin(0) == inputs.amax(0)).cpu()] = 1
+        limit = WILD if limited and any_wild else None
+        return cls(centers.tolist(), scales.tolist(), feature_limit=limit)
+
+    @classmethod
+    def without_constants(cls, inputs: Tensor) -> Scaling:
+        """Leave every feature as it is, unless it never varies."""
+        constant = constant_columns(inputs)
+        return (
+            cls([0.0] * len(constant), (~constant).double().tolist()) if constant.any() else cls()
+        )
+
+    def with_target(self, targets: Tensor, robust: bool) -> Scaling:
+        """Also standardise a numeric target. If ``robust``, wild values do not count."""
+        center, scale, _ = moments(targets[:, None], without_wild=robust)
+        constant = constant_columns(targets[:, None]) and scale < 1
+        return replace(
+            self, target_center=center.item(), target_scale=1.0 if constant else scale.item() or 1.0
+        )
 
     def for_given_units(self, l2: float, centered: bool) -> Scaling:
         """Suit a penalty on the weights of the given features, with or without an intercept."""
@@ -40,20 +66,18 @@ class Scaling:
         if not centered:
             centers, scales = 0 * centers, np.hypot(scales, centers)
         # Blowing up a tiny feature would blow up its penalty too.
-        features = np.sqrt(scales[:-1] ** 2 + l2).tolist()
+        features = (np.sqrt(scales**2 + l2) * (scales > 0))[:-1].tolist()
         return Scaling(centers[:-1].tolist(), features, float(centers[-1]), float(scales[-1]))
 
     def penalties(self, l2: float) -> Tensor:
         """Turn one penalty on weights in the given units into one for each scaled feature."""
-        return l2 * (self.target_scale / torch.tensor(self.feature_scales or 1.0).double()) ** 2
+        return l2 * (self.target_scale / self._divisors) ** 2
 
     def coefficients(self, layer: nn.Linear) -> tuple[Tensor, Tensor]:
         """Return the weights and intercepts of a linear model in the given units."""
-        scales = torch.tensor(self.feature_scales or 1.0, dtype=torch.float64)
-        centers = torch.tensor(self.feature_centers or 0.0, dtype=torch.float64)
-        weights = layer.weight.detach() * self.target_scale / scales
+        weights = layer.weight.detach() * self.target_scale / self._divisors
         intercepts = torch.zeros(len(weights)) if layer.bias is None else layer.bias.detach()
-        return weights, self.restore(intercepts) - (weights * centers).sum(1)
+        return weights, self.restore(intercepts) - (weights * self._centers).sum(1)
 
     def features(self, inputs: Rows, dtype: torch.dtype) -> Rows:
         """Standardise in float64, as a timestamp loses its digits in float32, then convert."""
@@ -66,12 +90,16 @@ class Scaling:
                 f"The model takes rows of {len(self.feature_centers)} features, and the input has "
                 f"shape {tuple(inputs.shape)}."
             )
-        centers = torch.tensor(self.feature_centers, dtype=torch.float64)
-        scales = torch.tensor(self.feature_scales, dtype=torch.float64)
-        scaled = torch.empty(inputs.shape, dtype=dtype)
-        for source, destination in zip(_chunks(inputs), _chunks(scaled), strict=True):
-            destination.copy_((source.cpu() - centers).div_(scales))
-        return scaled
+        scaled, centers, divisors = (
+            torch.empty(inputs.shape, dtype=dtype),
+            self._centers,
+            self._divisors,
+        )
+        for source, destination in zip(chunks(inputs), chunks(scaled), strict=True):
+            destination.copy_((source.cpu() - centers).div_(divisors))
+        return (
+            scaled.clamp_(-self.feature_limit, self.feature_limit) if self.feature_limit else scaled
+        )
 
     def targets(self, targets: Tensor, dtype: torch.dtype) -> Tensor:
         return ((targets.double() - self.target_center) / self.target_scale).to(dtype)
@@ -80,20 +108,45 @@ class Scaling:
         """Return a model's outputs in the units of the user's target."""
         return outputs.double() * self.target_scale + self.target_center
 
+    def loss(self, given: Loss | str, rows: Split) -> tuple[Loss | str, float]:
+        """Return the loss on standardised values, and the factor that gives it the user's units."""
+        function = registry.as_loss(given)
+        if hasattr(function, "degree") or (self.target_center, self.target_scale) == (0, 1):
+            return given, self.target_scale ** getattr(function, "degree", 0)
+        targets = rows.targets.double()
+        errors = (targets + self.target_scale)[:, None]
+        unit = float(function(errors, targets).abs().median()) or 1.0
+        return _StandardisedLoss(function, self, unit), unit
 
-def _chunks(matrix: Tensor) -> tuple[Tensor, ...]:
-    return torch.split(matrix, max(1, _CELLS_A_CHUNK // max(1, matrix.shape[1])))
+    @property
+    def _centers(self) -> Tensor:
+        return torch.tensor(self.feature_centers or 0.0, dtype=torch.float64)
+
+    @property
+    def _divisors(self) -> Tensor:
+        scales = torch.tensor(self.feature_scales or 1.0, dtype=torch.float64)
+        return scales.where(scales > 0, math.inf)
 
 
-def _moments(matrix: Tensor, what: str, spare_indicators: bool) -> tuple[list[float], list[float]]:
-    chunks = _chunks(matrix.cpu())
-    center = torch.stack([chunk.double().sum(0) for chunk in chunks]).sum(0) / len(matrix)
-    squares = torch.stack([(chunk - center).square_().sum(0) for chunk in chunks]).sum(0)
-    if not squares.isfinite().all():
-        raise RiskzooError(f"The training {what} hold NaN or infinite values.")
-    plain = matrix.amin(0) == matrix.amax(0)
-    if spare_indicators:
-        # Scaling a 0/1 column would blow a rare category up to hundreds.
-        plain |= ((matrix == 0) | (matrix == 1)).all(0)
-    scale = torch.where(plain.cpu(), 1.0, (squares / len(matrix)).sqrt())
-    return center.tolist(), scale.tolist()
+class _StandardisedLoss:
+    """A loss that has no ``degree``, and so must see outputs and targets in their own units."""
+
+    def __init__(self, loss: Loss, scaling: Scaling, unit: float) -> None:
+        self.loss, self.scaling, self.unit = loss, scaling, unit
+        self.traits, self.spec = traits_of(loss), registry.spec_of(loss)
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        center, scale = self.scaling.target_center, self.scaling.target_scale
+        wide = outputs.dtype if outputs.is_mps else torch.float64
+        losses = self.loss(outputs.to(wide) * scale + center, targets.to(wide) * scale + center)
+        return (losses / self.unit).to(torch.promote_types(outputs.dtype, torch.float32))
+
+
+def predicts_target(loss: Loss, targets: Tensor) -> bool:
+    """Whether a model's output is in the target's units, unlike the logarithm of a rate."""
+    if hasattr(loss, "degree"):
+        return True
+    sample = targets[:: math.ceil(len(targets) / 256)].double()
+    step = 0.01 * (sample - sample.median()).abs().mean()
+    below, at, above = (loss((sample + side * step)[:, None], sample) for side in (-1, 0, 1))
+    return bool(at.isfinite().all() and not ((below < at) | (above < at)).any())

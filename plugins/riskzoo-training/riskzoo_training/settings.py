@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from riskzoo_core import Data, RiskzooError, is_matrix, registry, traits_of, unknown
+from riskzoo_core import Data, Loss, RiskzooError, is_matrix, registry, traits_of, unknown
 from riskzoo_functionals import is_mean
 
 _BATCH = 256
@@ -22,6 +22,9 @@ _ANNEAL = 0.3
 _NETWORK_ANNEAL = 0.5
 _FEWEST_STEPS_TO_ANNEAL = 200
 _EPOCHS_TO_SETTLE = 5
+_AMPLE_HELD_OUT_ROWS = 500
+_FEWEST_ROWS_TO_SPARE = 100
+_STEP_OPTIONS = ("lr", "schedule", "torch_optimizer", "clip", "precision", "anneal", "tolerance")
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,14 @@ class Settings:
     """How to train. None picks a default from the problem.
 
     Attributes:
-        loss: ``squared``, ``absolute`` or ``cross_entropy``.
+        loss: A spec, or a function of outputs and targets that gives a loss for each row.
         epochs: 0 only assesses the model, as for a pretrained one.
         batch_size: The most rows a step, over all processes.
         micro_batch_size: The most rows whose activations are held at once.
         lr: The first learning rate.
         schedule: ``cosine`` takes the rate to zero at the last step; ``constant`` keeps it.
         l2: Adds ``(l2 / 2) * |w|^2`` on standardised features and target, sparing intercepts.
+            By default cross-validation chooses it for a linear model on few rows, and else it is 0.
         l2_in_given_units: For a linear model, penalise the weights of the features as given.
         torch_optimizer: A spec for a class in ``torch.optim``, such as ``sgd:momentum=0.9``.
         clip: The largest gradient norm.
@@ -45,18 +49,20 @@ class Settings:
             for a network that takes 200 steps or more on shuffled batches, and else 0.
         select: Where the data has a validation split, the epoch that does best there on this
             metric is kept. By default it is the training risk.
+        holdout: The share of its training rows that a network sets aside to choose its epoch, where
+            the data has no validation split. By default 10% to 20%, from 100 rows.
         tolerance: Stop once the objective lies this close to its mean over the last five epochs.
         standardize: Whether to standardise a matrix of features and a numeric target.
         confidence: The level of the intervals in the records; None leaves them out.
     """
 
-    loss: str | None = None
+    loss: Loss | str | None = None
     epochs: int | None = None
     batch_size: int | None = None
     micro_batch_size: int | None = None
     lr: float | None = None
     schedule: str = "cosine"
-    l2: float = 0.0
+    l2: float | None = None
     torch_optimizer: str = "adam"
     clip: float | None = None
     precision: str = "float32"
@@ -66,6 +72,7 @@ class Settings:
     confidence: float | None = 0.95
     seed: int = 0
     device: str = "auto"
+    holdout: float | None = None
     tolerance: float | None = None
     l2_in_given_units: bool = False
 
@@ -97,7 +104,27 @@ class Settings:
         """Return the arguments of ``fit`` in the form that a run stores them."""
         spec = model if isinstance(model, str) else None
         named = {"risk": registry.spec_of(risk), "optimizer": optimizer, "model": spec}
-        return named | vars(self) | {"select": self.select and registry.spec_of(self.select)}
+        objects = {"loss": self.loss, "select": self.select}
+        return (
+            named
+            | vars(self)
+            | {k: registry.spec_of(v) for k, v in objects.items() if v is not None}
+        )
+
+    def step_options(self) -> list[str]:
+        """Name the options that were set, and that only an optimizer with steps can honour."""
+        values = {name: getattr(self, name) for name in _STEP_OPTIONS}
+        return [
+            name for name, value in values.items() if value and value != getattr(Settings, name)
+        ]
+
+    def holdout_for(self, rows: int) -> float:
+        """Return ``holdout``, or its default for so many training rows."""
+        if self.holdout is not None:
+            return self.holdout
+        return (
+            min(max(_AMPLE_HELD_OUT_ROWS / rows, 0.1), 0.2) if rows >= _FEWEST_ROWS_TO_SPARE else 0
+        )
 
     def has_settled(self, history: Tensor) -> Tensor:
         """Apply ``tolerance`` to objectives whose first axis is the epoch."""

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from riskzoo_core import RiskzooError, construct, parse_spec, unknown
+from riskzoo_core import construct, parse_spec, unknown
 
 
 def build_torch_optimizer(spec: str, model: nn.Module, lr: float) -> torch.optim.Optimizer:
@@ -14,8 +14,6 @@ def build_torch_optimizer(spec: str, model: nn.Module, lr: float) -> torch.optim
     if name.lower() not in classes:
         raise unknown("torch optimizer", name, classes)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if not parameters:
-        raise RiskzooError("The model has no parameter to train. Use --epochs 0 to assess it.")
     factory = getattr(torch.optim, classes[name.lower()])
     optimizer: torch.optim.Optimizer = construct(
         name, factory, given, {"params": parameters, "lr": lr}

@@ -1,13 +1,14 @@
 """From a dataset and a risk to a finished run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from riskzoo_core import DivergedError, RiskFunctional, RiskzooError, ShiftDataset, registry
+from riskzoo_core import Data, DivergedError, RiskFunctional, RiskzooError, ShiftDataset, registry
 from riskzoo_gradients import choose_device, launch
+from riskzoo_training import format_1
 from riskzoo_training.checkpoints import Checkpoints, checkpoint_path, require_same
 from riskzoo_training.fitting import fit
 from riskzoo_training.loading import fingerprint, load_data
@@ -29,6 +30,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     callbacks: Sequence[Callback] = (),
+    progress: Callable[[int, int], None] | None = None,
     **options: Any,
 ) -> Run:
     """Train a model under a risk, and assess it on every split.
@@ -38,16 +40,19 @@ def train(
         model: A spec, an import path such as ``my_module:Net``, or a module, which is trained in
             place. By default ``linear`` for a matrix of features and ``convnet`` for images.
         shifts: Specs of datasets that wrap another, such as ``label_noise:rate=0.4``.
-        validation: The share of the training rows to hold out for choosing the best epoch.
+        validation: The share of the training rows to hold out for choosing the best epoch. By
+            default a network sets some aside by itself; with 0 it trains on all and keeps the last.
         out: The run folder to write. Until then, a checkpoint is kept beside it.
         resume: Continue from that checkpoint.
         overwrite: Replace an earlier run at ``out``.
+        progress: Receives the number of finished epochs and the total.
         options: The fields of :class:`~riskzoo_training.settings.Settings`.
 
     >>> run = train("minority_group", "cvar:alpha=0.1")
     >>> sorted(run.outcomes)
     ['test', 'train']
     """
+    options = {"holdout": 0.0, **options} if validation == 0 else options
     settings, folder = Settings.of(options), None if out is None else Path(out)
     registry.as_risk(risk)
     with launch.processes(choose_device(settings.device)):
@@ -63,21 +68,42 @@ def train(
         }
         identity = {key: value for key, value in config.items() if key not in ("data", "device")}
         if folder and finished:
-            require_same(read_manifest(folder)["config"], identity, folder)
-            return load_run(folder, None if isinstance(model, str) else model)
+            return _finished_run(folder, identity, loaded, model, settings)
 
         checkpoints = Checkpoints(folder, identity, resume) if folder else None
+        if checkpoints and (saved := checkpoints.saved):
+            if checkpoints.format == 1:
+                checkpoints.identity = format_1.identity(
+                    checkpoints.identity, saved["identity"], loaded
+                )
+                settings = format_1.settings(settings)
+                optimizer = format_1.optimizer(optimizer, saved["loop"])
+            require_same(saved["identity"], checkpoints.identity, checkpoints.path)
         try:
-            run = fit(loaded, risk, optimizer, model, settings, callbacks, checkpoints)
+            run = fit(loaded, risk, optimizer, model, settings, callbacks, checkpoints, progress)
         except DivergedError:
             _discard(checkpoints)
             raise
-        run.config = config | run.config
+        run.config = config | {"model_context": run.config["model_context"]}
         run.assess(loaded)
         if folder:
-            launch.on_first(lambda: run.save(folder, overwrite))
+            run.folder = launch.on_first(lambda: run.save_at_or_beside(folder, overwrite))
             _discard(checkpoints)
         return run
+
+
+def _finished_run(
+    folder: Path, identity: dict[str, Any], data: Data, model: nn.Module | str, settings: Settings
+) -> Run:
+    """Open a run that is asked to resume, if it is the one that these data and options give."""
+    manifest = read_manifest(folder)
+    if manifest["format"] == 1:
+        identity = format_1.identity(identity, manifest["config"], data)
+    require_same(manifest["config"], identity, folder)
+    run = load_run(folder, None if isinstance(model, str) else model, loss=settings.loss)
+    if manifest["format"] == 1 and not format_1.has_same_results(run, data):
+        raise RiskzooError(f"Cannot resume {folder}: its test rows were not these.")
+    return run
 
 
 def _check_destination(folder: Path | None, resume: bool, overwrite: bool) -> bool:

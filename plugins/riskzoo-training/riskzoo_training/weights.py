@@ -1,11 +1,22 @@
 """The rule for sample weights: they go to whatever takes them, and otherwise repeat the rows."""
 
 import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from riskzoo_core import RiskFunctional, RiskzooError, SpectralRisk, traits_of
+from riskzoo_core import (
+    RiskFunctional,
+    RiskzooError,
+    SpectralRisk,
+    Split,
+    intersect,
+    registry,
+    traits_of,
+)
 
 _MOST_REPEATED_CELLS = 10**8
 
@@ -20,8 +31,30 @@ def can_weigh(risk: RiskFunctional) -> bool:
     return (isinstance(risk, SpectralRisk) and "convex" in traits_of(risk)) or takes_weights(risk)
 
 
-def repeated_rows(weights: Tensor, width: int, reason: str) -> Tensor:
-    """Return the row numbers that stand for whole-number weights, or refuse other weights."""
+def repeated(rows: Split, width: int, reason: str) -> Split:
+    """Return rows without weights that stand for these, which have ``width`` cells each."""
+    if rows.weights is None:
+        return rows
+    return replace(rows, weights=None).take(_repeats(rows.weights, width, reason).numpy())
+
+
+@torch.no_grad()
+def weighted_risk(
+    risk: RiskFunctional, losses: Tensor, groups: Mapping[str, Any], weights: Tensor | None
+) -> float:
+    """Return the risk of losses that come with any columns of group labels, and any weights."""
+    keywords = {}
+    if "needs_groups" in traits_of(risk):
+        keywords["groups"] = torch.from_numpy(intersect(groups)[0])
+    if weights is not None and takes_weights(risk):
+        keywords["weights"] = weights
+    elif weights is not None:
+        rows = _repeats(weights, 1, f"{registry.spec_of(risk)} takes no weights")
+        losses, keywords = losses[rows], {key: each[rows] for key, each in keywords.items()}
+    return float(risk(losses, **keywords))
+
+
+def _repeats(weights: Tensor, width: int, reason: str) -> Tensor:
     if not weights.equal(weights.round()) or weights.sum() * width > _MOST_REPEATED_CELLS:
         raise RiskzooError(
             f"{reason}, so the sample weights must be whole numbers that add up to at most "

@@ -125,7 +125,8 @@ def compare(
     standings = [tune(each, cells[each.name], results, goal) for each in candidates]
     comparison = conclude(standings, goal, defaults.baseline_names(loaded), len(flat))
     if folder:
-        comparison.winner.run.save(folder, overwrite or resume)
+        run = comparison.winner.run
+        run.folder = run.save_at_or_beside(folder, overwrite or resume)
     return comparison
 
 

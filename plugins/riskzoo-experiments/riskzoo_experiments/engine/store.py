@@ -24,11 +24,11 @@ class Store:
         if not self.reuse or not (path := self._path(trial)).exists():
             return None
         try:
-            run = load_run(path, None if isinstance(trial.model, str) else deepcopy(trial.model))
+            model = None if isinstance(trial.model, str) else deepcopy(trial.model)
+            run = load_run(path, model, risk=deepcopy(trial.risk), loss=trial.settings.loss)
         except RiskzooError:
             return None
         run.predictor = replace(run.predictor, transform=trial.data.transform)
-        run.risk = trial.risk
         return run
 
     def put(self, trial: Trial, run: Run) -> None:

@@ -18,6 +18,7 @@ noisy_labels_shift:
     anneal: 0
     standardize: false
     l2: 0
+    holdout: 0
   training: {tolerance: 1e-4, lr: 1e-2, epochs: 3000}
   risks: &noisy_label_risks
     expected: mean

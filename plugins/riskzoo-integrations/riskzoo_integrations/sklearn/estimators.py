@@ -15,7 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from riskzoo_core import Data, RiskFunctional, RiskzooError, Split, registry
+from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, registry
 from riskzoo_functionals import is_mean
 from riskzoo_integrations.sklearn.rows import read_groups, read_weights
 from riskzoo_training import Settings, fit
@@ -43,6 +43,7 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         self,
         risk: RiskFunctional | str = "mean",
         *,
+        loss: Loss | str | None = None,
         l2: float = 0.0,
         fit_intercept: bool = True,
         optimizer: str = "auto",
@@ -50,6 +51,7 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         self.risk = risk
+        self.loss = loss
         self.l2 = l2
         self.fit_intercept = fit_intercept
         self.optimizer = optimizer
@@ -74,6 +76,7 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
             weights=read_weights(sample_weight, len(y)),
         )
         settings = Settings(
+            loss=self.loss,
             # Two logits have the weights -coef / 2 and coef / 2, and so half its squared norm.
             l2=float(self.l2) * (2 if outputs == 2 else 1),
             l2_in_given_units=True,
@@ -83,10 +86,10 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         )
         data = Data({"train": rows}, tuple(map(str, range(outputs))) if outputs > 1 else None)
         model = _BlankLinear(X.shape[1], outputs, self.fit_intercept, "cpu", torch.float64)
-        run = fit(data, risk, self.optimizer, model, settings)
+        run = fit(data, self.risk, self.optimizer, model, settings)
         # A constant is an ordinary result of the mean, as under a large penalty.
         notes = run.notes[:-1] if run.training.get("collapsed") and is_mean(risk) else run.notes
-        self.diagnostics_ = run.training | {"notes": notes}
+        self.diagnostics_ = run.training | {"l2": self.l2, "notes": notes}
         for note in notes:
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
         weights, intercepts = run.predictor.scaling.coefficients(model)
@@ -115,6 +118,7 @@ class RiskRegressor(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
     Args:
         risk: A spec such as ``cvar:alpha=0.1``, or a risk. Its parameters are in the units of
             the squared error.
+        loss: Replaces the squared error: a spec, or a function of outputs and targets as tensors.
         l2: The penalty on ``coef_``, in the units of the features as they are given.
         optimizer: The spec of an optimizer. ``auto`` takes the exact solver where it applies.
         epochs: The budget of an optimizer that has one. None leaves it to the optimizer.

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import log_softmax
+from scipy.special import softmax
 from sklearn.base import is_classifier
 from sklearn.utils.metadata_routing import MetadataRequest
+from torch import Tensor
 
-from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, traits_of
+from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
 from riskzoo_functionals import choose_loss
 from riskzoo_integrations.sklearn.rows import read_groups, read_weights
-from riskzoo_training import repeated_rows, takes_weights
+from riskzoo_training import weighted_risk
 
 RowLoss = Callable[[Any, Any], Any]
 _LEAST_CHANCE = np.finfo(np.float64).eps
@@ -50,15 +51,9 @@ class RiskScorer:
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None
     ) -> float:
         losses = torch.tensor(self._losses(estimator, X, y), dtype=torch.float64)
-        weights, keywords = read_weights(sample_weight, len(losses)), {}
-        if groups := read_groups(row_groups, len(losses), self.risk):
-            keywords["groups"] = torch.from_numpy(intersect(groups)[0])
-        if weights is not None and takes_weights(self.risk):
-            keywords["weights"] = weights
-        elif weights is not None:
-            rows = repeated_rows(weights, 1, f"{registry.spec_of(self.risk)} takes no weights")
-            losses, keywords = losses[rows], {key: each[rows] for key, each in keywords.items()}
-        return -float(self.risk(losses, **keywords))
+        groups = read_groups(row_groups, len(losses), self.risk)
+        weights = read_weights(sample_weight, len(losses))
+        return -weighted_risk(registry.new_risk(self.risk), losses, groups, weights)
 
     def get_metadata_routing(self) -> Any:
         """Ask for the weights, and for the groups where the risk needs them."""
@@ -80,24 +75,27 @@ class RiskScorer:
                 raise RiskzooError(f"loss must return a value a row, not the shape {losses.shape}.")
         elif self.loss == "zero_one":
             losses = truth != np.asarray(estimator.predict(X)).reshape(truth.shape)
-        elif (name := choose_loss(self.loss, is_classifier(estimator))) == "cross_entropy":
-            losses = _cross_entropies(estimator, X, truth)
+        elif is_classifier(estimator):
+            logits, codes = _logits_and_codes(estimator, X, truth)
+            losses = registry.as_loss(choose_loss(self.loss, True))(logits, codes).numpy()
         else:
             pair = (np.array(each, dtype=np.float64) for each in (estimator.predict(X), truth))
-            losses = registry.as_loss(name)(*map(torch.from_numpy, pair)).numpy()
+            losses = registry.as_loss(choose_loss(self.loss, False))(
+                *map(torch.from_numpy, pair)
+            ).numpy()
         # Several outputs share a row's loss.
         averaged: NDArray[Any] = losses.reshape(len(truth), -1).mean(1)
         return averaged
 
 
-def _cross_entropies(estimator: Any, X: Any, truth: NDArray[Any]) -> NDArray[Any]:
+def _logits_and_codes(estimator: Any, X: Any, truth: NDArray[Any]) -> tuple[Tensor, Tensor]:
     """Use probabilities, or else take decision values for logits.
 
     As in scikit-learn's ``log_loss``, a chance of zero, as of a class not seen in training, is
     raised to the machine epsilon.
     """
     if truth.size != len(truth):
-        raise RiskzooError("cross_entropy needs one label a row. Pass loss='zero_one'.")
+        raise RiskzooError("This loss needs one label a row. Pass loss='zero_one'.")
     classes = np.asarray(estimator.classes_)
     if hasattr(estimator, "predict_proba"):
         chances = np.asarray(estimator.predict_proba(X), dtype=np.float64)
@@ -105,11 +103,14 @@ def _cross_entropies(estimator: Any, X: Any, truth: NDArray[Any]) -> NDArray[Any
         logits = np.asarray(estimator.decision_function(X), dtype=np.float64)
         if logits.ndim == 1:
             logits = np.column_stack([np.zeros_like(logits), logits])
-        chances = np.exp(log_softmax(logits, axis=1))
+        chances = softmax(logits, axis=1)
     else:
         chances = np.asarray(estimator.predict(X)).reshape(-1, 1) == classes
     if chances.shape != (len(truth), len(classes)):
-        raise RiskzooError("cross_entropy needs a score for each class. Pass loss='zero_one'.")
-    given = (chances * (truth.reshape(-1, 1) == classes)).sum(1)
-    losses: NDArray[Any] = -np.log(np.maximum(given, _LEAST_CHANCE))
-    return losses
+        raise RiskzooError("This loss needs a score for each class. Pass loss='zero_one'.")
+    matches = truth.reshape(-1, 1) == classes
+    if not matches.any(1).all():
+        matches = np.column_stack([matches, ~matches.any(1)])
+        chances = np.column_stack([chances, np.zeros(len(truth))])
+    logits = np.log(np.maximum(chances, _LEAST_CHANCE))
+    return torch.from_numpy(logits), torch.from_numpy(matches.argmax(1))

@@ -27,14 +27,25 @@ def train(
     table: table_options.TableOptions,
     shift: training_options.Shifts = None,
     validation: Annotated[
-        float | None, Option(metavar="X", help="Hold out this share and keep the best epoch.")
+        float | None,
+        Option(
+            metavar="X",
+            help="Hold out this share, report on it and keep the best epoch. With 0, even a "
+            "network trains on every row.",
+        ),
     ] = None,
     select: Annotated[
         str | None, Option(metavar="SPEC", help="What makes an epoch best [default: the risk].")
     ] = None,
     lr: Annotated[float | None, Option(metavar="X", help="The first learning rate.")] = None,
     l2: Annotated[
-        float | None, Option("--l2", metavar="X", help="Add (X/2)|w|^2, sparing intercepts.")
+        float | None,
+        Option(
+            "--l2",
+            metavar="X",
+            help="Add (X/2)|w|^2, sparing intercepts "
+            "[default: cross-validated for a linear model on few rows].",
+        ),
     ] = None,
     training: training_options.TrainingOptions,
     as_json: options.Json = False,
@@ -49,10 +60,9 @@ def train(
     from riskzoo_training import trainer
     from riskzoo_training.checkpoints import checkpoint_path
 
-    if out is None and not resume:
-        out = training_options.unused_folder("train")
+    destination = training_options.output_folder(out, "train", not resume)
     try:
-        with progress_bar("Training") as advance:
+        with destination as out, progress_bar("Training") as advance:
             run = trainer.train(
                 dataset,
                 risk[0] if risk else "mean",
@@ -63,10 +73,10 @@ def train(
                 out=out,
                 resume=resume,
                 overwrite=overwrite,
-                callbacks=[lambda loop: advance(len(loop.history), loop.epochs)],
+                progress=advance,
                 select=select,
                 lr=lr,
-                l2=l2 or 0.0,
+                l2=l2,
                 **vars(training),
             )
     except KeyboardInterrupt:
@@ -77,4 +87,6 @@ def train(
     for note in run.notes:
         tell(f"Warning: {note}")
     how = f"with the optimizer {run.training['optimizer']}" if run.training else "for no epochs"
-    tell(f"Trained {run.name} {how}. Saved to {out}")
+    if l2 is None and run.training.get("l2"):
+        how += f" and l2 = {run.training['l2']:g}, which cross-validation chose"
+    tell(f"Trained {run.name} {how}. Saved to {run.folder}")

@@ -1,0 +1,64 @@
+"""Resuming the runs and checkpoints of release 0.1.0, under the defaults that they began with."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from riskzoo_core import Data, intersect, registry
+from riskzoo_training.loading import as_bytes
+from riskzoo_training.runs import Run
+from riskzoo_training.settings import Settings
+
+
+def identity(wanted: Mapping[str, Any], saved: Mapping[str, Any], data: Data) -> dict[str, Any]:
+    """Describe a run as format 1 did, whose fingerprint covered only the first split."""
+    rows, digest = next(iter(data.splits.values())), hashlib.sha256()
+    for values in (rows.inputs, rows.targets):
+        if isinstance(values, Tensor):
+            digest.update(as_bytes(values))
+    if rows.groups:
+        digest.update(intersect(rows.groups)[0].data)
+    known = {key: value for key, value in wanted.items() if key in saved}
+    return known | {"l2": wanted["l2"] or 0.0, "data_digest": digest.hexdigest()[:16]}
+
+
+def settings(given: Settings) -> Settings:
+    """Leave out the default penalty and the held-out rows."""
+    return replace(given, l2=given.l2 or 0.0, holdout=0.0)
+
+
+def optimizer(spec: str, state: Mapping[str, Any]) -> str:
+    """Return the optimizer that ``auto`` chose then, which was always a built-in one."""
+    if spec != "auto":
+        return spec
+    entries = [e for e in registry.entries("optimizers") if e.distribution == "riskzoo-optimizers"]
+    name = next(e.name for e in entries if e.load().__name__ == state["optimizer"]["method"])
+    return registry.provided_by("riskzoo-optimizers", name)
+
+
+def has_same_results(run: Run, data: Data) -> bool:
+    """Stand in for a fingerprint of the other splits, by scoring them again."""
+    predictor = replace(run.predictor, transform=data.transform)
+    for name, rows in list(data.splits.items())[1:]:
+        now, then = predictor.outcomes(rows).losses, run.outcomes.get(name)
+        if then is None or now.shape != then.losses.shape:
+            return False
+        if not np.allclose(now, then.losses, 1e-3, 1e-3 * np.median(abs(now))):
+            return False
+    return len(data.splits) == len(run.outcomes)
+
+
+def upgraded_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Give a loop's state its present form."""
+    if "risk" in state:
+        return state
+    best = state["best"]
+    if best is not None:
+        score = min(state["scores"])
+        epoch = state["scores"].index(score) + 1
+        best = {"model": best, "risk": {}, "rank": [0, score], "epoch": epoch}
+    return state | {"risk": {}, "best": best}

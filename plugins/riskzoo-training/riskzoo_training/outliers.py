@@ -1,0 +1,71 @@
+"""Centres and scales of columns that neither wild values nor rounding noise can set."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from riskzoo_core import RiskzooError
+
+WILD = 20
+"""A value is wild beyond about this many standard deviations of the others."""
+
+_DEVIATIONS_A_SIGMA = 1.5
+_SAMPLE_ROWS = 2048
+_CELLS_A_CHUNK = 1 << 20
+_DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-12, 4e-7
+_TINY = 1e-9
+
+
+def chunks(matrix: Tensor) -> tuple[Tensor, ...]:
+    """Cut a matrix into parts that can be held in float64."""
+    return torch.split(matrix, max(1, _CELLS_A_CHUNK // max(1, matrix.shape[1])))
+
+
+def moments(matrix: Tensor, without_wild: bool) -> tuple[Tensor, Tensor, bool]:
+    """Return each column's mean and standard deviation, and whether any value was left out."""
+    matrix = matrix.detach().cpu()
+    parts = chunks(matrix)
+    center = torch.stack([part.double().sum(0) for part in parts]).sum(0) / len(matrix)
+    if not center.isfinite().all():
+        raise RiskzooError("The training rows hold NaN or infinite values.")
+    squares = torch.stack([(part - center).square_().sum(0) for part in parts]).sum(0)
+    scale = (squares / len(matrix)).sqrt()
+    if not without_wild:
+        return center, scale, False
+    sample = matrix[:: math.ceil(len(matrix) / _SAMPLE_ROWS)].double().T.contiguous()
+    median = sample.median(1, keepdim=True).values
+    # Values at the median do not count, as most of a column may be zeros.
+    distances = (sample - median).abs()
+    distances[distances <= _DOUBLE_ROUNDING * median.abs()] = math.nan
+    median, limit = median[:, 0], WILD * _DEVIATIONS_A_SIGMA * distances.nanmedian(1).values
+    wild = torch.maximum(matrix.amax(0) - median, median - matrix.amin(0)) > limit
+    for column in wild.nonzero()[:, 0]:
+        values = matrix[:, column].double()
+        ordinary = values[(values - median[column]).abs() <= limit[column]]
+        center[column], scale[column] = ordinary.mean(), ordinary.std(correction=0)
+    return center, scale, bool(wild.any())
+
+
+def constant_columns(matrix: Tensor) -> Tensor:
+    """Flag the columns whose values are all the same, but for rounding."""
+    head = matrix[:64].detach().cpu().double()
+    size = head.abs().amax(0)
+    flags = (head.amax(0) - head.amin(0) <= _SINGLE_ROUNDING * size) | (size < _TINY)
+    for column in flags.nonzero()[:, 0]:
+        flags[column] = _is_constant(matrix[:, column].detach().cpu().double())
+    return flags
+
+
+def _is_constant(values: Tensor) -> bool:
+    size, spread = float(values.abs().max()), float(values.max() - values.min())
+    # Whole numbers, such as times and serial numbers, are exact.
+    if size > 1 / _TINY and spread >= 1 and values.equal(values.round()):
+        return False
+    if spread <= _DOUBLE_ROUNDING * size:
+        return True
+    if spread <= _SINGLE_ROUNDING * size:
+        return len(values.unique()) <= 8 and not values.equal(values.round())
+    # What is left of a difference that should be zero is tiny, and has only a few binary digits.
+    digits = values.frexp().mantissa * 256 if size < _TINY else None
+    return digits is not None and bool((digits - digits.round()).abs().max() < 1e-6)

@@ -1,0 +1,68 @@
+"""Choosing a linear model's penalty by cross-validation, where the table is small."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from riskzoo_core import DivergedError, RiskFunctional, Split
+from riskzoo_training.weights import weighted_risk
+
+_PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+_AMPLE_ROWS_A_FEATURE = 30
+_FEWEST_ROWS = 20
+_FOLDS = 5
+_AMPLE_HELD_OUT_ROWS = 1000
+_LEAST_GAIN = 0.02
+
+HeldOutLosses = Callable[[Split, Split, float], NDArray[np.float64]]
+"""Trains on the first rows with a penalty, and returns the losses of the second."""
+
+
+def choose_penalty(
+    rows: Split, features: int, risk: RiskFunctional, seed: int, losses_of: HeldOutLosses
+) -> float:
+    """Return the penalty with the lowest held-out risk, or 0 unless that is clearly worse."""
+    classifies, informative = not rows.targets.is_floating_point(), len(rows)
+    if classifies:
+        # A rare class limits what can be learned, however many other rows there are.
+        informative = min(informative, 2 * (len(rows) - int(rows.targets.bincount().max())))
+    units = np.arange(len(rows))
+    if rows.clusters is not None:
+        units = np.unique(rows.clusters, return_inverse=True)[1]
+    if informative >= _AMPLE_ROWS_A_FEATURE * features or len(rows) < _FEWEST_ROWS:
+        return 0.0
+    targets = rows.targets.cpu().numpy()
+    folds = np.random.default_rng(seed).permutation(units.max() + 1)[units] % _FOLDS
+    parts = []
+    for fold in range(_FOLDS):
+        kept, held = folds != fold, folds == fold
+        # No penalty helps with a class that the other rows lack.
+        held &= np.isin(targets, targets[kept]) if classifies else True
+        if kept.any() and held.any() and sum(len(h) for _, h in parts) < _AMPLE_HELD_OUT_ROWS:
+            parts.append((np.flatnonzero(kept), np.flatnonzero(held)))
+    if not parts:
+        return 0.0
+    pooled = rows.take(np.concatenate([held for _, held in parts]))
+
+    @cache
+    def score(l2: float) -> float:
+        try:
+            losses = [losses_of(rows.take(kept), rows.take(held), l2) for kept, held in parts]
+        except DivergedError:
+            return math.inf
+        joined = torch.from_numpy(np.concatenate(losses))
+        value = weighted_risk(risk, joined, pooled.groups, pooled.weights)
+        return math.inf if math.isnan(value) else value
+
+    place = len(_PENALTIES) // 2
+    for way in (1, -1):
+        while 0 <= place + way < len(_PENALTIES):
+            if score(_PENALTIES[place + way]) >= score(_PENALTIES[place]):
+                break
+            place += way
+    best = score(_PENALTIES[place])
+    return _PENALTIES[place] if best + _LEAST_GAIN * abs(best) < score(0.0) else 0.0

@@ -1,0 +1,165 @@
+"""From rows, a model and a risk to the problem that an optimizer is given."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from riskzoo_core import (
+    Data,
+    OptimizerPlan,
+    Problem,
+    RiskFunctional,
+    Solver,
+    Split,
+    intersect,
+    is_matrix,
+    missing_groups,
+    registry,
+    traits_of,
+)
+from riskzoo_gradients import keep_on
+from riskzoo_training.outliers import WILD
+from riskzoo_training.predictor import Predictor
+from riskzoo_training.scaling import Scaling, predicts_target
+from riskzoo_training.settings import Settings, default_batch_size
+from riskzoo_training.weights import can_weigh, repeated
+
+_FEWEST_CLUSTERS = 5
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A problem with its optimizer.
+
+    Attributes:
+        data: The rows that are trained on, and any that choose the epoch.
+        largest_loss: Higher losses are those of outliers, which the risk is meant to ignore.
+    """
+
+    data: Data
+    predictor: Predictor
+    problem: Problem
+    plan: OptimizerPlan
+    largest_loss: float = math.inf
+
+    @property
+    def has_solver(self) -> bool:
+        return isinstance(self.plan.factory, Solver)
+
+    def with_penalty(self, l2: float) -> Prepared:
+        problem = replace(self.problem, l2=l2)
+        return (
+            replace(self, problem=problem, plan=OptimizerPlan(self.plan.spec, problem))
+            if l2
+            else self
+        )
+
+
+def prepare(
+    data: Data,
+    predictor: Predictor,
+    risk: RiskFunctional | str,
+    optimizer: str,
+    settings: Settings,
+    has_callbacks: bool,
+    format_1: bool,
+) -> Prepared:
+    """Choose the optimizer, and give it the rows that it needs in the scale that it needs."""
+    fresh = registry.new_risk(risk)
+    if isinstance(fresh, nn.Module):
+        fresh.to(predictor.device)
+    step_options = (*settings.step_options(), *["callbacks"] * has_callbacks)
+
+    def attempt(data: Data, scaling: Scaling) -> Prepared:
+        scaled = replace(predictor, scaling=scaling)
+        problem = _problem(data.splits["train"], scaled, fresh, settings, step_options)
+        return Prepared(data, scaled, problem, OptimizerPlan(optimizer, problem))
+
+    def standardised(data: Data) -> Prepared:
+        if not settings.standardize:
+            return attempt(data, Scaling())
+        rows, loss = data.splits["train"], registry.as_loss(predictor.loss)
+        # Where wild targets decide the optimum, as for the mean squared error, they set the scale.
+        ignores_outliers = bool({"risk_seeking", "quantile"} & traits_of(fresh)) and not format_1
+        robust = ignores_outliers or (getattr(loss, "degree", 2) < 2 and not format_1)
+        scaling = Scaling.of_features(rows.inputs, _is_network(predictor, rows), not format_1)
+        numeric = predictor.classes is None and predicts_target(loss, rows.targets)
+        scaling = scaling.with_target(rows.targets, robust) if numeric else scaling
+        if settings.l2_in_given_units:
+            scaling = scaling.for_given_units(settings.l2 or 0, predictor.model.bias is not None)
+        prepared = attempt(data, scaling)
+        largest = prepared.problem.unit * WILD**2 if numeric and ignores_outliers else math.inf
+        return replace(prepared, largest_loss=largest)
+
+    def as_given(data: Data) -> Prepared:
+        """A solver needs no scaling, and could not penalise each scaled feature differently."""
+        inputs, centered = (
+            cast(Tensor, data.splits["train"].inputs),
+            predictor.model.bias is not None,
+        )
+        prepared = attempt(data, Scaling.without_constants(inputs) if centered else Scaling())
+        return prepared if prepared.has_solver else standardised(data)
+
+    scaled = as_given if settings.l2_in_given_units else standardised
+    prepared = scaled(held := _with_held_out_rows(data, predictor, settings))
+    if prepared.has_solver and held is not data:
+        prepared = scaled(data)
+    rows = prepared.data.splits["train"]
+    if rows.weights is None or (prepared.has_solver and can_weigh(fresh)):
+        return prepared
+    reason = f"{prepared.plan.spec} cannot weigh rows under {registry.spec_of(risk)}"
+    width, splits = rows.inputs[torch.arange(1)].numel(), prepared.data.splits
+    used = {n: repeated(splits[n], width, reason) for n in ("train", "validation") if n in splits}
+    return scaled(replace(data, splits=used))
+
+
+def _with_held_out_rows(data: Data, predictor: Predictor, settings: Settings) -> Data:
+    """Give a network rows on which to choose its epoch, if it has none and can spare them."""
+    rows = data.splits["train"]
+    if "validation" in data.splits or not _is_network(predictor, rows):
+        return data
+    independent = len(rows if rows.clusters is None else np.unique(rows.clusters))
+    share = settings.holdout_for(len(rows)) if independent >= _FEWEST_CLUSTERS else 0
+    return data.with_validation(share, settings.seed) if share else data
+
+
+def _is_network(predictor: Predictor, rows: Split) -> bool:
+    model = predictor.model
+    linear = Problem(torch.mean, model, rows.inputs, rows.targets, predictor.loss, 1).is_linear
+    return not linear and any(parameter.requires_grad for parameter in model.parameters())
+
+
+def _problem(
+    rows: Split,
+    predictor: Predictor,
+    risk: RiskFunctional,
+    settings: Settings,
+    step_options: tuple[str, ...],
+) -> Problem:
+    device, scaling = predictor.device, predictor.scaling
+    if not rows.groups and "needs_groups" in traits_of(risk):
+        raise missing_groups(registry.spec_of(risk))
+    targets = rows.targets if predictor.classes else scaling.targets(rows.targets, predictor.dtype)
+    batch_size = settings.batch_size or default_batch_size(risk, is_matrix(rows.inputs))
+    loss, unit = scaling.loss(predictor.loss, rows)
+    return Problem(
+        risk=risk,
+        model=predictor.model,
+        inputs=keep_on(device, scaling.features(rows.inputs, predictor.dtype)),
+        targets=targets.to(device),
+        loss=loss,
+        batch_size=min(batch_size, len(rows)),
+        unit=unit,
+        l2=settings.l2 or 0.0,
+        groups=torch.from_numpy(intersect(rows.groups)[0]).to(device) if rows.groups else None,
+        weights=rows.weights,
+        epochs=settings.epochs,
+        seed=settings.seed,
+        step_options=step_options,
+    )
