@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,37 @@ def test_a_run_is_not_resumed_with_other_groups():
     fit("aabb")
     with pytest.raises(RiskzooError, match="data_digest"):
         fit("abab")
+
+
+class OnDisk:
+    """Rows that are read on demand, as large images are."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __len__(self):
+        return len(self.values)
+
+    def __getitem__(self, rows):
+        return self.values[rows]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"inputs": OnDisk(torch.eye(4).flip(0))},
+        {"targets": torch.ones(4)},
+        {"groups": {"site": np.array(list("abab"))}},
+        {"clusters": np.array([0, 0, 1, 2])},
+    ],
+)
+def test_a_run_is_not_resumed_with_other_test_rows(change):
+    rows = Split(OnDisk(torch.eye(4)), torch.arange(4.0), {"site": np.array(list("aabb"))})
+    options = {"model": "linear", "epochs": 1, "out": "run", "resume": True}
+    first = train(Data({"train": rows, "test": rows}), **options)
+    assert train(Data({"train": rows, "test": replace(rows)}), **options).records == first.records
+    with pytest.raises(RiskzooError, match="test rows were not these"):
+        train(Data({"train": rows, "test": replace(rows, **change)}), **options)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(monkeypatch):

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from torch import nn
 
 from riskzoo_core import RiskzooError, load_run, registry, train
 from riskzoo_core.files import atomic
+from riskzoo_training.options import output_folder
 
 
 def fit(target="cost", **options):
@@ -96,3 +98,40 @@ def test_a_newer_format_asks_for_an_upgrade(people):
     Path("run/config.json").write_text('{"format": 99}')
     with pytest.raises(RiskzooError, match="Upgrade"):
         load_run("run")
+
+
+class SharedMemory(nn.Module):
+    """Its first layer's parameters are views of one buffer, and its last two layers are tied."""
+
+    def __init__(self, in_features):
+        super().__init__()
+        self.first, flat = nn.Linear(in_features, 3), torch.randn(3 * in_features + 5)
+        self.first.weight.data, self.first.bias.data = flat[2:-3].view(3, -1), flat[-3:]
+        self.second, self.third = nn.Linear(3, 1), nn.Linear(3, 1)
+        self.third.weight = self.second.weight
+
+    def forward(self, inputs):
+        return self.second(self.first(inputs)) + self.third(self.first(inputs).tanh())
+
+
+def test_parameters_that_share_memory_are_saved(people):
+    width = len(fit().encoder.feature_names)
+    run = fit(model=SharedMemory(width), overwrite=True)
+    assert load_run("run", SharedMemory(width)).predict(people).equals(run.predict(people))
+    with pytest.raises(RiskzooError, match="Missing key"):
+        load_run("run", nn.Linear(width, 1))
+
+
+def test_commands_that_overlap_get_a_folder_each():
+    with output_folder(None, "train", True) as slow:
+        with output_folder(None, "train", True) as fast:
+            train("minority_group", out=fast)
+        train("minority_group", "cvar", out=slow)
+    assert [load_run(f"runs/train-{n}").config["risk"] for n in (1, 2)] == ["cvar", "mean"]
+
+
+def test_a_run_whose_folder_is_taken_meanwhile_is_saved_beside_it(people):
+    slow = fit(epochs=1, callbacks=[lambda loop: fit(seed=1)])
+    assert slow.folder == Path("run-1").resolve()
+    assert "run-1" in slow.notes[-1]
+    assert [load_run(folder).config["seed"] for folder in ("run", "run-1")] == [1, 0]

@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,3 +54,11 @@ def test_evaluation_counts_each_row_once(cli, people):
     (record,) = torchrun(*command)
     errors = load_run("run").predict("five.csv").prediction - people.cost[:5]
     assert (record["n"], record["value"]) == (5, pytest.approx((errors**2).mean(), rel=1e-4))
+
+
+def test_processes_call_an_optimizers_own_step():
+    script = Path(__file__).with_name("own_step_on_ranks.py")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    command = [*TORCHRUN, "--master-port", port, "--nproc-per-node", 2, script]
+    subprocess.run(list(map(str, command)), check=True, timeout=300)
