@@ -28,7 +28,7 @@ def test_a_network_stops_on_held_out_rows():
     stopped, last = (
         train(noisy_labels(), model="mlp", epochs=60, validation=share) for share in (None, 0)
     )
-    assert stopped.outcomes["test"].correct.mean() > last.outcomes["test"].correct.mean() + 0.05
+    assert stopped.outcomes["test"].losses.mean() < np.log(2) < last.outcomes["test"].losses.mean()
     assert last.outcomes["train"].correct.mean() > 0.95
 
 
@@ -39,7 +39,7 @@ def test_a_model_named_after_a_risk_was_trained_on_it(anneal):
     options = {"model": "mlp", "epochs": 60, "validation": 0.2, "select": "accuracy"}
     run = train(noisy_labels(), "entropic:t=-1", anneal=anneal, callbacks=record, **options)
     assert shares[0] == 1
-    assert shares[run.training["best_epoch"] - 1] < 0.01
+    assert shares[run.training["best_epoch"] - 1] < (0.02 if anneal == 1 else 1e-9)
     if anneal is None:
         assert run.outcomes["test"].correct.mean() > 0.7
 

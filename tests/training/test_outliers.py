@@ -111,8 +111,8 @@ def test_a_rare_class_is_learned_from_an_awkward_table(seed):
     real, x = awkward_features(random, 4000)
     y = (random.logistic(size=4000) < 2 * real[:, 0] - 6).astype(np.int64)
     x[0, 1] *= 1e5
-    x[1000:, 3] = 0.2
-    run = train(as_data(x[:1000], y[:1000], x[1000:], y[1000:], ("common", "rare")))
-    share = y.mean()
-    constant = -share * np.log(share) - (1 - share) * np.log(1 - share)
+    x[2000:, 3] = 0.2
+    run = train(as_data(x[:2000], y[:2000], x[2000:], y[2000:], ("common", "rare")))
+    chance = y[:2000].mean()
+    constant = -np.log(np.where(y[2000:], chance, 1 - chance)).mean()
     assert run.outcomes["test"].losses.mean() < 0.85 * constant

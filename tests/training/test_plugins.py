@@ -228,5 +228,5 @@ def test_the_defaults_survive_second_providers():
     registry.register("functionals", "mean", WarmingUp)
     registry.register("losses", "squared", WarmingUp)
     registry.register("optimizers", "auto", Stepping)
-    assert train(rows()).training["optimizer"] == "newton"
-    assert len(train(rows(), "cvar").records) == 2
+    assert train(rows(unit=1), l2=0).outcomes["train"].losses.mean() < 1.5
+    assert len(train(rows(), "cvar", l2=0).records) == 2

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -131,5 +131,8 @@ def _default_penalty(
         run = fit(replace(data, splits={"train": kept}), risk, prepared.plan.spec, model, tried)
         return run.predictor.outcomes(held).losses
 
-    rows, features = data.splits["train"], problem.inputs[torch.arange(1)].numel()
-    return choose_penalty(rows, features, registry.new_risk(risk), settings.seed, held_out_losses)
+    # Where weights repeated the problem's rows, the rows that are split stay those that were given.
+    rows, scaled = data.splits["train"], cast(torch.Tensor, problem.inputs)
+    if len(scaled) != len(rows):
+        scaled = cast(torch.Tensor, prepared.predictor.scaling.features(rows.inputs, scaled.dtype))
+    return choose_penalty(rows, scaled, registry.new_risk(risk), settings.seed, held_out_losses)

@@ -7,8 +7,10 @@ from functools import cache
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from riskzoo_core import DivergedError, RiskFunctional, Split
+from riskzoo_training.outliers import WILD
 from riskzoo_training.weights import weighted_risk
 
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
@@ -23,9 +25,12 @@ HeldOutLosses = Callable[[Split, Split, float], NDArray[np.float64]]
 
 
 def choose_penalty(
-    rows: Split, features: int, risk: RiskFunctional, seed: int, losses_of: HeldOutLosses
+    rows: Split, scaled: Tensor, risk: RiskFunctional, seed: int, losses_of: HeldOutLosses
 ) -> float:
-    """Return the penalty with the lowest held-out risk, or 0 unless that is clearly worse."""
+    """Return the penalty with the lowest held-out risk, or 0 unless that is clearly worse.
+
+    ``scaled`` holds the standardised features of the rows.
+    """
     classifies, informative = not rows.targets.is_floating_point(), len(rows)
     if classifies:
         # A rare class limits what can be learned, however many other rows there are.
@@ -33,13 +38,15 @@ def choose_penalty(
     units = np.arange(len(rows))
     if rows.clusters is not None:
         units = np.unique(rows.clusters, return_inverse=True)[1]
-    if informative >= _AMPLE_ROWS_A_FEATURE * features or len(rows) < _FEWEST_ROWS:
+    if informative >= _AMPLE_ROWS_A_FEATURE * scaled.shape[1] or len(rows) < _FEWEST_ROWS:
         return 0.0
     targets = rows.targets.cpu().numpy()
     folds = np.random.default_rng(seed).permutation(units.max() + 1)[units] % _FOLDS
+    # A wild feature gives a loss that would outweigh all the others, and ask for the most penalty.
+    ordinary = (scaled.abs().amax(1) <= WILD).cpu().numpy()
     parts = []
     for fold in range(_FOLDS):
-        kept, held = folds != fold, folds == fold
+        kept, held = folds != fold, (folds == fold) & ordinary
         # No penalty helps with a class that the other rows lack.
         held &= np.isin(targets, targets[kept]) if classifies else True
         if kept.any() and held.any() and sum(len(h) for _, h in parts) < _AMPLE_HELD_OUT_ROWS:

@@ -20,8 +20,8 @@ from riskzoo_training.settings import Settings, default_model
 
 def train(
     data: ShiftDataset | str,
-    risk: RiskFunctional | str = "mean",
-    optimizer: str = "auto",
+    risk: RiskFunctional | str | None = None,
+    optimizer: str | None = None,
     model: nn.Module | str | None = None,
     *,
     shifts: Sequence[str] = (),
@@ -37,6 +37,7 @@ def train(
 
     Args:
         data: A dataset, its spec, or loaded :class:`~riskzoo_core.data.Data`.
+        risk, optimizer: By default the mean, and ``auto``.
         model: A spec, an import path such as ``my_module:Net``, or a module, which is trained in
             place. By default ``linear`` for a matrix of features and ``convnet`` for images.
         shifts: Specs of datasets that wrap another, such as ``label_noise:rate=0.4``.
@@ -54,6 +55,10 @@ def train(
     """
     options = {"holdout": 0.0, **options} if validation == 0 else options
     settings, folder = Settings.of(options), None if out is None else Path(out)
+    risk = registry.provided_by("riskzoo-functionals", "mean") if risk is None else risk
+    optimizer = (
+        registry.provided_by("riskzoo-optimizers", "auto") if optimizer is None else optimizer
+    )
     registry.as_risk(risk)
     with launch.processes(choose_device(settings.device)):
         finished = launch.on_first(lambda: _check_destination(folder, resume, overwrite))

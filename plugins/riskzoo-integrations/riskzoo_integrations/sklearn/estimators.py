@@ -68,7 +68,11 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Floats, Floats]:
         """Return a row of weights and an intercept for each output."""
         self._check_parameters()
-        risk = registry.as_risk(self.risk)
+        given = _ours("riskzoo-functionals", "mean", self.risk)
+        risk, optimizer = (
+            registry.as_risk(given),
+            _ours("riskzoo-optimizers", "auto", self.optimizer),
+        )
         rows = Split(
             torch.from_numpy(_dense(X)),
             torch.from_numpy(y),
@@ -86,7 +90,7 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         )
         data = Data({"train": rows}, tuple(map(str, range(outputs))) if outputs > 1 else None)
         model = _BlankLinear(X.shape[1], outputs, self.fit_intercept, "cpu", torch.float64)
-        run = fit(data, self.risk, self.optimizer, model, settings)
+        run = fit(data, given, optimizer, model, settings)
         # A constant is an ordinary result of the mean, as under a large penalty.
         notes = run.notes[:-1] if run.training.get("collapsed") and is_mean(risk) else run.notes
         self.diagnostics_ = run.training | {"l2": self.l2, "notes": notes}
@@ -195,6 +199,11 @@ class RiskClassifier(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
     def _logits(self, X: Any) -> Floats:
         scores = self._scores(X)
         return np.hstack([np.zeros_like(scores), scores]) if len(self.classes_) == 2 else scores
+
+
+def _ours(distribution: str, default: str, given: Any) -> Any:
+    """Keep a parameter's default working where another plugin has a component of that name."""
+    return registry.provided_by(distribution, default) if given == default else given
 
 
 def _dense(X: Any) -> NDArray[Any]:

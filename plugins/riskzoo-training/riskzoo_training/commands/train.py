@@ -16,7 +16,9 @@ def train(
     risk: Annotated[
         list[str] | None, Option(metavar="SPEC", help="As in cvar:alpha=0.1 [default: mean].")
     ] = None,
-    optimizer: Annotated[str, Option(metavar="SPEC", help="See riskzoo list.")] = "auto",
+    optimizer: Annotated[
+        str | None, Option(metavar="SPEC", help="See riskzoo list [default: auto].")
+    ] = None,
     model: training_options.Model = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run folder [default: runs/train-N].")
@@ -65,7 +67,7 @@ def train(
         with destination as out, progress_bar("Training") as advance:
             run = trainer.train(
                 dataset,
-                risk[0] if risk else "mean",
+                risk[0] if risk else None,
                 optimizer,
                 model,
                 shifts=shift or (),
