@@ -111,9 +111,14 @@ class Data:
         return replace(self, splits={n: _checked(n, self.splits[n], self.classes) for n in names})
 
     def with_validation(self, fraction: float, seed: int) -> Data:
-        """Move some training rows to a ``validation`` split, keeping clusters whole."""
+        """Move some training rows to a ``validation`` split, whole clusters or the latest."""
         train = self.splits["train"]
         kept, held = split_rows(len(train), fraction, seed, train.clusters)
+        if train.times is not None and len(later := np.unique(train.times)[1:]):
+            late = train.times >= max(
+                np.quantile(train.times, 1 - fraction, method="higher"), later[0]
+            )
+            kept, held = np.flatnonzero(~late), np.flatnonzero(late)
         splits = {"train": train.take(kept), "validation": train.take(held)}
         others = {name: split for name, split in self.splits.items() if name not in splits}
         return replace(self, splits=splits | others)

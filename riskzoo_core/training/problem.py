@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from riskzoo_core import registry
@@ -29,6 +31,7 @@ class Problem:
         batch_size: At most the number of rows.
         epochs: None leaves it to a solver.
         step_options: The user's options, such as ``lr``, that no solver can honour.
+        clusters, times: As in :class:`~riskzoo_core.data.Split`, for a solver that holds rows out.
     """
 
     risk: Callable[..., Tensor]
@@ -44,6 +47,8 @@ class Problem:
     epochs: int | None = None
     seed: int = 0
     step_options: tuple[str, ...] = ()
+    clusters: NDArray[Any] | None = None
+    times: NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.targets)

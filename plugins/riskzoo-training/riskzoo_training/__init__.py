@@ -6,7 +6,9 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_training import options
+    from riskzoo_training.constant import best_constant
     from riskzoo_training.fitting import fit
+    from riskzoo_training.folds import Fold, make_folds
     from riskzoo_training.loading import fingerprint, load_data
     from riskzoo_training.progress import progress_bar
     from riskzoo_training.run_folder import read_manifest, read_outcomes, require_free
@@ -18,12 +20,15 @@ else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
+    "Fold",
     "Run",
     "Settings",
+    "best_constant",
     "fingerprint",
     "fit",
     "load_data",
     "load_run",
+    "make_folds",
     "options",
     "progress_bar",
     "read_manifest",
