@@ -46,10 +46,10 @@ def build_model(spec: str, context: Mapping[str, Any]) -> nn.Module:
 
 
 def model_preprocessing(spec: str) -> Any:
-    """Return the image preprocessing that a model asks of its dataset, if any."""
+    """Return what a model asks of its dataset: an image transform, ``"native"`` or None."""
     name, given = parse_spec(spec)
     preprocessing = getattr(model_factory(name), "preprocessing", None)
-    return preprocessing and construct(name, preprocessing, given, {})
+    return construct(name, preprocessing, given, {}) if callable(preprocessing) else preprocessing
 
 
 class OptimizerPlan:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_core import registry
-from riskzoo_core.components import OptimizerPlan
+from riskzoo_core.components import OptimizerPlan, build_model
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.protocols import OptimizerChooser, RiskOptimizer, Solver
 from riskzoo_core.specs import parse_spec
@@ -36,6 +36,12 @@ class _Trial:
         self.model = nn.Linear(3, 1)
         nn.init.constant_(self.model.weight, 0.1)
         nn.init.zeros_(self.model.bias)
+        factory = registry.load(parse_spec(spec)[0], "optimizers")
+        if own := getattr(factory, "example_model", None):
+            self.model = build_model(
+                own, {"input_shape": (3,), "in_features": 3, "out_features": 1}
+            )  # type: ignore[assignment]
+            self.model.eval()
         for name in registry.names("functionals"):
             with suppress(RiskzooError):
                 risk = registry.as_risk(name)

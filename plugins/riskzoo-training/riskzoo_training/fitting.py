@@ -95,6 +95,8 @@ def _model_context(data: Data) -> dict[str, Any]:
         "in_features": example.numel(),
         "out_features": len(data.classes) if data.classes else 1,
         "classes": data.classes,
+        "categorical": tuple(getattr(data.encoder, "categorical_inputs", ())),
+        "has_base": next(iter(data.splits.values())).base is not None,
     }
 
 

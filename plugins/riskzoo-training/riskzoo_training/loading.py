@@ -25,6 +25,9 @@ def resolve_dataset(data: ShiftDataset | str, model: nn.Module | str | None) -> 
     """Build a dataset, with the image preprocessing that the model asks for."""
     preprocess = model_preprocessing(model) if isinstance(model, str) else None
     dataset = registry.resolve(data, "datasets")
+    # A word asks for an encoding of tables, which means nothing to images.
+    if isinstance(preprocess, str) and hasattr(dataset, "read_inputs"):
+        return dataset
     if preprocess and getattr(dataset, "preprocess", True) is None:
         dataset = copy(dataset)
         dataset.preprocess = preprocess

@@ -22,17 +22,17 @@ def predict(
     keep: Sequence[str],
 ) -> pd.DataFrame:
     """Return one row of predictions for each row of a table, or each image in a folder."""
-    columns = {}
+    columns, base = {}, None
     if encoder is not None:
         frame = source if isinstance(source, pd.DataFrame) else read_table(Path(source))
         inputs = encoder.inputs(frame)
-        encoder.base_predictions(frame)
+        base = encoder.base_predictions(frame)
         columns = {find_column(frame, name): labels(frame, name) for name in keep}
     else:
         dataset = _image_dataset(config)
         inputs, columns["file"] = dataset.read_inputs(Path(source))
         predictor = replace(predictor, transform=dataset.transform)
-    outputs = predictor.outputs(inputs)
+    outputs = predictor.outputs(inputs, base)
     if predictor.classes is None:
         columns["prediction"] = outputs[:, 0].numpy()
     else:

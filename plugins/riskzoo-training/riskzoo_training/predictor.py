@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from riskzoo_assessment import Outcomes
-from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry
+from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
 from riskzoo_gradients import fetch, launch
 from riskzoo_training.scaling import Scaling
 
 _FEATURE_ROWS_A_PASS = 8192
 _OTHER_ROWS_A_PASS = 64
+_LEAST_PROBABILITY = 1e-6
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,13 @@ class Predictor:
         return next(self.model.parameters(), torch.empty(0)).dtype
 
     @torch.no_grad()
-    def outputs(self, inputs: Rows) -> Tensor:
+    def outputs(self, inputs: Rows, base: Tensor | None = None) -> Tensor:
         """Return a float64 matrix on the CPU. Several processes share the rows, each row once."""
         size = _FEATURE_ROWS_A_PASS if is_matrix(inputs) else _OTHER_ROWS_A_PASS
-        inputs = self.scaling.features(inputs, self.dtype)
+        if "cross_fits" in traits_of(self.model):
+            # Such a model recognises its training rows, whose outputs it has kept.
+            size = max(len(inputs), 1)
+        inputs = self.model_inputs(inputs, base)
         self.model.eval()
         mine = launch.own_share(torch.arange(len(inputs)))
         parts = [self._forward(inputs, rows) for rows in mine.split(size) if len(rows)]
@@ -50,9 +55,26 @@ class Predictor:
         nothing = torch.empty(0, self._width)
         return self.scaling.restore(torch.cat([nothing, *(p for own in gathered for p in own)]))
 
+    def model_inputs(self, inputs: Rows, base: Tensor | None = None) -> Rows:
+        """Standardise the inputs, and append any existing model's predictions as outputs."""
+        inputs = self.scaling.features(inputs, self.dtype)
+        if base is None and getattr(self.model, "has_base", False):
+            raise RiskzooError(
+                "This model corrects an existing one, so it needs those predictions."
+            )
+        if base is None:
+            return inputs
+        if "takes_base" not in traits_of(self.model):
+            raise RiskzooError("This model cannot start from --base. Use --model boosted.")
+        if self.classes is None:
+            base = self.scaling.targets(base, self.dtype)
+        else:
+            base = base.clamp(min=_LEAST_PROBABILITY).log().to(self.dtype)
+        return torch.column_stack([cast(Tensor, inputs), base])
+
     def outcomes(self, split: Split, outputs: Tensor | None = None) -> Outcomes:
         """Score each row of a split, from its ``outputs`` if they are already known."""
-        outputs = self.outputs(split.inputs) if outputs is None else outputs
+        outputs = self.outputs(split.inputs, split.base) if outputs is None else outputs
         targets, correct = split.targets.cpu(), None
         if self.classes is None:
             targets = targets.double()

@@ -88,7 +88,9 @@ def prepare(
         # Where wild targets decide the optimum, as for the mean squared error, they set the scale.
         ignores_outliers = bool({"risk_seeking", "quantile"} & traits_of(fresh)) and not format_1
         robust = ignores_outliers or (getattr(loss, "degree", 2) < 2 and not format_1)
-        scaling = Scaling.of_features(rows.inputs, _is_network(predictor, rows), not format_1)
+        scaling = Scaling()
+        if "raw_features" not in traits_of(predictor.model):
+            scaling = Scaling.of_features(rows.inputs, _is_network(predictor, rows), not format_1)
         numeric = predictor.classes is None and predicts_target(loss, rows.targets)
         scaling = scaling.with_target(rows.targets, robust) if numeric else scaling
         if settings.l2_in_given_units:
@@ -151,7 +153,7 @@ def _problem(
     return Problem(
         risk=risk,
         model=predictor.model,
-        inputs=keep_on(device, scaling.features(rows.inputs, predictor.dtype)),
+        inputs=keep_on(device, predictor.model_inputs(rows.inputs, rows.base)),
         targets=targets.to(device),
         loss=loss,
         batch_size=min(batch_size, len(rows)),
@@ -162,4 +164,6 @@ def _problem(
         epochs=settings.epochs,
         seed=settings.seed,
         step_options=step_options,
+        clusters=rows.clusters,
+        times=rows.times,
     )

@@ -154,8 +154,9 @@ def share_of_mean(progress: float, anneal: float) -> float:
 
 def default_model(data: Data) -> str:
     """Return the spec of the usual model for such inputs."""
-    tabular = is_matrix(next(iter(data.splits.values())).inputs)
-    return registry.provided_by("riskzoo-models", "linear" if tabular else "convnet")
+    rows = next(iter(data.splits.values()))
+    name = "linear" if is_matrix(rows.inputs) else "convnet"
+    return registry.provided_by("riskzoo-models", name if rows.base is None else "boosted")
 
 
 def default_batch_size(risk: object, tabular: bool) -> int:

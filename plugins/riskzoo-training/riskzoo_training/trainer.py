@@ -6,7 +6,15 @@ from typing import Any
 
 from torch import nn
 
-from riskzoo_core import Data, DivergedError, RiskFunctional, RiskzooError, ShiftDataset, registry
+from riskzoo_core import (
+    Data,
+    DivergedError,
+    RiskFunctional,
+    RiskzooError,
+    ShiftDataset,
+    model_preprocessing,
+    registry,
+)
 from riskzoo_gradients import choose_device, launch
 from riskzoo_training import format_1
 from riskzoo_training.checkpoints import Checkpoints, checkpoint_path, require_same
@@ -63,7 +71,10 @@ def train(
     with launch.processes(choose_device(settings.device)):
         finished = launch.on_first(lambda: _check_destination(folder, resume, overwrite))
         loaded = load_data(data, model, shifts, validation, settings.seed)
-        model = default_model(loaded) if model is None else model
+        if model is None:
+            model = default_model(loaded)
+            if model_preprocessing(model):
+                loaded = load_data(data, model, shifts, validation, settings.seed)
         config = {
             "data": registry.spec_of(data),
             "shifts": list(shifts),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,7 +36,10 @@ def repeated(rows: Split, width: int, reason: str) -> Split:
     """Return rows without weights that stand for these, which have ``width`` cells each."""
     if rows.weights is None:
         return rows
-    return replace(rows, weights=None).take(_repeats(rows.weights, width, reason).numpy())
+    # Copies of a row form a cluster, so that none is held out while another trains.
+    clusters = np.arange(len(rows)) if rows.clusters is None else rows.clusters
+    repeats = _repeats(rows.weights, width, reason).numpy()
+    return replace(rows, weights=None, clusters=clusters).take(repeats)
 
 
 @torch.no_grad()

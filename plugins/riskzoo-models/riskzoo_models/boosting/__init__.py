@@ -1,0 +1,1 @@
+"""Gradient-boosted trees under any risk, on LightGBM."""

@@ -1,0 +1,177 @@
+"""What the trees descend: each row's derivatives, weighed by how much the row counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from riskzoo_core import Problem, example_weights, registry, takes, traits_of
+from riskzoo_functionals import loss_derivatives
+from riskzoo_models.boosting.trees import Array, directions
+
+_SAMPLE = 2000
+# For squared errors this is Cauchy's loss, about 95% as efficient as the mean on Gaussian noise.
+_OUTLIER_MEDIANS = 16
+_WRONG_LABEL_NATS = 2.0
+_NEW_GROUP_WEIGHT = 0.3
+_RISK_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The targets of some rows, and the outputs that the trees add to."""
+
+    problem: Problem
+    offsets: Array
+    targets: Tensor
+    groups: Tensor | None
+    weights: Tensor | None
+
+    @classmethod
+    def of(cls, problem: Problem, offsets: Array) -> Rows:
+        return cls(problem, offsets, problem.targets, problem.groups, problem.weights)
+
+    def take(self, rows: NDArray[np.int64]) -> Rows:
+        columns: dict[str, Any] = {
+            name: column[rows]
+            for name in ("offsets", "targets", "groups", "weights")
+            if (column := getattr(self, name)) is not None
+        }
+        return replace(self, **columns)
+
+    def outputs(self, scores: Array) -> Tensor:
+        """Add the trees' scores, which have a column for each tree of a round."""
+        change = scores.reshape(len(self.targets), -1)
+        if self.offsets.shape[1] == 2:
+            change = change @ directions(2)
+        return torch.from_numpy(self.offsets + change)
+
+    def losses(self, scores: Array) -> Tensor:
+        return self.loss(self.outputs(scores))
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        return self.problem.loss_function(outputs, self.targets).detach().reshape(-1)
+
+    def mean(self, values: Tensor) -> float:
+        weights = self.weights
+        return float(values.mean() if weights is None else (values * weights).sum() / weights.sum())
+
+
+class Mean:
+    """The mean loss. A subclass weighs the rows otherwise."""
+
+    floor = 0.0
+    """The share of the average curvature that every row keeps, whatever its weight."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+
+    def score(self, losses: Tensor, best: Tensor) -> float:
+        """Rate the rows' losses, for comparison with the best so far."""
+        return self.rows.mean(losses)
+
+    def weigh(self, losses: Callable[[], Tensor]) -> Tensor | None:
+        """Return how much each row counts. The losses are computed only if asked for."""
+        return self.rows.weights
+
+    def derivatives(self, scores: Array, _: object = None) -> tuple[Array, Array]:
+        """Return gradients and curvatures, scaled so that a row's average curvature is 1."""
+        rows, loss = self.rows, self.rows.problem.loss_function
+        outputs = rows.outputs(scores)
+        found = loss_derivatives(loss, outputs, rows.targets)
+        if outputs.shape[1] == 2:
+            change = found.times_hessian(torch.from_numpy(directions(2)).expand_as(outputs))
+            first, second = ((x[:, 1:] - x[:, :1]) / 2 for x in (found.first, change))
+        else:
+            first, second = found.first, found.second
+        losses = cache(lambda: rows.loss(outputs))
+        if not 0 < second.min() == second.max():
+            # This is the curvature of the parabola that falls from a row's loss to zero. It bounds
+            # the step where the loss is flat, and stands in where it has no curvature at all.
+            heights = _heights(losses())
+            least = first.square() / (2 * heights.clamp(min=_typical(heights)))[:, None]
+            second = second.maximum(least)
+        if (weights := self.weigh(losses)) is not None:
+            first, second = first * weights[:, None], second * weights.abs()[:, None]
+        scale = float(second.mean()) or 1.0
+        first, second = first / scale, second / scale + (self.floor + 1e-12)
+        return first.squeeze(1).numpy(), second.squeeze(1).numpy()
+
+
+class Robust(Mean):
+    """The mean of ``log(1 + loss / c)``, which wild targets and wrong labels hardly pull."""
+
+    def score(self, losses: Tensor, best: Tensor) -> float:
+        return self.rows.mean((_heights(losses) / self._scale(best)).log1p())
+
+    def weigh(self, losses: Callable[[], Tensor]) -> Tensor:
+        weights = 1 / (1 + _heights(losses()) / self._scale(losses()))
+        return weights if self.rows.weights is None else weights * self.rows.weights
+
+    def _scale(self, losses: Tensor) -> float:
+        if self.rows.problem.classifies:
+            return _WRONG_LABEL_NATS
+        return _OUTLIER_MEDIANS * _typical(_heights(losses))
+
+
+class UnderRisk(Mean):
+    """The problem's risk, through its example weights."""
+
+    floor = 0.1
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        self.risk = registry.new_risk(rows.problem.risk)
+        self.keywords = {"groups": rows.groups} if "needs_groups" in traits_of(self.risk) else {}
+        if rows.weights is not None and takes(self.risk, "weights"):
+            self.keywords["weights"] = rows.weights
+        self._weights: Tensor | None = None
+
+    def score(self, losses: Tensor, best: Tensor) -> float:
+        return self._weighed(losses)[0].item()
+
+    def weigh(self, losses: Callable[[], Tensor]) -> Tensor:
+        weights = self._weighed(losses())[1]
+        # A group's weight comes and goes as a whole, and the trees should serve all that vie.
+        if "groups" in self.keywords and self._weights is not None:
+            weights = self._weights.lerp(weights, _NEW_GROUP_WEIGHT)
+        self._weights = weights
+        return weights
+
+    def _weighed(self, losses: Tensor) -> tuple[Tensor, Tensor]:
+        losses = losses * self.rows.problem.unit
+        self._fit_parameters(losses)
+        return example_weights(self.risk, losses, **self.keywords)
+
+    @torch.enable_grad()
+    def _fit_parameters(self, losses: Tensor) -> None:
+        """Minimise the risk over its own parameters, such as a threshold, if it has any."""
+        owned = self.risk.parameters() if isinstance(self.risk, nn.Module) else ()
+        if not (parameters := [each for each in owned if each.requires_grad]):
+            return
+        search = torch.optim.LBFGS(parameters, max_iter=_RISK_STEPS, line_search_fn="strong_wolfe")
+
+        def value() -> Any:
+            search.zero_grad()
+            (found := self.risk(losses, **self.keywords)).backward()
+            return found
+
+        search.step(value)
+
+
+def _heights(losses: Tensor) -> Tensor:
+    """Shift losses that may be negative, as Poisson's are."""
+    return losses if (least := float(losses.min())) >= 0 else losses - least
+
+
+def _typical(heights: Tensor) -> float:
+    """Return the median of a sample of the losses that are above zero."""
+    sample = np.sort(heights.numpy()[:: max(len(heights) // _SAMPLE, 1)])
+    return float(positive[len(positive) // 2]) if len(positive := sample[sample > 0]) else 1.0

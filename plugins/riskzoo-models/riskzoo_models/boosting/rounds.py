@@ -1,0 +1,157 @@
+"""Boosting on every fold at once, until the held-out rows stop gaining."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riskzoo_core import DivergedError
+from riskzoo_models.boosting.objectives import Mean, Rows
+from riskzoo_models.boosting.trees import Array, directions, import_lightgbm, side_by_side
+from riskzoo_training import Fold
+
+_ALWAYS = {
+    "objective": "none",
+    "metric": "None",
+    "verbosity": -1,
+    "num_threads": 1,
+    "force_col_wise": True,
+    "deterministic": True,
+    "feature_pre_filter": False,
+}
+_CHECKS_TO_WAIT = 4
+_LEAST_GAIN = 0.003
+
+
+@dataclass(frozen=True)
+class Grown:
+    """Boosters, and what they add to each row's outputs.
+
+    Attributes:
+        fitted: From their average.
+        held_out: From the booster that did not see the row, or NaN.
+        gain: How far the objective fell on the held-out rows.
+    """
+
+    boosters: list[str]
+    rounds: int
+    fitted: Array
+    held_out: Array
+    gain: float
+
+
+class Grower:
+    """Grows trees on one matrix of features, which is binned once."""
+
+    def __init__(
+        self,
+        features: Array,
+        categorical: Sequence[int],
+        rows: Rows,
+        objective: type[Mean],
+        parameters: Mapping[str, Any],
+    ) -> None:
+        self.rows, self.objective = rows, objective
+        self.directions = directions(rows.offsets.shape[1])
+        self.parameters = {**_ALWAYS, **parameters, "num_class": len(self.directions)}
+        self.dataset = import_lightgbm().Dataset(
+            features, np.zeros(len(features)), params=self.parameters,
+            categorical_feature=list(categorical),
+        ).construct()  # fmt: skip
+        self.can_split = any(self.dataset.feature_num_bin(i) > 1 for i in range(features.shape[1]))
+
+    def booster(self, rows: NDArray[np.int64]) -> Booster:
+        return Booster(self, rows)
+
+    def cross_fit(self, folds: Sequence[Fold], most: int, step: int) -> Grown:
+        """Grow all folds ``step`` rounds at a time, and keep the round that is best over all.
+
+        One count for all folds keeps each from stopping on the luck of its own held-out rows.
+        """
+        count, held = len(self.rows.targets), np.concatenate([fold.held for fold in folds])
+        judge = self.objective(self.rows.take(held))
+        boosters = [Booster(self, fold.train, fold.held) for fold in folds]
+        best = [booster.state() for booster in boosters]
+        losses = first = judge.rows.losses(np.concatenate([state.held for state in best]))
+        rounds = gained = 0
+        for done in range(step, most + step, step) if self.can_split else ():
+            states = side_by_side(lambda booster: booster.grow(step), boosters)
+            new = judge.rows.losses(np.concatenate([state.held for state in states]))
+            if not new.isfinite().all():
+                break
+            before, score = judge.score(losses, losses), judge.score(new, losses)
+            if score < before:
+                worth = min(abs(score), judge.score(first, losses) - score)
+                if before - score > _LEAST_GAIN * worth / _CHECKS_TO_WAIT:
+                    gained = done
+                best, losses, rounds = states, new, done
+            if done - gained >= _CHECKS_TO_WAIT * step:
+                break
+        if not losses.isfinite().all():
+            raise DivergedError("The loss is not finite for some rows, so no tree can be fitted.")
+
+        held_out = np.full((count, len(self.directions)), np.nan)
+        held_out[held] = np.concatenate([state.held for state in best])
+        if len(held) < count:
+            # Folds in time order have seen only the past, so the model is fitted again on all.
+            boosters = [self.booster(np.flatnonzero(np.isfinite(self.rows.offsets[:, 0])))]
+            best = [boosters[0].grow(rounds)]
+        fitted = np.zeros_like(held_out)
+        for booster, state in zip(boosters, best, strict=True):
+            fitted[booster.train] += state.train / len(boosters)
+            fitted[booster.held] += state.held / len(boosters)
+        texts = [booster.text(state.rounds) for booster, state in zip(boosters, best, strict=True)]
+        gain = judge.score(first, first) - judge.score(losses, first)
+        return Grown(texts, rounds, fitted @ self.directions, held_out @ self.directions, gain)
+
+
+@dataclass(frozen=True)
+class State:
+    """A booster's rounds so far, and its scores for its own rows and the held-out ones."""
+
+    rounds: int
+    train: Array
+    held: Array
+
+
+class Booster:
+    """LightGBM's booster on some of the rows."""
+
+    def __init__(
+        self, grower: Grower, train: NDArray[np.int64], held: NDArray[np.int64] | None = None
+    ) -> None:
+        self.train, self.held = train, train[:0] if held is None else held
+        self.width, self.native = len(grower.directions), None
+        if grower.can_split and len(train):
+            self.objective = grower.objective(grower.rows.take(train))
+            own = grower.dataset.subset(train.tolist())
+            self.native = import_lightgbm().Booster(grower.parameters, own)
+            if len(self.held):
+                self.native.add_valid(grower.dataset.subset(self.held.tolist()), "held")
+
+    def grow(self, rounds: int) -> State:
+        if self.native is not None:
+            for _ in range(rounds):
+                self.native.update(fobj=self.objective.derivatives)
+        return self.state()
+
+    def state(self) -> State:
+        train, held = (np.zeros((len(rows), self.width)) for rows in (self.train, self.held))
+        if self.native is None:
+            return State(0, train, held)
+        # LightGBM shows its running scores only to a metric.
+        self.native.eval_train(lambda scores, _: _copied(scores, train))
+        self.native.eval_valid(lambda scores, _: _copied(scores, held))
+        return State(self.native.current_iteration(), train, held)
+
+    def text(self, rounds: int) -> str:
+        return self.native.model_to_string(rounds) if self.native and rounds else ""
+
+
+def _copied(scores: Array, destination: Array) -> list[Any]:
+    destination[:] = scores.reshape(destination.shape)
+    return []

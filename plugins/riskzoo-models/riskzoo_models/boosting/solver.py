@@ -1,0 +1,204 @@
+"""Fitting the boosted model: the mean first, and then the risk on held-out losses."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, cast
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from riskzoo_core import Problem, UnsuitableError, traits_of
+from riskzoo_functionals import is_mean
+from riskzoo_models.boosting.model import Boosted
+from riskzoo_models.boosting.objectives import Mean, Robust, Rows, UnderRisk
+from riskzoo_models.boosting.pairs import Pair, find_pairs, with_pairs
+from riskzoo_models.boosting.rounds import Grower, Grown
+from riskzoo_models.boosting.trees import Array, Stage, digest
+from riskzoo_training import Fold, best_constant, make_folds
+
+_PILOT = {"learning_rate": 0.25, "num_leaves": 16, "feature_fraction": 1.0}
+_PILOT_ROUNDS, _PILOT_ROWS, _PILOT_COLUMNS = 40, 50_000, 8
+_FEW_LEAVES = 6
+_EARLY_STOP = 4
+
+# Models under different risks share a first stage for as long as one of them holds it.
+_FIRST_STAGES: WeakValueDictionary[object, Stage] = WeakValueDictionary()
+
+
+class Boost:
+    """Fit the boosted model under any risk and loss.
+
+    Trees fit their own training tail, so their training losses do not show which new rows will be
+    hard. Five boosters therefore fit the mean loss on folds, or a robust version of it under a
+    risk that plays down hard rows. Small trees then correct their held-out predictions under the
+    risk. Held-out rows stop both stages.
+    """
+
+    example_model = "riskzoo-models/boosted"
+
+    @classmethod
+    def rating_for(cls, problem: Problem) -> float:
+        return 1000 if isinstance(problem.model, Boosted) else 0
+
+    @classmethod
+    def options_for(cls, problem: Problem) -> dict[str, Any]:
+        if not isinstance(problem.model, Boosted):
+            raise UnsuitableError("it fits only the model boosted.")
+        if problem.l2 or problem.epochs:
+            raise UnsuitableError("trees take no l2 or epochs, but boosted:leaves=N,rounds=N.")
+        return {}
+
+    def solve(self, problem: Problem) -> dict[str, Any]:
+        model = cast(Boosted, problem.model)
+        features = cast(Tensor, problem.inputs).double().numpy()
+        classes = problem.targets.numpy() if problem.classifies else None
+        folds = make_folds(
+            len(problem), problem.seed, clusters=problem.clusters, times=problem.times,
+            classes=classes,
+        )  # fmt: skip
+        objective = Robust if "risk_seeking" in traits_of(problem.risk) else Mean
+        key = _identity(problem, model, features, folds), objective
+        first = _FIRST_STAGES.get(key) or _first_stage(problem, model, features, folds, objective)
+        model.first = _FIRST_STAGES[key] = first
+        model.correction = Stage(np.zeros_like(first.start))
+        if corrects := not is_mean(problem.risk):
+            model.correction = _correction(problem, model, features, folds)
+        nn.init.constant_(model.strength, corrects)
+        return {
+            "folds": len(folds),
+            "trees": _trees(model.first),
+            "risk_trees": _trees(model.correction),
+        }
+
+
+def _identity(problem: Problem, model: Boosted, features: Array, folds: list[Fold]) -> object:
+    """Return all that decides a first stage. A loss is known by its values at made-up outputs."""
+    outputs = np.random.default_rng(0).normal(size=(len(problem), len(model.first.start)))
+    losses = problem.loss_function(torch.from_numpy(outputs), problem.targets)
+    columns = [
+        each.numpy() for each in (problem.targets, losses, problem.weights) if each is not None
+    ]
+    rows = digest(features, *columns, *(part for fold in folds for part in fold))
+    return (
+        rows,
+        model.leaves,
+        model.rate,
+        model.rounds,
+        model.categorical,
+        model.has_base,
+        problem.seed,
+    )
+
+
+def _trees(stage: Stage) -> int:
+    return sum(text.count("\nTree=") for text in stage.boosters)
+
+
+def _large_leaf(count: int) -> int:
+    return min(max(count // 50, 5), 200)
+
+
+def _parameters(model: Boosted, count: int, seed: int) -> dict[str, Any]:
+    """Return LightGBM's settings for the first stage, which depend only on the number of rows."""
+    leaf = min(max(count // 40, 3), 20)
+    # More rows bear larger steps, which keeps the number of rounds from growing with them.
+    rate = 0.05 if count < 5000 else min(0.1 * math.sqrt(max(count / 40_000, 1)), 0.3)
+    return {
+        "learning_rate": model.rate or rate,
+        "num_leaves": model.leaves,
+        "min_data_in_leaf": leaf,
+        "lambda_l2": leaf / 2,
+        "feature_fraction": 0.7,
+        # A split that picks among many levels at once mostly fits their noise.
+        "max_cat_threshold": 4,
+        "min_data_per_group": leaf,
+        "cat_smooth": leaf / 2,
+        "seed": seed % 2**31,
+    }
+
+
+def _first_stage(
+    problem: Problem, model: Boosted, features: Array, folds: list[Fold], objective: type[Mean]
+) -> Stage:
+    base = model.base_of(features)
+    rows, start = Rows.of(problem, base), np.zeros(base.shape[1])
+    if not model.has_base:
+        start = _start(rows, objective is Robust)
+    rows = replace(rows, offsets=base + start)
+    parameters = _parameters(model, len(problem), problem.seed)
+    pairs = _pairs(features, model, rows, objective, parameters)
+    crossed = [features.shape[1] + i for i, pair in enumerate(pairs) if pair.kind == "category"]
+    columns, categorical = with_pairs(features, pairs), [*model.categorical, *crossed]
+
+    def grow(**changes: int) -> Grown:
+        grower = Grower(columns, categorical, rows, objective, parameters | changes)
+        return grower.cross_fit(folds, model.rounds, min(model.rounds, 5))
+
+    grown = grow()
+    # Trees that overfit this soon are too large for the signal, and have left time for another go.
+    if grown.rounds * parameters["learning_rate"] <= _EARLY_STOP and model.leaves > _FEW_LEAVES:
+        small = grow(num_leaves=_FEW_LEAVES, min_data_in_leaf=_large_leaf(len(problem)))
+        grown = max(grown, small, key=lambda each: each.gain)
+    stage = Stage(start, grown.boosters, pairs, rows.offsets + grown.held_out)
+    stage.remember(features, start + grown.fitted)
+    return stage
+
+
+def _start(rows: Rows, robust: bool) -> Array:
+    """Return the best constant. The root of a squared error makes that the median."""
+    loss = rows.problem.loss_function
+    root = robust and not rows.problem.classifies and "nonnegative" in traits_of(loss)
+
+    def score(outputs: Tensor) -> float:
+        losses = rows.loss(outputs)
+        return rows.mean(losses.sqrt() if root else losses)
+
+    return best_constant(score, rows.targets, rows.offsets.shape[1]).numpy()
+
+
+def _pairs(
+    features: Array, model: Boosted, rows: Rows, objective: type[Mean], parameters: dict[str, Any]
+) -> list[Pair]:
+    """Fit a rough model, and look among its main features for pairs that explain what it missed."""
+    sample = np.sort(np.random.default_rng(0).permutation(len(features))[:_PILOT_ROWS])
+    features, rows = features[sample], rows.take(sample)
+    grower = Grower(features, model.categorical, rows, objective, parameters | _PILOT)
+    pilot = grower.booster(np.arange(len(sample)))
+    if pilot.native is None:
+        return []
+    gradients = pilot.objective.derivatives(pilot.grow(_PILOT_ROUNDS).train)[0]
+    gains = pilot.native.feature_importance("gain")
+    columns = [int(column) for column in np.argsort(-gains)[:_PILOT_COLUMNS] if gains[column] > 0]
+    return find_pairs(features, columns, model.categorical, gradients.reshape(len(sample), -1))
+
+
+def _correction(problem: Problem, model: Boosted, features: Array, folds: list[Fold]) -> Stage:
+    """Boost small trees under the risk, from the first stage's held-out outputs."""
+    first = model.first.held_out
+    known = np.isfinite(first[:, 0])
+    folds = [Fold(fold.train[known[fold.train]], fold.held) for fold in folds]
+    parameters = _parameters(model, len(problem), problem.seed) | {
+        # Rows that enter and leave a tail add curvature that their weights do not show.
+        "learning_rate": 0.1 if "needs_groups" in traits_of(problem.risk) else 0.04,
+        "num_leaves": _FEW_LEAVES,
+        "min_data_in_leaf": _large_leaf(len(problem)),
+        "min_data_per_group": _large_leaf(len(problem)),
+        "cat_smooth": min(max(len(problem) // 200, 2), 50),
+        "feature_fraction": 1.0,
+        "max_bin": 63,
+    }
+    rows = Rows.of(problem, first)
+    grower = Grower(
+        np.column_stack([features, first]), model.categorical, rows, UnderRisk, parameters
+    )
+    grown = grower.cross_fit(folds, min(model.rounds, 300), min(model.rounds, 3))
+    if isinstance(problem.risk, nn.Module) and list(problem.risk.parameters()):
+        held = replace(rows, offsets=first + grown.held_out).take(np.flatnonzero(known))
+        trained = UnderRisk(held)
+        trained.weigh(lambda: held.loss(torch.from_numpy(held.offsets)))
+        problem.risk.load_state_dict(cast(nn.Module, trained.risk).state_dict())
+    return Stage(np.zeros(first.shape[1]), grown.boosters, (), grown.held_out)

@@ -1,0 +1,214 @@
+import builtins
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from riskzoo_assessment import goal_score
+from riskzoo_core import Data, RiskzooError, Split, load_run, registry, train
+from riskzoo_training import Settings, fit
+
+TAIL = "cvar:alpha=0.1"
+QUICK = "boosted:rate=0.3,leaves=8"
+
+
+def data_of(x, y, classes=None, **columns):
+    rows, half = Split(torch.as_tensor(x), torch.as_tensor(y), **columns), len(y) // 2
+    order = np.arange(len(y))
+    return Data({"train": rows.take(order[:half]), "test": rows.take(order[half:])}, classes)
+
+
+def fitted(data, risk="mean", model=QUICK, **options):
+    run = fit(data, risk, "auto", model, Settings(**options))
+    return run, run.predictor.outcomes(data.splits["test"])
+
+
+@pytest.fixture(scope="module")
+def jumps():
+    """Where x > 0, one target in twenty is 10 higher. Elsewhere there is little noise."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (6000, 2))
+    return data_of(x, rng.normal(0, 0.1, 6000) + 10 * (x[:, 0] > 0) * (rng.random(6000) < 0.05))
+
+
+def test_the_worst_rows_move_the_prediction_to_the_midpoint(jumps):
+    # The worst 2% of all rows fit among the jumps, so 5 is best there. The mean is 0.5.
+    right = jumps.splits["test"].inputs[:, 0].numpy() > 0.1
+    (mean, plain), (run, tail) = (fitted(jumps, r, "boosted") for r in ("mean", "cvar:alpha=0.02"))
+    assert plain.predictions[right].mean() == pytest.approx(0.5, abs=0.3)
+    assert tail.predictions[right].mean() == pytest.approx(5, abs=0.5)
+    assert run.predictor.model.first is mean.predictor.model.first
+
+
+class OwnThreshold(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.threshold = nn.Parameter(torch.zeros(()))
+
+    def forward(self, losses):
+        return self.threshold + 50 * (losses - self.threshold).relu().mean()
+
+
+@pytest.mark.parametrize(
+    "risk", ["entropic:t=0.05", "evar", lambda losses: losses.pow(3).mean(), OwnThreshold()]
+)
+def test_any_risk_lowers_the_tail_of_new_rows(jumps, risk):
+    before, after = (goal_score("cvar:alpha=0.02", fitted(jumps, r)[1]) for r in ("mean", risk))
+    assert after < 0.7 * before
+
+
+def pinball(outputs, targets):
+    errors = targets - outputs[:, 0]
+    return torch.maximum(0.9 * errors, -0.1 * errors)
+
+
+def poisson(outputs, targets):
+    return outputs[:, 0].exp() - targets * outputs[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("loss", "best"),
+    [("absolute", lambda m: m * np.log(2)), (pinball, lambda m: m * np.log(10)), (poisson, np.log)],
+)
+def test_any_loss_finds_its_own_minimum(loss, best):
+    rng = np.random.default_rng(1)
+    x = rng.integers(0, 2, (6000, 1)).astype(float)
+    data = data_of(x, rng.exponential(100 + 900 * x[:, 0]))
+    run = fit(data, "mean", "auto", QUICK, Settings(loss=loss, standardize=False))
+    found = run.predictor.outputs(torch.tensor([[0.0], [1.0]]))[:, 0]
+    assert found.tolist() == pytest.approx(best(np.array([100, 1000])), rel=0.15)
+
+
+def test_wild_targets_do_not_reach_the_first_stage():
+    rng = np.random.default_rng(2)
+    x = rng.uniform(-2, 2, (2000, 2))
+    y = np.abs(x[:, 0]) + rng.normal(0, 0.1, 2000)
+    y[:50] = 1e6
+    assert fitted(data_of(x, y), "trimmed:alpha=0.1")[1].losses.mean() < 1.5 * 0.1**2
+
+
+def test_three_classes_and_the_worst_group():
+    rng = np.random.default_rng(3)
+    y = rng.choice(3, 3000, p=[0.8, 0.15, 0.05])
+    x = rng.normal(size=(3000, 3)) + 1.5 * np.eye(3)[y]
+    data = data_of(x, y, tuple("abc"), groups={"class": y.astype(str)})
+    mean, worst = (
+        -goal_score("worst_group_accuracy", fitted(data, r)[1]) for r in ("mean", "worst_group")
+    )
+    # With equal priors the best rule is right on 77% of each class.
+    assert mean < 0.45 < 0.62 < worst
+
+
+def test_a_ratio_of_two_columns_is_found():
+    rng = np.random.default_rng(4)
+    x = rng.lognormal(size=(3000, 4))
+    run, _ = fitted(data_of(x, np.sin(3 * np.log(x[:, 1] / x[:, 3])) + rng.normal(0, 0.1, 3000)))
+    best = run.predictor.model.first.pairs[0]
+    assert (best.kind, {best.first, best.second}) == ("ratio", {1, 3})
+
+
+def test_held_out_outputs_do_not_know_a_rows_cluster():
+    rng = np.random.default_rng(5)
+    people = np.repeat(np.arange(200), 10)
+    data = data_of(rng.normal(size=(200, 3))[people], rng.normal(size=200)[people], clusters=people)
+    rows = data.splits["train"]
+
+    def spread(data):
+        model = fitted(data, model="boosted:rate=0.3,rounds=50")[0].predictor.model
+        return model.held_out().square().mean()
+
+    assert spread(data) < 0.1
+    assert spread(replace(data, splits=data.splits | {"train": replace(rows, clusters=None)})) > 0.5
+
+
+def test_in_time_order_the_model_still_learns_from_the_latest_rows():
+    times = np.tile(np.arange(1200.0), 2)
+    x = np.column_stack([np.random.default_rng(6).normal(size=2400), times])
+    data = data_of(x, np.sign(x[:, 0]) + 5 * (times > 1100), times=times)
+    run, outcomes = fitted(data, TAIL)
+    assert outcomes.predictions[-90:].mean() == pytest.approx(5, abs=0.7)
+    assert run.predictor.model.held_out()[:, 0].isnan().tolist() == [True] * 200 + [False] * 1000
+
+
+@pytest.mark.parametrize("count", [4, 12, 200])
+@pytest.mark.parametrize("risk", ["mean", TAIL, "trimmed:alpha=0.1"])
+def test_constant_features_give_a_constant(count, risk):
+    _, outcomes = fitted(data_of(np.ones((count, 2)), np.arange(count) % 2 * 1.0), risk)
+    assert np.ptp(outcomes.predictions) == 0
+    assert 0 <= outcomes.predictions[0] <= 1
+
+
+def test_the_outputs_kept_from_training_are_those_of_the_saved_trees(jumps, tmp_path):
+    run = train(jumps, TAIL, model=QUICK, out=tmp_path / "run")
+    again = load_run(tmp_path / "run").predictor.outcomes(jumps.splits["train"])
+    assert again.predictions == pytest.approx(run.outcomes["train"].predictions, abs=1e-9)
+
+
+def test_threads_change_nothing(jumps):
+    alone = fitted(jumps, TAIL, seed=7)[1].predictions
+    torch.set_num_threads(2)
+    try:
+        assert np.array_equal(fitted(jumps, TAIL, seed=7)[1].predictions, alone)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_many_levels_and_blanks_carry_signal_through_a_saved_run(cli, tmp_path):
+    rng = np.random.default_rng(8)
+    shop, blank = rng.integers(0, 400, 10_000), rng.random(10_000) < 0.3
+    frame = pd.DataFrame({"shop": [f"s{i}" for i in shop], "size": rng.normal(size=10_000)})
+    frame["size"] = frame["size"].mask(blank)
+    frame["y"] = rng.normal(size=400)[shop] + 2 * blank + rng.normal(0, 0.3, 10_000)
+    frame.to_csv(table := tmp_path / "rows.csv", index=False)
+    cli("train", table, "--target", "y", "--model", "boosted:rate=0.3", "--out", tmp_path / "run")
+    run = load_run(tmp_path / "run")
+    assert run.outcomes["test"].losses.mean() < 0.3
+    found = run.predict(pd.DataFrame({"shop": ["new", "new"], "size": [0.0, None]})).prediction
+    assert found[1] - found[0] == pytest.approx(2, abs=0.3)
+
+
+def test_a_base_is_corrected_and_asked_for_again(cli, tmp_path):
+    rng = np.random.default_rng(9)
+    frame = pd.DataFrame({"site": rng.choice(["a", "b"], 1500), "old": rng.normal(500, 100, 1500)})
+    frame["y"] = frame.old + 30 * (frame.site == "b") + rng.normal(size=1500)
+    frame.to_csv(table := tmp_path / "rows.csv", index=False)
+    command = "train", table, "--target", "y", "--base", "old"
+    cli(*command, "--risk", TAIL, "--out", tmp_path / "run")
+    run = load_run(tmp_path / "run")
+    found = run.predict(pd.DataFrame({"site": ["a", "b"], "old": [5000.0, 5000.0]})).prediction
+    assert found.tolist() == pytest.approx([5000, 5030], abs=3)
+    with pytest.raises(RiskzooError, match="old"):
+        run.predict(frame[["site"]])
+    refused = cli(*command, "--model", "linear", "--out", tmp_path / "other")
+    assert "cannot start from --base" in refused.stderr
+
+
+def test_it_stays_on_the_cpu():
+    model = registry.resolve("boosted", "models", {"input_shape": (2,), "out_features": 1})
+    assert model.to("meta", torch.float16).strength.device.type == "cpu"
+
+
+def test_mistakes_are_named(jumps):
+    with pytest.raises(RiskzooError, match="optimizer boost"):
+        train(jumps, optimizer="first_order", model="boosted")
+    with pytest.raises(RiskzooError, match="only the model boosted"):
+        train(jumps, optimizer="boost")
+    with pytest.raises(RiskzooError, match="needs a table"):
+        train(data_of(np.zeros((8, 1, 4, 4)), np.arange(8.0)), model="boosted")
+
+
+def test_a_lightgbm_that_cannot_load_says_what_to_install(jumps, monkeypatch):
+    original = builtins.__import__
+
+    def without_openmp(name, *arguments, **keywords):
+        if name == "lightgbm":
+            raise OSError("Library not loaded: libomp.dylib")
+        return original(name, *arguments, **keywords)
+
+    monkeypatch.setattr(builtins, "__import__", without_openmp)
+    with pytest.raises(RiskzooError, match=r"libomp\.dylib.*brew install libomp"):
+        train(jumps, model="boosted")
