@@ -54,7 +54,10 @@ class Boosted(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.training and torch.is_grad_enabled():
-            raise RiskzooError("Trees take no gradient steps. Fit them with the optimizer boost.")
+            raise RiskzooError(
+                "Trees take no gradient steps, so they need the optimizer boost and no option of "
+                "steps, such as lr, l2 or epochs. Tune them as in boosted:leaves=15,rate=0.05."
+            )
         features = inputs.detach().cpu().double().numpy()
         first = self.base_of(features) + self.first.outputs(features)
         correction = self.correction.outputs(np.column_stack([features, first]))
