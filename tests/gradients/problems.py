@@ -20,6 +20,32 @@ def top_three(losses):
     return losses.topk(3).values.square().mean()
 
 
+class Unseen(nn.Module):
+    """A layer whose behaviour can change without any sign in its settings."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function=None):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return x if self.function is None else self.function(x)
+
+
+class Threshold(nn.Module):
+    """A risk with a parameter and with state: Rockafellar and Uryasev's form of CVaR 0.3."""
+
+    def __init__(self):
+        super().__init__()
+        self.level = nn.Parameter(torch.ones((), dtype=torch.float64))
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, losses):
+        self.calls += 1
+        return self.level + (losses - self.level).relu().mean() / 0.3
+
+
 def every_risk():
     return [*registry.names("functionals"), top_three]
 

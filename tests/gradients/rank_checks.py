@@ -7,6 +7,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from gradients.problems import (
+    Threshold,
+    Unseen,
     as_if_large,
     assert_same,
     backpropagated_rows,
@@ -21,9 +23,11 @@ from gradients.problems import (
     top_three,
 )
 from torch import nn
+from torch.distributed._composable import replicate
 from torch.nn.parallel import DistributedDataParallel
 
 from riskzoo_core import RiskzooError, across_ranks, backward, registry
+from riskzoo_gradients import accumulate, planner_of
 
 SHARDS = {2: [(20, 20), (29, 11), (40, 0), (0, 40)], 3: [(14, 13, 13), (3, 0, 37), (0, 39, 1)]}
 
@@ -183,3 +187,96 @@ def check_a_model_that_communicates_makes_one_pass(rank, count):
         ours("cvar", model, cross_entropy, x[own], y[own], 2)
     with pytest.raises(RiskzooError, match="across_ranks"):
         ours("cvar", nn.Sequential(model), cross_entropy, x[own], y[own])
+
+
+def check_one_process_alone_may_fall_back(rank, count):
+    x, y = rows(40)
+    own = torch.arange(40).tensor_split(count)[rank]
+
+    def with_few_rows(h):
+        return 2 * h if len(h) < 8 and rank == 1 else h
+
+    def changing_a_buffer(h):
+        inner.calls += rank
+        return h
+
+    for size, function in [
+        (None, with_few_rows),
+        (None, changing_a_buffer),
+        (10, changing_a_buffer),
+    ]:
+        expected = ordinary("cvar", network(), cross_entropy, x, y)
+        inner = network(Unseen())
+        inner.register_buffer("calls", torch.zeros(()))
+        model = DistributedDataParallel(inner)
+        for step in range(3):
+            with as_if_large():
+                assert_same(ours("cvar", model, cross_entropy, x[own], y[own], size), expected)
+            if rank < 2:
+                assert planner_of(model).latest.independent == (not step or not rank)
+            inner[1].function = function
+
+
+def check_weights_of_other_losses_are_refused_after_the_exchange(rank, count):
+    model, (x, y) = DistributedDataParallel(network(Unseen())), rows(20, seed=rank)
+    with as_if_large():
+        backward("cvar", model, cross_entropy, x, y)
+        model.module[1].function = lambda h: h + rank * torch.is_grad_enabled()
+        with pytest.raises(RiskzooError, match="skip_rows") if rank else nullcontext():
+            backward("cvar", model, cross_entropy, x, y)
+
+
+def check_other_wrappers_are_refused(rank, count):
+    x, y = rows(20, seed=rank)
+    for risk in ("cvar", across_ranks("cvar")):
+        with pytest.raises(RiskzooError, match="across_ranks"):
+            backward(risk, replicate(network()), cross_entropy, x, y)
+
+    # Processes that train apart need no wrapper, until they start to share gradients.
+    model = network()
+    expected = ordinary("cvar", model, cross_entropy, x, y)
+    assert_same(ours("cvar", model, cross_entropy, x, y), expected)
+    replicate(model)
+    homemade = network()
+    for weight in homemade.parameters():
+        weight.register_post_accumulate_grad_hook(lambda own: dist.all_reduce(own.grad) and None)
+    for wrapped in (model, homemade):
+        with pytest.raises(RiskzooError, match="shares its gradient"):
+            backward("cvar", wrapped, cross_entropy, x, y)
+
+
+def check_a_static_graph_is_refused_micro_batches(rank, count):
+    model, (x, y) = DistributedDataParallel(network(), static_graph=True), rows(20)
+    with pytest.raises(RiskzooError, match="Turn static_graph off"):
+        backward("cvar", model, cross_entropy, x, y, 4)
+    with pytest.raises(RiskzooError, match="Turn static_graph off"):
+        accumulate("cvar", model, model, [x, x])
+
+
+def check_a_wrapper_without_its_private_methods_takes_the_ordinary_step(rank, count):
+    x, y = rows(40)
+    own = torch.arange(40).tensor_split(count)[rank]
+    expected = ordinary("cvar", network(), cross_entropy, x, y)
+    before, after = DistributedDataParallel._pre_forward, DistributedDataParallel._post_forward
+
+    def forward(self, *inputs):
+        return after(self, self.module(*before(self, *inputs)[0]))
+
+    with pytest.MonkeyPatch.context() as patch, as_if_large():
+        patch.delattr(DistributedDataParallel, "_pre_forward")
+        patch.delattr(DistributedDataParallel, "_post_forward")
+        patch.setattr(DistributedDataParallel, "forward", forward)
+        model = DistributedDataParallel(network())
+        assert_same(ours("cvar", model, cross_entropy, x[own], y[own]), expected)
+        with pytest.raises(RiskzooError, match="_pre_forward"):
+            backward("cvar", model, cross_entropy, x[own], y[own], 4)
+
+
+def check_the_parameters_of_a_risk_get_the_whole_gradient(rank, count):
+    x, y = rows(40)
+    risk, model = Threshold(), DistributedDataParallel(network())
+    expected = ordinary(risk, model.module, cross_entropy, x, y), risk.level.grad
+    for sizes, size in zip(SHARDS[count], [None, 4, None], strict=False):
+        own, risk = torch.arange(40).split(sizes)[rank], Threshold()
+        found = ours(risk, model, cross_entropy, x[own], y[own], size)
+        assert_same((found, risk.level.grad), expected)

@@ -20,10 +20,11 @@ from gradients.problems import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
 from riskzoo_core import RiskzooError, across_ranks, backward, example_weights, registry
-from riskzoo_gradients.planner import planner_of
+from riskzoo_gradients import drop_repeats, planner_of
 
 PATHS = {
     "one chunk": ("tail_only", 1 << 30, None),
@@ -359,3 +360,15 @@ def test_across_ranks_is_the_risk_in_a_single_process():
     value, weights = example_weights(across_ranks("cvar:alpha=0.5"), losses, mask=losses < 9)
     torch.testing.assert_close(value, torch.tensor(10 / 3))
     torch.testing.assert_close(weights, torch.tensor([[0, 2 / 3], [1 / 3, 0]]))
+
+
+@given(st.integers(1, 12), st.integers(1, 4), st.integers(1, 4), st.booleans(), st.booleans())
+def test_drop_repeats_leaves_each_row_once(count, processes, size, even_shards, whole_batches):
+    data, kept, given_out = TensorDataset(torch.arange(count), torch.zeros(count)), [], []
+    for rank in range(processes):
+        sampler = DistributedSampler(data, processes, rank, drop_last=even_shards)
+        loader = DataLoader(data, size, sampler=sampler, drop_last=whole_batches)
+        for index, batch in enumerate(loader):
+            given_out += batch[0].tolist()
+            kept += drop_repeats(batch, loader, index)[0].tolist()
+    assert sorted(kept) == sorted(set(given_out))

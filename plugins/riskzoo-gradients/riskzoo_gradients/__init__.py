@@ -7,6 +7,7 @@ from riskzoo_core import lazy_names
 if TYPE_CHECKING:
     from riskzoo_gradients import launch
     from riskzoo_gradients.backward_pass import accumulate, backward, score
+    from riskzoo_gradients.batch import Shared
     from riskzoo_gradients.devices import choose_device, fetch, home, keep_on, send
     from riskzoo_gradients.distributed import across_ranks, drop_repeats, gather_columns
     from riskzoo_gradients.flat import flat_columns, flat_risk
@@ -15,6 +16,7 @@ else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
+    "Shared",
     "accumulate",
     "across_ranks",
     "backward",

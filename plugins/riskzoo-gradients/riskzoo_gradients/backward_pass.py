@@ -1,6 +1,7 @@
 """The exact gradient of a risk, by the fastest way that the model allows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -14,8 +15,8 @@ from riskzoo_gradients.batch import Batch
 from riskzoo_gradients.flat import AnyRisk
 from riskzoo_gradients.planner import Planner, is_lazy
 from riskzoo_gradients.probe import Profile
-from riskzoo_gradients.replay import Replay
-from riskzoo_gradients.replicas import unwrapped
+from riskzoo_gradients.replay import Losses, Replay, replay_tolerance
+from riskzoo_gradients.replicas import require_accumulation, unwrapped
 from riskzoo_gradients.step import Step
 from riskzoo_gradients.two_passes import TwoPasses
 
@@ -31,6 +32,7 @@ def backward(
     micro_batch_size: int | None = None,
     *,
     scaler: GradScaler | None = None,
+    skip_rows: bool = True,
     **columns: Any,
 ) -> Tensor:
     """Add the gradient of the batch's risk to ``.grad``, and return the detached risk.
@@ -43,9 +45,11 @@ def backward(
     Args:
         risk: A spec, a risk or an optimizer's ``objective``.
         criterion: Returns one loss a row, or one a token or pixel with the rows first.
-        inputs: A tensor, a tuple of the model's arguments or a dict of its keywords.
+        inputs: A tensor, a tuple of the model's arguments or a dict of its keywords. Wrap in
+            :class:`Shared` what has the length of the batch but is not one item a row.
         micro_batch_size: The most rows in any pass. The risk still sees the whole batch.
         scaler: Scales the gradient, as ``scaler.scale(risk).backward()`` does.
+        skip_rows: False backpropagates every row, and trusts no judgement of the model.
         columns: Keywords of the risk with one value a loss, such as ``mask`` or ``indices``.
 
     >>> model = nn.Linear(1, 1, bias=False)
@@ -64,33 +68,41 @@ def backward(
                 f"micro_batch_size must be a whole number of at least 1, not {micro_batch_size!r}."
             )
         if (size := int(micro_batch_size)) < batch.rows:
-            return TwoPasses(step, batch, _splittable(planner, batch, size)).micro_batches(size)
+            require_accumulation(step.replicas)
+            profile = _splittable(planner, batch, size)
+            profile = profile if skip_rows else replace(profile, independent=False)
+            return TwoPasses(step, batch, profile).micro_batches(size)
     if not batch.rows:
         return step.without_rows(batch)
-    way = planner.choose(step.risk, batch)
+    way = planner.choose(step.risk, batch) if skip_rows else "plain"
     if way == "tail_only":
-        return TwoPasses(step, batch, planner.profile(batch)).tail_only()
+        return TwoPasses(step, batch, planner.latest).tail_only()
     return step.single_pass(batch, way != "plain" and not planner.resting, way == "skip_zeros")
 
 
 def accumulate(
     risk: AnyRisk | str,
     model: nn.Module,
-    losses_of: Callable[[Any], Tensor],
+    losses_of: Callable[[Any], Losses],
     batches: Sequence[Any],
     *,
     scaler: GradScaler | None = None,
 ) -> Tensor:
     """Do as :func:`backward` does, for a step that is already cut into micro-batches.
 
-    ``losses_of(batch)`` runs the model and returns the losses that count, in any number.
+    ``losses_of(batch)`` runs the model and returns the losses that count, in any number. It may
+    return a pair of those and a penalty, whose mean over the micro-batches is added to the risk.
     """
     step = Step(risk, model, scaler, {})
+    if not batches:
+        raise RiskzooError("accumulate needs at least one micro-batch.")
+    if len(batches) > 1:
+        require_accumulation(step.replicas)
     replay = Replay(step, [unwrapped(model)])
     parts = replay.first_pass([partial(losses_of, batch) for batch in batches])
     value, weights = step.weigh(torch.cat([losses.reshape(-1) for losses in parts]))
-    replay.second_pass(value, weights, 0.01)
-    return value
+    replay.second_pass(value, weights, replay_tolerance(model, weights.device))
+    return sum(replay.penalties.values(), value)
 
 
 def score(
@@ -126,6 +138,12 @@ def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:
             "split, a batch needs its rows in the first dimension."
         )
     profile = planner.profile(batch, size)
+    if profile.failure:
+        raise RiskzooError(
+            f"The model failed on a part of the batch: {profile.failure} If an argument has the "
+            f"length of the batch, {batch.rows}, but not one item a row, wrap it in "
+            "riskzoo_gradients.Shared."
+        )
     if profile.criterion_mixes:
         raise RiskzooError(
             "The criterion gives a row a loss that depends on the other rows, so micro-batches "

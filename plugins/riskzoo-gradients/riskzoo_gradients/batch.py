@@ -1,6 +1,7 @@
 """A batch whose losses can be computed for any of its rows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_core import RiskzooError
+
+
+@dataclass
+class Shared:
+    """Marks a part of the inputs or targets that all rows share, whatever its length."""
+
+    value: Any
 
 
 class Batch:
@@ -35,18 +43,31 @@ class Batch:
             inputs = inputs.to(memory_format=torch.channels_last)
         return Batch(self.model, self.criterion, inputs, take_rows(self.targets, rows, self.rows))
 
+    def arguments(self) -> dict[Any, Any]:
+        """Return the model's arguments by their name or place."""
+        inputs = (self.inputs,) if isinstance(self.inputs, Tensor) else self.inputs
+        return dict(inputs if isinstance(inputs, Mapping) else enumerate(inputs))
+
+    def sharing(self, keys: Collection[Any]) -> "Batch":
+        """Mark some of the model's arguments as shared."""
+        if not keys:
+            return self
+        marked = {key: Shared(x) if key in keys else x for key, x in self.arguments().items()}
+        inputs = marked if isinstance(self.inputs, Mapping) else tuple(marked.values())
+        return Batch(self.model, self.criterion, inputs, self.targets)
+
     def outputs(self) -> Any:
         if isinstance(self.inputs, Tensor):
             return self.model(self.inputs)
         if isinstance(self.inputs, Mapping):
-            return self.model(**self.inputs)
-        return self.model(*self.inputs)
+            return self.model(**unmarked(self.inputs))
+        return self.model(*unmarked(self.inputs))
 
     def losses(self, rows: Tensor | None = None, channels_last: bool = False) -> Tensor:
         """Return the losses of all the rows, or of a copy of some."""
         batch = self if rows is None else self.take(rows, channels_last)
         outputs = batch.outputs()
-        losses = self.criterion(outputs, batch.targets)
+        losses = self.criterion(outputs, unmarked(batch.targets))
         if not isinstance(losses, Tensor) or not losses.ndim:
             raise RiskzooError(
                 "The criterion must return a tensor with one loss an example, not a single number. "
@@ -83,13 +104,24 @@ def first_tensor(inputs: Any) -> Tensor:
     return first
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    """Yield the tensors in nested tuples, lists and dicts."""
-    if isinstance(value, Tensor):
+def tensors_in(value: Any, kind: type = Tensor) -> Iterator[Any]:
+    """Yield the tensors, or the objects of another kind, in nested tuples, lists and dicts."""
+    if isinstance(value, kind):
         yield value
     elif isinstance(value, Mapping | tuple | list):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors_in(item)
+            yield from tensors_in(item, kind)
+
+
+def unmarked(value: Any) -> Any:
+    """Replace each :class:`Shared` by what it holds."""
+    if isinstance(value, Tensor) or not any(tensors_in(value, Shared)):
+        return value
+    if isinstance(value, Shared):
+        return value.value
+    if isinstance(value, Mapping):
+        return {key: unmarked(item) for key, item in value.items()}
+    return getattr(type(value), "_make", type(value))(map(unmarked, value))
 
 
 def take_rows(value: Any, rows: Tensor, count: int) -> Any:
@@ -102,7 +134,12 @@ def take_rows(value: Any, rows: Tensor, count: int) -> Any:
         return {key: take_rows(item, rows, count) for key, item in value.items()}
     if not isinstance(value, tuple | list):
         return value
-    if len(value) == count and not any(_has_rows(item, count) for item in tensors_in(value)):
+    marked = any(isinstance(item, Shared) for item in value)
+    if (
+        len(value) == count
+        and not marked
+        and not any(_has_rows(x, count) for x in tensors_in(value))
+    ):
         items = [value[row] for row in rows.tolist()]
     else:
         items = [take_rows(item, rows, count) for item in value]
@@ -118,7 +155,11 @@ def agree(first: Tensor, second: Tensor, tolerance: float) -> Tensor:
     if first.numel() != second.numel() or not first.numel():
         return torch.tensor(first.numel() == second.numel(), device=first.device)
     first, second = first.detach().reshape(-1), second.detach().reshape(-1)
-    # A loss near zero is the difference of larger numbers, and carries their rounding.
-    slack = tolerance * first.nan_to_num(0, 0, 0).abs().mean() + 4 * torch.finfo(first.dtype).eps
-    near = (first - second).abs() <= slack + tolerance * first.abs().nan_to_num(0, 0)
+    sizes = first.abs().nan_to_num(0, 0)
+    # A loss near zero is the difference of larger numbers, and carries their rounding. The median
+    # stands for those, so that one wild loss cannot excuse the rest.
+    some = sizes[:: 1 + len(sizes) // 1024]
+    slack = tolerance * some.where(some > 0, torch.nan).nanmedian().nan_to_num()
+    slack += (sizes.max() / 100).clamp(max=4 * torch.finfo(first.dtype).eps)
+    near = (first - second).abs() <= slack + tolerance * sizes
     return (near | (first == second) | (first.isnan() & second.isnan())).all()

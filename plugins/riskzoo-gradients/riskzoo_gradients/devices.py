@@ -13,12 +13,16 @@ _SHARE_OF_FREE_MEMORY = 0.5
 
 def choose_device(name: str) -> torch.device:
     """Resolve ``auto``, ``cpu``, ``mps``, ``cuda`` or ``cuda:N``; under torchrun, a card each."""
+    # No backend of torch.distributed can exchange tensors that are on MPS.
+    alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
     if name == "auto":
-        otherwise = "mps" if torch.backends.mps.is_available() else "cpu"
+        otherwise = "mps" if alone and torch.backends.mps.is_available() else "cpu"
         name = "cuda" if torch.cuda.is_available() else otherwise
     kind, _, number = name.partition(":")
     if name == "mps" and not torch.backends.mps.is_available():
         raise RiskzooError("The device mps is not available here. Use --device cpu.")
+    if name == "mps" and not alone:
+        raise RiskzooError("Several processes cannot work together on mps. Use --device cpu.")
     if name in ("cpu", "mps"):
         return torch.device(name)
     if kind != "cuda" or not (number or "0").isdigit():

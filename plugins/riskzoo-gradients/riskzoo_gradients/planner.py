@@ -9,12 +9,15 @@ import torch
 from torch import nn
 
 from riskzoo_core import RiskzooError
-from riskzoo_gradients.batch import Batch
+from riskzoo_gradients.batch import Batch, tensors_in
+from riskzoo_gradients.internals import first_missing
 from riskzoo_gradients.probe import ROWS, Profile, probe
 from riskzoo_gradients.replicas import find_replicas, uncompiled, unwrapped
+from riskzoo_gradients.settings import settings_of
 from riskzoo_gradients.trace import FLOPS_A_BYTE
 
 _STEPS_BETWEEN_CHOICES = 32
+_MOST_PROBES_IN_A_ROW = 3
 _LARGEST_SHARE = 0.6
 _LEAST_SAVING = 0.1
 _FEWEST_ROWS = 2 * ROWS
@@ -50,10 +53,13 @@ class Planner:
 
     Attributes:
         share: The part of the rows that had weight when last seen. None if unknown.
+        latest: The profile on which the last choice rests.
+        missing: The name of a private part of torch that this version lacks.
     """
 
     def __init__(self, replicated: bool) -> None:
-        self.replicated = replicated
+        self.replicated, self.missing = replicated, first_missing(replicated)
+        self.latest, self._probes = Profile(), 0
         self.share: float | None = None
         self._profiles: dict[int, Profile] = {}
         self._job: tuple[Any, ...] = ()
@@ -86,6 +92,8 @@ class Planner:
     def _fastest(self, batch: Batch) -> Way | None:
         """Return None where the ordinary step is the best for a while."""
         self._too_dense = False
+        if self.missing:
+            return None
         if is_lazy(batch.model):
             return "plain"
         checks = _FLOPS_A_STEP * _threads(batch)
@@ -98,6 +106,10 @@ class Planner:
         if self.share > _LARGEST_SHARE:
             self._too_dense = True
             return None
+        if self._probes >= _MOST_PROBES_IN_A_ROW:
+            # The settings change with every step, and judging them would cost more than it saves.
+            self._probes = 0
+            return None
         profile = self.profile(batch)
         if profile.settles:
             return "plain"
@@ -109,25 +121,34 @@ class Planner:
         return None
 
     def profile(self, batch: Batch, most_rows: int | None = None) -> Profile:
-        """Probe the model, unless it was probed in this mode with this criterion."""
+        """Probe the model, unless it was probed in this mode and with these settings."""
         model = unwrapped(batch.model)
         key = _mode(model, batch, (most_rows, most_rows or batch.rows.bit_length()))
-        if key not in self._profiles or self._profiles[key].settles:
-            self._profiles[key] = probe(
-                Batch(model, batch.criterion, batch.inputs, batch.targets), most_rows
-            )
-        return self._profiles[key]
+        known = self._profiles.get(key)
+        if known and (known.settles or known.failure):
+            known = None
+        # A model that keeps all its rows is safe under any settings. A criterion may start to mix.
+        owners = [batch.criterion, model] if known and known.independent else [batch.criterion]
+        if known and known.settings[: len(owners)] == [*map(settings_of, owners)]:
+            self.latest, self._probes = known, 0
+            return known
+        self.latest = probe(Batch(model, batch.criterion, batch.inputs, batch.targets), most_rows)
+        self.latest.settings = [settings_of(batch.criterion), settings_of(model)]
+        self._profiles[key], self._probes = self.latest, self._probes + 1
+        return self.latest
 
     def state_dict(self) -> dict[str, Any]:
         profiles = {key: asdict(profile) for key, profile in self._profiles.items()}
         return {
             "profiles": profiles,
+            "probes": self._probes,
             "choice": [self.share, self._job, self._rest, self._too_dense, self._skipping],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._profiles = {key: Profile(**fields) for key, fields in state["profiles"].items()}
         self.share, self._job, self._rest, self._too_dense, self._skipping = state["choice"]
+        self._probes = state.get("probes", 0)
 
 
 def is_lazy(model: nn.Module) -> bool:
@@ -152,7 +173,7 @@ def _savings(batch: Batch, profile: Profile, share: float) -> dict[Way, float]:
     if profile.independent:
         saved = (1 - share) * profile.backward_work - share * profile.forward_work
         savings["tail_only"] = saved * elements - _overhead(batch, profile)
-    if profile.skippable_work and not any(map(_is_compiled, batch.model.modules())):
+    if profile.skippable_work and not any(map(is_compiled, batch.model.modules())):
         watching = (
             _WATCHING_TO_STARTING * profile.operations * _FLOPS_AN_OPERATION * _threads(batch)
         )
@@ -160,7 +181,7 @@ def _savings(batch: Batch, profile: Profile, share: float) -> dict[Way, float]:
     return savings
 
 
-def _is_compiled(module: nn.Module) -> bool:
+def is_compiled(module: nn.Module) -> bool:
     """A compiled backward pass calls its kernels directly, where no zeros can be skipped."""
     return uncompiled(module) is not module or bool(getattr(module, "_compiled_call_impl", None))
 
@@ -182,6 +203,8 @@ def _mode(model: nn.Module, batch: Batch, rows: object) -> int:
     facts = [
         (code.co_name, code.co_firstlineno) if code else type(batch.criterion).__name__,
         (device, torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device), rows),
+        [*batch.arguments()],
+        [tensor.shape[:1] == (batch.rows,) for tensor in tensors_in(batch.inputs)],
         [module.training for module in model.modules()],
         [(weight.requires_grad, weight.itemsize) for weight in model.parameters()],
     ]

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import combinations, islice
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from riskzoo_gradients.batch import Batch, agree, take_rows
+from riskzoo_core import RiskzooError, cause
+from riskzoo_gradients.batch import Batch, agree, take_rows, unmarked
 from riskzoo_gradients.snapshot import Snapshot
 from riskzoo_gradients.trace import CommunicationError, Trace
 
 ROWS = 4
+_MOST_GUESSES = 16
 _TF32_EPSILON = 2.0**-10
 
 
@@ -28,6 +32,9 @@ class Profile:
         skippable_work: The backward work in which rows of zero weight are still zero.
         widest: The bytes of the largest activation, an input element.
         operations: How many tensor operations a forward pass makes.
+        shared: The arguments that have the length of the batch by chance, and must not be cut.
+        failure: The model's error, if it ran on no part of the batch.
+        settings: The checksums of the criterion's and the model's settings at that time.
     """
 
     independent: bool = False
@@ -42,6 +49,9 @@ class Profile:
     skippable_work: float = 0.0
     widest: float = 0.0
     operations: int = 0
+    shared: list[Any] = field(default_factory=list)
+    failure: str = ""
+    settings: list[int] = field(default_factory=list)
 
 
 def probe(batch: Batch, most_rows: int | None) -> Profile:
@@ -49,6 +59,8 @@ def probe(batch: Batch, most_rows: int | None) -> Profile:
     profile = Profile()
     try:
         with torch.compiler.set_stance("force_eager"):
+            _find_shared(batch, most_rows, profile)
+            batch = batch.sharing(profile.shared)
             _examine(batch, min(ROWS, most_rows or ROWS, batch.rows), most_rows is None, profile)
     except CommunicationError:
         profile.communicates = True
@@ -56,6 +68,33 @@ def probe(batch: Batch, most_rows: int | None) -> Profile:
         # Some models need their whole batch, or gradients. A real fault recurs in the real pass.
         pass
     return profile
+
+
+def _find_shared(batch: Batch, most_rows: int | None, profile: Profile) -> None:
+    """Find the fewest arguments that must stay whole for the model to run on part of the rows.
+
+    A causal mask has the length of the batch whenever a sequence has.
+    """
+    tensors = {key: x for key, x in batch.arguments().items() if isinstance(x, Tensor)}
+    keys = [key for key, x in tensors.items() if x.shape[:1] == (batch.rows,)]
+    if len(keys) < 2:
+        return
+    size = min(most_rows or ROWS, ROWS)
+    if size == 1 and any(batch.rows in x.shape[1:] for x in tensors.values()):
+        # A single row of a mask would broadcast, and pass for the whole.
+        size = 3 if batch.rows == 2 else 2
+    guesses = (some for count in range(len(keys)) for some in combinations(keys[::-1], count))
+    for guess in islice(guesses, _MOST_GUESSES):
+        try:
+            with _undone(batch) as (_, trace), trace:
+                batch.sharing(guess).losses(torch.arange(size) % batch.rows)
+        except (CommunicationError, RiskzooError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            profile.failure = profile.failure or cause(error)
+        else:
+            profile.shared, profile.failure = list(guess), ""
+            return
 
 
 def _examine(batch: Batch, size: int, whole: bool, profile: Profile) -> None:
@@ -72,7 +111,7 @@ def _examine(batch: Batch, size: int, whole: bool, profile: Profile) -> None:
             with again:
                 part = batch.take(others)
                 outputs = part.outputs()
-                second = part.criterion(outputs, part.targets)
+                second = part.criterion(outputs, unmarked(part.targets))
             profile.settles = not pure and _is_pure(between, again)
             with again:
                 profile.criterion_mixes = _criterion_mixes(part, outputs, kept, profile.tolerance)
@@ -149,12 +188,12 @@ def _is_pure(before: Snapshot, trace: Trace) -> bool:
 def _criterion_mixes(part: Batch, outputs: object, kept: int, tolerance: float) -> bool:
     """Tell whether a criterion that changes nothing gives a row another loss in another batch."""
     before = Snapshot([part.criterion])
-    whole = part.criterion(outputs, part.targets)
+    whole = part.criterion(outputs, unmarked(part.targets))
     if before.changed() or whole.shape[:1] != (part.rows,):
         return False
     few = [take_rows(value, torch.arange(kept), part.rows) for value in (outputs, part.targets)]
     try:
-        alone = part.criterion(*few)
+        alone = part.criterion(*map(unmarked, few))
     except Exception:
         # Outputs need not be laid out in rows, and then nothing can be told.
         return False

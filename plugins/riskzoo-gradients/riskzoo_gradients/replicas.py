@@ -12,7 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from riskzoo_core import RiskzooError
 
-_PARALLEL = {"DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule", "DeepSpeedEngine"}
+# What wrappers that average gradients offer, be they from torch, DeepSpeed, Megatron or others.
+_SIGNS = ("no_sync", "set_requires_gradient_sync", "is_gradient_accumulation_boundary")
 
 
 def find_replicas(model: nn.Module) -> DistributedDataParallel | None:
@@ -20,12 +21,24 @@ def find_replicas(model: nn.Module) -> DistributedDataParallel | None:
     if isinstance(inner := uncompiled(model), DistributedDataParallel):
         return inner
     for module in model.modules():
-        if found := _PARALLEL.intersection(kind.__name__ for kind in type(module).__mro__):
-            raise RiskzooError(
-                f"backward takes DistributedDataParallel around the whole model, but this model "
-                f"holds {min(found)}. Use across_ranks(risk)(losses).backward()."
-            )
+        if any(hasattr(type(module), name) for name in _SIGNS):
+            raise unknown_wrapper(f"holds {type(module).__name__}")
     return None
+
+
+def unknown_wrapper(finding: str) -> RiskzooError:
+    return RiskzooError(
+        f"backward takes DistributedDataParallel around the whole model, but this model {finding}. "
+        "Use across_ranks(risk)(losses).backward()."
+    )
+
+
+def require_accumulation(replicas: DistributedDataParallel | None) -> None:
+    if replicas is not None and replicas.static_graph:
+        raise RiskzooError(
+            "DDP with static_graph=True allows one backward pass a step, and micro-batches need "
+            "several. Turn static_graph off, or take each step in one batch."
+        )
 
 
 def uncompiled(model: nn.Module) -> nn.Module:

@@ -7,11 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_core import RiskzooError, registry, require_gradient
+from riskzoo_gradients import launch
 from riskzoo_gradients.batch import Batch
 from riskzoo_gradients.distributed import AcrossRanks, across_ranks
 from riskzoo_gradients.flat import AnyRisk, flat_risk
 from riskzoo_gradients.planner import planner_of
-from riskzoo_gradients.replicas import as_output, awaited_parameters, find_replicas, zero_from
+from riskzoo_gradients.replicas import (
+    as_output,
+    awaited_parameters,
+    find_replicas,
+    unknown_wrapper,
+    zero_from,
+)
+from riskzoo_gradients.trace import Exchanges
 from riskzoo_gradients.zero_rows import SkipZeroRows
 
 
@@ -28,6 +36,7 @@ class Step:
         self.replicas = find_replicas(model) if self.planner.replicated else None
         if self.replicas is not None:
             self.risk = across_ranks(self.risk, self.replicas.process_group)
+        self.across_ranks = isinstance(self.risk, AcrossRanks)
 
     def single_pass(self, batch: Batch, watch: bool = False, skip_zeros: bool = False) -> Tensor:
         """The ordinary step. With ``watch``, tell the planner how many rows had weight."""
@@ -43,7 +52,7 @@ class Step:
 
     def without_rows(self, batch: Batch) -> Tensor:
         """Take part in the other processes' step without the model, as many fail on no rows."""
-        if not isinstance(self.risk, AcrossRanks):
+        if not self.across_ranks:
             raise RiskzooError("The batch is empty. A risk needs at least one row.")
         if any(isinstance(module, nn.SyncBatchNorm) for module in batch.model.modules()):
             return self.single_pass(batch)
@@ -54,7 +63,9 @@ class Step:
             self.backpropagate(zero_from(batch.model.parameters()), last=True)
         return value
 
-    def differentiate(self, losses: Tensor, skip_zeros: bool = False) -> Tensor:
+    def differentiate(
+        self, losses: Tensor, skip_zeros: bool = False, keep_graph: bool = False
+    ) -> Tensor:
         """Call the risk, backpropagate it and return it detached."""
         value = flat_risk(self.risk, losses, self.columns)
         require_gradient(self.risk, value)
@@ -63,19 +74,27 @@ class Step:
                 f"{registry.spec_of(self.risk)} must return one number, not the shape "
                 f"{tuple(value.shape)}."
             )
-        scaled = value if self.scaler is None else self.scaler.scale(value)
+        self._value = value
         with SkipZeroRows() if skip_zeros else nullcontext():
-            _backward(scaled)
+            self._backward(self.scaled(value), keep_graph)
         return value.detach()
 
     def weigh(self, losses: Tensor) -> tuple[Tensor, Tensor]:
         """Return the risk and its scaled weights. Parameters of the risk get their gradient."""
         leaf = losses.detach().requires_grad_()
-        value = self.differentiate(leaf)
+        value = self.differentiate(leaf, keep_graph=True)
         return value, torch.zeros_like(losses) if leaf.grad is None else leaf.grad.contiguous()
+
+    def take_back(self) -> None:
+        """Remove the gradient that :meth:`weigh` gave the parameters of the risk."""
+        self._backward(-self.scaled(self._value))
+
+    def scaled(self, value: Tensor) -> Tensor:
+        return value if self.scaler is None else self.scaler.scale(value)
 
     def begin(self) -> None:
         """Broadcast DDP's buffers and rebuild its buckets, as a process making one pass does."""
+        self._require_internals()
         if self.replicas is not None:
             with self.alone():
                 as_output(self.replicas, torch.zeros(()))
@@ -89,7 +108,26 @@ class Step:
         if last and self.replicas is not None:
             total = as_output(self.replicas, total + zero_from(awaited_parameters(self.replicas)))
         with nullcontext() if last else self.alone():
-            _backward(total, keep_graph and not last)
+            self._backward(total, keep_graph and not last)
+
+    def _backward(self, result: Tensor, keep_graph: bool = False) -> None:
+        if self.across_ranks or launch.world_size() == 1:
+            return _without_autocast(result, keep_graph)
+        # Each process takes the risk of its own rows, which is wrong if they share the gradient.
+        self._require_internals()
+        with Exchanges() as exchanges:
+            _without_autocast(result, keep_graph)
+        if exchanges.seen:
+            raise unknown_wrapper("shares its gradient with other processes in another way")
+        return None
+
+    def _require_internals(self) -> None:
+        if self.planner.missing:
+            raise RiskzooError(
+                f"This step needs {self.planner.missing}, which torch {torch.__version__} lacks. "
+                "Upgrade riskzoo, or take each step in one batch, with rows and DDP in every "
+                "process."
+            )
 
 
 def has_weight(value: Tensor, weights: Tensor, rows: int) -> Tensor:
@@ -98,7 +136,7 @@ def has_weight(value: Tensor, weights: Tensor, rows: int) -> Tensor:
     return weights.reshape(rows, -1).any(1) | ~value.isfinite().reshape(())
 
 
-def _backward(result: Tensor, keep_graph: bool = False) -> None:
+def _without_autocast(result: Tensor, keep_graph: bool = False) -> None:
     """Run a backward pass outside autocast, which is meant for forward passes only."""
     kind = result.device.type
     with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():

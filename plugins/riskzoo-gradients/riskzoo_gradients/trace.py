@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import flop_registry
 
 from riskzoo_gradients.batch import tensors_in
+from riskzoo_gradients.internals import FLOP_FORMULAS, TorchDispatchMode, find
 from riskzoo_gradients.zero_rows import SkipZeroRows
 
 FLOPS_A_BYTE = 10
@@ -16,6 +15,17 @@ FLOPS_A_BYTE = 10
 
 class CommunicationError(Exception):
     """A trial pass was about to wait for other processes, which may not be making one."""
+
+
+class Exchanges(TorchDispatchMode):
+    """Notes whether any operation exchanges data with other processes."""
+
+    supports_higher_order_operators = True
+    seen = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.seen |= "c10d" in func.namespace
+        return func(*args, **(kwargs or {}))
 
 
 class Trace(TorchDispatchMode):
@@ -34,6 +44,7 @@ class Trace(TorchDispatchMode):
         self.work, self.operations, self.epsilon = 0, 0, 0.0
         self.skippable, self.convolves = 0, False
         self.sizes: set[int] = set()
+        self._formulas = find(FLOP_FORMULAS)
         self._made: set[int] = set()
         self.overwritten: list[tuple[Tensor, Tensor]] = []
         self.generators: list[tuple[torch.Generator, Tensor]] = []
@@ -53,7 +64,7 @@ class Trace(TorchDispatchMode):
         self.operations += 1
         if func.is_view and func is not torch.ops.aten.lift_fresh.default:
             return result
-        if count := flop_registry.get(func.overloadpacket):
+        if count := self._formulas.get(func.overloadpacket):
             flops = count(*args, **kwargs, out_val=result)
             self.work += flops
             if SkipZeroRows().live_rows(func, args) is not None:

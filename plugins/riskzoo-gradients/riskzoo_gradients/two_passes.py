@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from riskzoo_core import RiskzooError
-from riskzoo_gradients.batch import Batch, agree, tensors_in
-from riskzoo_gradients.distributed import AcrossRanks
+from riskzoo_gradients.batch import Batch, agree, tensors_in, unmarked
 from riskzoo_gradients.planner import chunk_size
 from riskzoo_gradients.probe import Profile
-from riskzoo_gradients.replay import Replay
+from riskzoo_gradients.replay import Replay, not_repeated, replay_tolerance
 from riskzoo_gradients.replicas import unwrapped
 from riskzoo_gradients.step import Step, has_weight
 
@@ -27,8 +26,9 @@ class TwoPasses:
     """
 
     def __init__(self, step: Step, batch: Batch, profile: Profile) -> None:
-        self.step, self.batch, self.profile = step, batch, profile
-        attached = any(x.grad_fn is not None for x in tensors_in((batch.inputs, batch.targets)))
+        self.step, self.batch, self.profile = step, batch.sharing(profile.shared), profile
+        given = tensors_in(unmarked((batch.inputs, batch.targets)))
+        attached = any(tensor.grad_fn is not None for tensor in given)
         owners = [unwrapped(batch.model), batch.criterion]
         self.replay = Replay(step, owners, profile.overwrites, keep_graph=attached)
         self.all_rows = torch.arange(batch.rows, device=batch.first.device)
@@ -37,7 +37,7 @@ class TwoPasses:
         """Give the gradient of a single pass, but backpropagate only the rows that have weight."""
         step, batch, profile = self.step, self.batch, self.profile
         # Losses from chunks might have to be taken back, which other processes would not expect.
-        size = batch.rows if isinstance(step.risk, AcrossRanks) else chunk_size(batch, profile)
+        size = batch.rows if step.across_ranks else chunk_size(batch, profile)
         losses = self._losses_of_whole(_split_evenly(self.all_rows, size))
         if losses is None or self.replay.start.changed():
             profile.independent = False
@@ -51,15 +51,23 @@ class TwoPasses:
         profile.independent = False
         with step.alone():
             whole = batch.losses()
-        if size < batch.rows and not agree(losses, whole, profile.tolerance):
+        repeated = agree(losses, whole, profile.tolerance)
+        if not repeated and not step.across_ranks:
             # The risk was given wrong losses, and only a second call can mend that.
+            step.take_back()
             return step.differentiate(whole)
-        self.replay.backpropagate(whole, weights, last=True)
+        self.replay.backpropagate(True, weights, whole)
+        if not repeated:
+            raise not_repeated("pass skip_rows=False")
         return value
 
     def micro_batches(self, size: int) -> Tensor:
         """Give the gradient of the whole batch's risk with at most ``size`` rows in any pass."""
         chunks, profile = _split_evenly(self.all_rows, size), self.profile
+        # Passes with and without gradients may round differently.
+        tolerance = profile.tolerance
+        if not profile.independent:
+            tolerance = replay_tolerance(self.batch.model, self.batch.first.device)
         parts = self._first_pass(chunks)
         if profile.independent and (self.replay.start.changed() or not _in_rows(parts, chunks)):
             profile.independent = False
@@ -76,7 +84,7 @@ class TwoPasses:
             else:
                 return value
             profile.independent = False
-        self.replay.second_pass(value, weights, profile.tolerance)
+        self.replay.second_pass(value, weights, tolerance)
         return value
 
     def _first_pass(self, chunks: Sequence[Tensor]) -> list[Tensor]:
@@ -105,8 +113,8 @@ class TwoPasses:
         if len(chunks) == 1:
             return losses
         width = len(losses) // (self.batch.rows + 1)
-        same = agree(losses[:width], losses[-width:], self.profile.tolerance)
-        return losses[:-width] if same else None
+        losses, again = losses[:-width], torch.cat([losses[-width:], losses[width:-width]])
+        return losses if agree(losses, again, self.profile.tolerance) else None
 
     def _tail(self, value: Tensor, weights: Tensor, fewest: int) -> Tensor:
         counts = has_weight(value, weights, self.batch.rows)
@@ -122,7 +130,7 @@ class TwoPasses:
             again = self.batch.losses(rows)
         if not agree(losses.reshape(self.batch.rows, -1)[rows], again, self.profile.tolerance):
             return False
-        self.replay.backpropagate(again, weights.reshape(self.batch.rows, -1)[rows], last)
+        self.replay.backpropagate(last, weights.reshape(self.batch.rows, -1)[rows], again)
         return True
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from riskzoo_gradients.internals import TorchDispatchMode
 
 _PRODUCT = torch.ops.aten.mm.default
 _CONVOLUTION = torch.ops.aten.convolution_backward.default
