@@ -11,7 +11,7 @@ from torch.utils import data
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_core import RiskzooError
-from riskzoo_gradients import launch
+from riskzoo_gradients import Shared, launch
 
 _WHOLE_DATASET = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler)
 
@@ -24,7 +24,7 @@ def score_models(
     The loader's shuffling, padding and dropped last batch are undone. Processes work together if
     its sampler shares out the rows, and then all of them must call this.
     """
-    batches, together = _each_row_once(loader)
+    batches, together, fillers = _each_row_once(loader)
     modes = {part: part.training for model in models.values() for part in model.modules()}
     scored: dict[Any, list[tuple[Tensor, Tensor | None]]] = {name: [] for name in models}
     try:
@@ -33,19 +33,21 @@ def score_models(
         with torch.no_grad():
             for batch in batches:
                 for name, model in models.items():
-                    scored[name].append(_score(model, batch, criterion))
+                    scored[name].append(_score(model, batch, criterion, together))
     finally:
         for part, training in modes.items():
             part.training = training
+    scored = {name: pairs[: len(pairs) - fillers] for name, pairs in scored.items()}
     shares = launch.from_everyone(scored) if together else [scored]
     return {name: _joined([pair for share in shares for pair in share[name]]) for name in models}
 
 
-def _each_row_once(loader: Any) -> tuple[Iterable[Any], bool]:
+def _each_row_once(loader: Any) -> tuple[Iterable[Any], bool, int]:
+    """Return the batches, whether processes share them out, and how many last ones to ignore."""
     if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
-        return loader, False
+        return loader, False, 0
     if loader.batch_sampler is None:
-        return loader, False
+        return loader, False, 0
     sampler = getattr(loader.batch_sampler, "sampler", None)
     together = not isinstance(sampler, (*_WHOLE_DATASET, data.SubsetRandomSampler))
     if isinstance(sampler, (*_WHOLE_DATASET, data.DistributedSampler)):
@@ -55,10 +57,13 @@ def _each_row_once(loader: Any) -> tuple[Iterable[Any], bool]:
         shares = launch.from_everyone(drawn) if together else [drawn]
         rows = torch.tensor(sorted(set(chain.from_iterable(shares))), dtype=torch.int64)
     size = loader.batch_size or len(next(iter(loader.batch_sampler), [0]))
+    own = launch.own_share(rows) if together else rows
+    batches = [part.tolist() for part in own.split(size) if len(part)]
+    # A sharded model exchanges weights in every pass, so all processes must make equally many.
+    fillers = max(launch.from_everyone(len(batches))) - len(batches) if together else 0
     ordered = data.DataLoader(
         loader.dataset,
-        size,
-        sampler=(launch.own_share(rows) if together else rows).tolist(),
+        batch_sampler=batches + [rows[:size].tolist()] * fillers,
         num_workers=loader.num_workers,
         collate_fn=loader.collate_fn,
         pin_memory=loader.pin_memory,
@@ -66,20 +71,22 @@ def _each_row_once(loader: Any) -> tuple[Iterable[Any], bool]:
         multiprocessing_context=loader.multiprocessing_context,
         generator=torch.Generator(),
     )
-    return ordered, together
+    return ordered, together, fillers
 
 
 def _score(
-    model: nn.Module, batch: Any, criterion: Callable[..., Tensor]
+    model: nn.Module, batch: Any, criterion: Callable[..., Tensor], together: bool
 ) -> tuple[Tensor, Tensor | None]:
     if not isinstance(batch, tuple | list) or len(batch) < 2:
         raise RiskzooError("Each batch of the loader must be a pair of inputs and targets.")
-    # The wrapper's forward pass talks to the other processes, whose batches may be fewer.
-    model = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
+    # The wrapper hands out the first process's buffers, for which all the processes must call it.
+    if not together and isinstance(model, nn.parallel.DistributedDataParallel):
+        model = model.module
     device = next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
     inputs, targets = batch[0], batch[1]
 
     def moved(value: Any) -> Any:
+        value = value.value if isinstance(value, Shared) else value
         return value.to(device) if isinstance(value, Tensor) else value
 
     if isinstance(inputs, Mapping):
