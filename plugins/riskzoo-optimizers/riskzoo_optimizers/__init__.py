@@ -1,1 +1,13 @@
 """The built-in optimizers and solvers of riskzoo."""
+
+from typing import TYPE_CHECKING
+
+from riskzoo_core import lazy_names
+
+if TYPE_CHECKING:
+    from riskzoo_optimizers.requirements import deciding_share
+    from riskzoo_optimizers.rolling import window_for
+else:
+    __getattr__, __dir__ = lazy_names(globals())
+
+__all__ = ["deciding_share", "window_for"]
