@@ -1,12 +1,14 @@
 from functools import partial
 
 import lightning
+import pytest
 import torch
-from gradients.problems import assert_same, cross_entropy, network, rows
+from gradients.problems import Threshold, assert_same, cross_entropy, network, rows
 from lightning.fabric.plugins.environments import TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy
 from torch.utils.data import DataLoader, TensorDataset
 
-from riskzoo_core import registry
+from riskzoo_core import RiskzooError, registry
 from riskzoo_integrations.lightning import RiskModule
 
 RISK = "cvar:alpha=0.3"
@@ -23,11 +25,11 @@ def loader(x, y, batch_size):
     return DataLoader(TensorDataset(x, y), batch_size)
 
 
-def plain_loop(model, x, y, batches, clip=None):
-    optimizer = sgd(model.parameters())
+def plain_loop(model, x, y, batches, clip=None, risk=None):
+    optimizer = sgd([*model.parameters(), *(risk.parameters() if risk else [])])
     for batch in batches:
         optimizer.zero_grad()
-        registry.get(RISK)(cross_entropy(model(x[batch]), y[batch])).backward()
+        (risk or registry.get(RISK))(cross_entropy(model(x[batch]), y[batch])).backward()
         if clip:
             torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
         optimizer.step()
@@ -47,3 +49,15 @@ def in_two_processes(rank):
         assert_same(list(module.parameters()), list(expected.parameters()))
         risk = registry.get(RISK)(cross_entropy(expected(test_x), test_y))
         torch.testing.assert_close(fitter.callback_metrics["val_risk"].float(), risk.float())
+
+    reference = Threshold()
+    plain_loop(network(), x, y, [b for order in orders for b in order.split(8)], risk=reference)
+    module = RiskModule(network(), cross_entropy, Threshold(), sgd)
+    fitter = trainer(devices=2, strategy="ddp", plugins=[TorchElasticEnvironment()])
+    fitter.fit(module, loader(x, y, 4), loader(test_x, test_y, 2))
+    assert_same(module.risk.state_dict(), reference.state_dict())
+
+    static = DDPStrategy(static_graph=True)
+    fitter = trainer(devices=2, strategy=static, plugins=[TorchElasticEnvironment()])
+    with pytest.raises(RiskzooError, match="static_graph"):
+        fitter.fit(RiskModule(network(), cross_entropy, RISK), loader(x, y, 4))

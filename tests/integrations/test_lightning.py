@@ -1,6 +1,6 @@
 import pytest
 import torch
-from gradients.problems import as_if_large, assert_same, cross_entropy, network, rows
+from gradients.problems import Threshold, as_if_large, assert_same, cross_entropy, network, rows
 
 from riskzoo_core import RiskzooError, registry
 
@@ -71,3 +71,47 @@ def test_the_loss_combines_with_others_in_a_module_of_ones_own():
 def test_accumulation_is_refused_with_the_remedy():
     with pytest.raises(RiskzooError, match="micro_batch_size"):
         trainer(accumulate_grad_batches=4).fit(Own(), loader(*rows(40), 4))
+
+
+def test_a_risk_s_parameters_are_trained_and_validation_leaves_it_alone():
+    (x, y), reference = rows(40), Threshold()
+    module = RiskModule(network(), cross_entropy, Threshold(), sgd, 5)
+    trainer().fit(module, loader(x, y, 16), loader(x, y, 16))
+    plain_loop(network(), x, y, BATCHES, risk=reference)
+    assert reference.level != 1
+    assert_same(module.risk.state_dict(), reference.state_dict())
+
+
+def test_a_risk_whose_parameters_the_module_lacks_is_refused():
+    class Forgetful(Own):
+        def training_step(self, batch):
+            return risk_loss(self, Threshold(), self.net, cross_entropy, *batch)
+
+    with pytest.raises(RiskzooError, match="attribute of your module"):
+        trainer().fit(Forgetful(), loader(*rows(8), 4))
+
+
+@pytest.mark.parametrize(("risk", "size"), [("entropic", 1), ("cvar:alpha=0.1", 4)])
+def test_steps_too_small_for_the_risk_are_weighed_as_the_rolling_optimizer_does(
+    risk, size, tmp_path
+):
+    (x, y), expected = rows(12), network()
+    method = registry.get("rolling", optimizer=sgd(expected.parameters()), risk=risk)
+    for batch in torch.arange(12).split(size) * 2:
+        method.zero_grad()
+        method.step(cross_entropy(expected(x[batch]), y[batch]))
+    first = trainer(max_epochs=1)
+    first.fit(RiskModule(network(), cross_entropy, risk, sgd), loader(x, y, size))
+    first.save_checkpoint(tmp_path / "first.ckpt")
+    module = RiskModule(network(), cross_entropy, risk, sgd)
+    trainer().fit(module, loader(x, y, size), ckpt_path=tmp_path / "first.ckpt")
+    assert_same(list(module.parameters()), list(expected.parameters()))
+
+
+def test_validation_leaves_out_ignored_tokens_as_training_does():
+    model, x, y = torch.nn.Conv1d(4, 3, 1), torch.randn(8, 4, 5), torch.randint(3, (8, 5))
+    y[:, 3:] = -100
+    (found,) = trainer().validate(
+        RiskModule(model, cross_entropy, "mean"), loader(x, y, 4), verbose=False
+    )
+    assert found["val_risk"] == pytest.approx(torch.nn.CrossEntropyLoss()(model(x), y).item())

@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 import torch
-from gradients.problems import assert_same, columns_for, every_risk
+from gradients.problems import Threshold, assert_same, columns_for, every_risk
 
 from riskzoo_core import RiskzooError, registry
 
@@ -52,3 +52,10 @@ def test_it_keeps_copies_and_survives_a_collection_pickle_and_reset():
     metrics.reset()
     metrics.update(buffer, mask=[False, False])
     assert metrics.compute()["tail"].isnan()
+
+
+def test_measuring_leaves_a_risk_with_state_alone():
+    metric = RiskMetric(risk := Threshold())
+    metric(torch.tensor([0.0, 4.0]))
+    assert metric.compute().item() == pytest.approx(1 + 1.5 / 0.3)
+    assert risk.calls == 0

@@ -1,17 +1,25 @@
+from copy import deepcopy
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
+from gradients.problems import Threshold, assert_same
 from torch.nn.functional import cross_entropy
 
-from riskzoo_core import RiskzooError
+from riskzoo_core import RiskzooError, registry
+from riskzoo_gradients.snapshot import Snapshot
 
 transformers = pytest.importorskip("transformers")
 
 from integrations.transformers_checks import (  # noqa: E402
+    RATE,
+    RISK,
+    assert_close_weights,
     assert_evaluates_exactly,
     assert_trains_like,
     language_model,
+    llama,
     pad,
     plain_loop,
     texts,
@@ -124,3 +132,138 @@ def test_what_would_change_the_objective_is_refused(tmp_path):
     model.loss_function = lambda logits, *_, **__: logits.square().mean()
     with pytest.raises(RiskzooError, match="own loss"):
         trainer(model, data, tmp_path, 2).train()
+
+
+@pytest.mark.parametrize(("batch_size", "accumulation"), [(8, 1), (4, 2)])
+def test_packed_sequences_are_each_an_example(batch_size, accumulation, tmp_path):
+    model, data, packing = llama(), texts(16), transformers.DataCollatorWithFlattening()
+    fitter = trainer(model, data, tmp_path, batch_size, accumulation, data_collator=packing)
+    fitter.train()
+    assert_close_weights(fitter.model, plain_loop(model, data, 8)[0])
+    expected = registry.get(RISK)(unpadded_losses(fitter.model, data)).item()
+    assert fitter.evaluate(data)["eval_loss"] == pytest.approx(expected, abs=1e-5)
+
+    packing.return_position_ids = False
+    with pytest.raises(RiskzooError, match="return_position_ids"):
+        fitter.evaluate(data)
+
+
+def test_every_way_to_mark_packed_sequences():
+    from riskzoo_integrations.transformers.sequences import sequence_numbers
+
+    numbers = torch.tensor([[0, 0, 1, 1, 1], [2, 2, 2, 3, 3]])
+    visible = (numbers[:, None, :, None] == numbers[:, None, None, :]).tril()
+    for inputs in [
+        {"position_ids": torch.tensor([[7, 8, 2, 3, 4], [2, 3, 4, 2, 3]])},
+        {"seq_idx": torch.tensor([[0, 0, 1, 1, 1], [0, 0, 0, 1, 1]])},
+        {"cu_seq_lens_q": torch.tensor([0, 2, 5, 8, 10], dtype=torch.int32)},
+        {"attention_mask": torch.tensor([[1, 1, 2, 2, 0], [1, 0, 1, 2, 2]])},
+        {"attention_mask": visible},
+        {"attention_mask": torch.where(visible, 0, -torch.inf)},
+    ]:
+        assert torch.equal(sequence_numbers(inputs, numbers.shape, numbers.device), numbers)
+
+
+def test_a_step_of_one_sequence_is_weighed_as_the_rolling_optimizer_does(tmp_path):
+    model, data = language_model(), texts(12)
+    expected = deepcopy(model)
+    method = registry.get(
+        "rolling", optimizer=torch.optim.SGD(expected.parameters(), RATE), risk=RISK
+    )
+    for example in data:
+        method.zero_grad()
+        method.step(unpadded_losses(expected, [example]))
+    fitter = trainer(model, data, tmp_path, 1, settings={"save_strategy": "steps", "save_steps": 7})
+    fitter.train()
+    assert_close_weights(fitter.model, expected)
+
+    resumed = trainer(model, data, tmp_path, 1)
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-7"))
+    assert_same(resumed.model.state_dict(), fitter.model.state_dict())
+    assert_trains_like(trainer(model, data, tmp_path, 1, window=0), *plain_loop(model, data, 1))
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+def test_the_auxiliary_loss_of_a_mixture_of_experts_is_added(accumulation, tmp_path):
+    model = llama(
+        "Mixtral", num_local_experts=4, output_router_logits=True, router_aux_loss_coef=0.01
+    )
+    data, expected, size = texts(8), deepcopy(model), 8 // accumulation
+    balance = [expected(**pad(data[start : start + size])).aux_loss for start in range(0, 8, size)]
+    value = registry.get(RISK)(unpadded_losses(expected, data)) + 0.01 * torch.stack(balance).mean()
+    value.backward()
+    torch.optim.SGD(expected.parameters(), RATE).step()
+    fitter = trainer(model, data, tmp_path, size, accumulation)
+    assert fitter.train().training_loss == pytest.approx(value.item(), abs=1e-5)
+    assert_close_weights(fitter.model, expected)
+    with pytest.raises(AssertionError):
+        assert_close_weights(fitter.model, plain_loop(model, data, 8)[0])
+
+
+def test_a_small_term_that_the_model_does_not_report_is_added_too(tmp_path):
+    def with_penalty(model, _, outputs):
+        if outputs.get("loss") is not None:
+            outputs.loss = outputs.loss + 1e-4 * model.transformer.ln_f.weight.sum()
+
+    model, data = language_model(), texts(8)
+    expected, _ = plain_loop(model, data, 8)
+    expected.transformer.ln_f.weight.data -= RATE * 1e-4
+    model.register_forward_hook(with_penalty)
+    fitter = trainer(model, data, tmp_path, 4, 2)
+    fitter.train()
+    torch.testing.assert_close(fitter.model.state_dict(), expected.state_dict(), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda logits: logits, lambda logits: (logits,)])
+def test_a_model_that_returns_no_loss_predicts_every_row(wrap, tmp_path):
+    class Bare(torch.nn.Linear):
+        def forward(self, x, labels=None):
+            return wrap(super().forward(x))
+
+    def criterion(outputs, labels):
+        logits = outputs[0] if isinstance(outputs, tuple) else outputs
+        return cross_entropy(logits, labels, reduction="none")
+
+    model, x = Bare(4, 3), torch.randn(16, 4)
+    data = [{"x": row, "labels": 1} for row in x]
+    fitter = trainer(model, data, tmp_path, 8, criterion=criterion, data_collator=None)
+    expected = torch.nn.Linear.forward(model, x).detach().numpy()
+    assert fitter.predict(data).predictions == pytest.approx(expected, abs=1e-6)
+
+
+def test_dropout_that_is_not_replayed_is_refused(tmp_path):
+    fitter = trainer(language_model(0.1).float(), texts(8), tmp_path, 2, 4, risk="mean")
+    with (
+        mock.patch.object(Snapshot, "restore_random"),
+        pytest.raises(RiskzooError, match="other losses"),
+    ):
+        fitter.train()
+
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+def test_a_risk_s_parameters_are_trained_and_resumed_and_evaluation_leaves_it_alone(
+    accumulation, tmp_path
+):
+    model, data, size = language_model(), texts(24), 8 // accumulation
+    risk, resumed, reference = Threshold(), Threshold(), Threshold()
+    saving = {"save_strategy": "steps", "save_steps": 2}
+    fitter = trainer(model, data, tmp_path, size, accumulation, saving, risk=risk)
+    assert_trains_like(fitter, *plain_loop(model, data, 8, risk=reference))
+    fitter.evaluate(data)
+    trainer(model, data, tmp_path, size, accumulation, risk=resumed).train(
+        str(tmp_path / "checkpoint-2")
+    )
+    assert reference.level != 1
+    assert_same([risk.state_dict(), resumed.state_dict()], [reference.state_dict()] * 2)
+
+
+def test_a_step_without_any_label_changes_nothing(tmp_path):
+    def unlabelled(examples):
+        batch = pad(examples)
+        return batch | {"labels": torch.full_like(batch["labels"], -100)}
+
+    model = language_model()
+    for accumulation in (1, 2):
+        fitter = trainer(model, texts(4), tmp_path, 2, accumulation, data_collator=unlabelled)
+        fitter.train()
+        assert_same(fitter.model.state_dict(), model.state_dict())

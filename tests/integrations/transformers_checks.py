@@ -3,7 +3,7 @@ from copy import deepcopy
 import pytest
 import torch
 import transformers
-from gradients.problems import assert_same
+from gradients.problems import Threshold, assert_same
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
@@ -20,6 +20,15 @@ def language_model(dropout=0.0):
     dropouts = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
     config = transformers.GPT2Config(**sizes, **dropouts, bos_token_id=0, eos_token_id=0)
     return transformers.GPT2LMHeadModel(config).double()
+
+
+def llama(kind="Llama", **options):
+    """A model that keeps packed sequences apart."""
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 20, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.3}
+    config = getattr(transformers, f"{kind}Config")(**sizes, **options, use_cache=False)
+    return getattr(transformers, f"{kind}ForCausalLM")(config)
 
 
 def texts(count):
@@ -52,12 +61,11 @@ def trainer(model, data, folder, batch_size, accumulation=1, settings=(), **opti
         optim="sgd",
         lr_scheduler_type="constant",
         max_grad_norm=0,
-        save_strategy="no",
         logging_steps=1,
         disable_tqdm=True,
         report_to=[],
         use_cpu=True,
-        **dict(settings),
+        **{"save_strategy": "no"} | dict(settings),
     )
     options = {"risk": RISK, "data_collator": pad} | options
     return InOrder(deepcopy(model), arguments, train_dataset=data, **options)
@@ -69,15 +77,22 @@ def unpadded_losses(model, examples, per_token=False):
     return torch.cat(losses) if per_token else torch.stack([row.mean() for row in losses])
 
 
-def plain_loop(model, data, batch_size, losses_of=unpadded_losses):
-    model, values = deepcopy(model).train(), []
-    optimizer = torch.optim.SGD(model.parameters(), RATE)
+def plain_loop(model, data, batch_size, losses_of=unpadded_losses, risk=None):
+    model, values, own = deepcopy(model).train(), [], [*risk.parameters()] if risk else []
+    optimizer = torch.optim.SGD([*model.parameters(), *own], RATE)
     for start in range(0, len(data), batch_size):
         optimizer.zero_grad()
-        values.append(registry.get(RISK)(losses_of(model, data[start : start + batch_size])))
+        values.append(
+            (risk or registry.get(RISK))(losses_of(model, data[start : start + batch_size]))
+        )
         values[-1].backward()
         optimizer.step()
     return model, [value.item() for value in values]
+
+
+def assert_close_weights(found, expected):
+    """For models that round to float32 inside."""
+    torch.testing.assert_close(found.state_dict(), expected.state_dict(), rtol=0, atol=1e-5)
 
 
 def assert_trains_like(fitter, model, values):
@@ -103,3 +118,16 @@ def in_two_processes(rank):
         assert fitter.args.world_size == 2
         assert_trains_like(fitter, *plain_loop(model, texts(count), 12))
         assert_evaluates_exactly(fitter, texts(5))
+
+    gloo, risk, reference = {"ddp_backend": "gloo"}, Threshold(), Threshold()
+    risk.level.data += rank
+    fitter = trainer(model, texts(21), "out", 2, 3, gloo, risk=risk)
+    assert_trains_like(fitter, *plain_loop(model, texts(21), 12, risk=reference))
+    assert_same(risk.state_dict(), reference.state_dict())
+
+    packing = transformers.DataCollatorWithFlattening()
+    fitter = trainer(llama(), texts(19), "out", 3, 2, gloo, data_collator=packing)
+    fitter.train()
+    assert_close_weights(fitter.model, plain_loop(llama(), texts(19), 12)[0])
+    expected = registry.get(RISK)(unpadded_losses(fitter.model, texts(7))).item()
+    assert fitter.evaluate(texts(7))["eval_loss"] == pytest.approx(expected, abs=1e-5)

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry
 from riskzoo_gradients import across_ranks, backward, drop_repeats, score
+from riskzoo_integrations.step_risk import StepRisk, own_risk, trained_parameters
 from riskzoo_integrations.torchmetrics import RiskMetric
 
 
@@ -42,8 +43,18 @@ def risk_loss(
             f"risk_loss works on one device or with DDP, not with {type(strategy).__name__}. "
             "Return across_ranks(risk)(losses) from training_step instead."
         )
+    if getattr(strategy.model, "static_graph", False) is True:
+        raise RiskzooError(
+            "risk_loss backpropagates inside training_step, which static_graph=True does not "
+            "allow. Turn it off, or return across_ranks(risk)(losses) from training_step instead."
+        )
     scaler = getattr(trainer.precision_plugin, "scaler", None)
     parameters = [weight for weight in module.parameters() if weight.requires_grad]
+    if (own := trained_parameters(across_ranks(risk).risk)) and not set(own) <= set(parameters):
+        raise RiskzooError(
+            f"Lightning would not train the parameters of {registry.spec_of(risk)}. Make the risk "
+            "a torch.nn.Module and an attribute of your module, and give risk_loss that."
+        )
 
     earlier = _swap_gradients(parameters, [None] * len(parameters))
     objective = across_ranks(risk) if replicated else risk
@@ -92,6 +103,9 @@ class RiskModule(LightningModule):
         criterion: Returns one loss an example.
         optimizer: Builds the torch optimizer from the parameters.
         micro_batch_size: The most rows in any training pass.
+        window: Among how many earlier losses to weigh a step's. By default none, unless a step
+            holds a single example or its tail less than one.
+        skip_rows: As for :func:`riskzoo_core.backward`.
     """
 
     def __init__(
@@ -101,9 +115,16 @@ class RiskModule(LightningModule):
         risk: RiskFunctional | str,
         optimizer: Callable[[Iterable[nn.Parameter]], Optimizer] = torch.optim.Adam,
         micro_batch_size: int | None = None,
+        window: int | None = None,
+        skip_rows: bool = True,
     ) -> None:
         super().__init__()
-        self.model, self.criterion, self.risk = model, criterion, registry.as_risk(risk)
+        self.model, self.criterion, self.risk = model, criterion, own_risk(risk)
+        self._step_risk, self.window, self.skip_rows = (
+            StepRisk(self.risk, window),
+            window,
+            skip_rows,
+        )
         self.build_optimizer, self.micro_batch_size = optimizer, micro_batch_size
         self._metrics: dict[int, RiskMetric] = {}
 
@@ -113,10 +134,20 @@ class RiskModule(LightningModule):
     def configure_optimizers(self) -> Any:
         return self.build_optimizer(self.parameters())
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["risk"] = self._step_risk.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if "risk" in checkpoint:
+            self._step_risk.load_state_dict(checkpoint["risk"])
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, targets, columns = _own_rows(batch, batch_idx, self.trainer.train_dataloader)
-        job = self.risk, self.model, self.criterion, inputs, targets, self.micro_batch_size
-        loss = risk_loss(self, *job, **columns)
+        if self.risk is not self._step_risk.risk:
+            self.risk = own_risk(self.risk)
+            self._step_risk = StepRisk(self.risk, self.window)
+        job = self._step_risk, self.model, self.criterion, inputs, targets, self.micro_batch_size
+        loss = risk_loss(self, *job, skip_rows=self.skip_rows, **columns)
         self.log("train_risk", loss.detach(), prog_bar=True, batch_size=1)
         return loss
 
@@ -136,9 +167,11 @@ class RiskModule(LightningModule):
         inputs, targets, columns = _own_rows(batch, batch_idx, loaders, number)
         if number not in self._metrics:
             self._metrics[number] = RiskMetric(self.risk).to(self.device)
-        self._metrics[number].update(
-            **score(self.model, self.criterion, inputs, targets, **columns)
-        )
+        scored = score(self.model, self.criterion, inputs, targets, **columns)
+        if inputs is not batch[0] and not scored["losses"].numel():
+            # A sharded model exchanges weights in every pass, so no process may leave one out.
+            score(self.model, self.criterion, *batch[:2])
+        self._metrics[number].update(**scored)
 
     def _report(self, name: str) -> None:
         for number, metric in self._metrics.items():

@@ -81,7 +81,8 @@ class RiskMetric(Metric):
             first[np.unique(indices.cpu(), return_index=True)[1]] = True
             once = first.repeat_interleave(sizes)
             columns = {name: values[once] for name, values in columns.items()}
-        return flat_risk(self.risk, columns.pop("losses"), columns)
+        # A copy, so that measuring leaves no trace in a risk with state.
+        return flat_risk(registry.new_risk(self.risk), columns.pop("losses"), columns)
 
 
 def _gather(state: Tensor, group: Any = None) -> list[Tensor]:

@@ -33,22 +33,32 @@ def label_losses(model: Any, outputs: Any, labels: Any) -> tuple[Tensor, Tensor]
     return losses.reshape(labels.shape), labels != IGNORED_LABEL
 
 
-def row_means(losses: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Average each row's labels. A row without any does not count."""
-    counts = mask.reshape(len(mask), -1).sum(1)
-    return losses.reshape(len(mask), -1).sum(1) / counts.clamp(min=1), counts > 0
+def reports_auxiliary_loss(outputs: Mapping[str, Any]) -> bool:
+    return any(name.endswith("_loss") and value is not None for name, value in outputs.items())
 
 
-def matches_own_loss(outputs: Any, losses: Tensor, mask: Tensor) -> bool:
-    """Refuse a model whose own loss is not the mean of ours. False if this batch cannot tell."""
-    ours, theirs = losses[mask].mean().item(), outputs.get("loss", losses + torch.inf).mean().item()
-    tolerance = max(1e-3, 4 * torch.finfo(outputs["logits"].dtype).eps)
-    if abs(ours - theirs) > tolerance * abs(ours) + 1e-6:
+def rest_of_own_loss(outputs: Any, losses: Tensor, mask: Tensor) -> Tensor | None:
+    """Return what the model's own loss adds to the mean of ours, such as a router's balance term.
+
+    A large difference that the model does not explain by an auxiliary loss is refused.
+    """
+    own = outputs.get("loss")
+    if own is None:
+        raise RiskzooError(f"The model gave no loss of its own to check ours against. {_REMEDY}")
+    # DataParallel gives one loss for each card.
+    pieces = zip(own.reshape(-1), losses.chunk(own.numel()), mask.chunk(own.numel()), strict=True)
+    rest = torch.stack([theirs - ours[m].mean() for theirs, ours, m in pieces if m.any()]).mean()
+    if reports_auxiliary_loss(outputs):
+        return rest
+    ours, epsilon = losses[mask].mean().item(), torch.finfo(own.dtype).eps
+    # Under autocast the model may round more coarsely than the type of its loss tells.
+    if abs(rest.item()) > max(0.01, 4 * epsilon) * abs(ours) + 1e-6:
         raise RiskzooError(
-            f"The model's own loss, {theirs:g}, is not the usual one for its logits and labels, "
-            f"{ours:g}. {_REMEDY}"
+            f"The model's own loss, {ours + rest.item():g}, is not the usual one for its logits "
+            f"and labels, {ours:g}. {_REMEDY}"
         )
-    return bool(mask.any())
+    # What may be either rounding or a small term is kept, as rounding does no harm.
+    return rest if abs(rest.item()) > max(2e-6, epsilon) * abs(ours) else None
 
 
 def is_encoder_decoder(model: Any) -> bool:

@@ -1,0 +1,79 @@
+"""The risk that a framework trains on, from one step to the next."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from riskzoo_core import RiskFunctional, RiskzooError, registry
+from riskzoo_functionals import is_mean
+from riskzoo_gradients import across_ranks, flat_risk
+from riskzoo_optimizers import deciding_share, window_for
+
+
+def own_risk(risk: RiskFunctional | str) -> Any:
+    """Build a spec anew, so that no state comes from another run, and undo ``across_ranks``."""
+    return across_ranks(registry.resolve(risk, "functionals")).risk
+
+
+def trained_parameters(risk: Any) -> list[nn.Parameter]:
+    parameters = risk.parameters() if hasattr(risk, "parameters") else ()
+    return [weight for weight in parameters if weight.requires_grad]
+
+
+class StepRisk:
+    """The risk of a step's losses, among those of earlier steps if the step is too small for it.
+
+    Every risk of one loss is that loss, and a tail of less than one loss is the largest. Such steps
+    are weighed as the ``rolling`` optimizer weighs them.
+
+    Args:
+        window: How many earlier losses to look back on. By default none, unless steps are so small.
+    """
+
+    def __init__(self, risk: Any, window: int | None) -> None:
+        if window is not None and (not isinstance(window, int) or window < 0):
+            raise RiskzooError(f"window must be a whole number of at least 0, not {window!r}.")
+        self.risk, self.window, self.spec = risk, window, registry.spec_of(risk)
+        self._share = deciding_share(risk, None)
+        # An optimizer's objective and a risk with parameters learn from earlier steps themselves.
+        if window is None and (inspect.ismethod(risk) or trained_parameters(risk) or is_mean(risk)):
+            self.window = 0
+        self._largest_step = 0
+        self._recent: dict[str, Tensor] = {}
+
+    @property
+    def tail_fraction(self) -> float | None:
+        return getattr(self.risk, "tail_fraction", None)
+
+    def parameters(self) -> list[nn.Parameter]:
+        return trained_parameters(self.risk)
+
+    def __call__(self, losses: Tensor, **columns: Tensor) -> Tensor:
+        if not len(losses):
+            return losses.mean()
+        self._largest_step = size = max(self._largest_step, len(losses))
+        window = self.window
+        if window is None and (size == 1 or size * self._share < 1 - 1e-9):
+            window = window_for(self._share)
+        if not window:
+            return flat_risk(self.risk, losses, columns)
+        joined = {"losses": losses.detach(), **columns}
+        if joined.keys() == self._recent.keys():
+            joined = {name: torch.cat([x, self._recent[name].to(x)]) for name, x in joined.items()}
+        if losses.isfinite().all():
+            self._recent = {name: values[:window].clone() for name, values in joined.items()}
+        recent = joined.pop("losses")
+        # The step's part of the gradient is scaled up to stand for the whole.
+        scaled = losses.detach() + (losses - losses.detach()) * (len(recent) / len(losses))
+        return flat_risk(self.risk, torch.cat([scaled, recent[len(losses) :]]), joined)
+
+    def state_dict(self) -> dict[str, Any]:
+        own = self.risk.state_dict() if hasattr(self.risk, "state_dict") else None
+        return {"largest_step": self._largest_step, "recent": self._recent, "risk": own}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._largest_step, self._recent = state["largest_step"], state["recent"]
+        if state["risk"] is not None and hasattr(self.risk, "load_state_dict"):
+            self.risk.load_state_dict(state["risk"])
