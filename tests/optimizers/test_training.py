@@ -63,9 +63,11 @@ def value_of(run, metric, split="train", group=None):
         ("cvar:alpha=0.001", None, 64, None, "newton"),
         ("evar", None, 64, None, "lbfgs"),
         ("worst_group", None, 64, None, "lbfgs"),
-        ("entropic:t=-1", None, 64, None, "tilted"),
-        ("trimmed", None, 64, None, "rolling"),
-        ("trimmed:alpha=0.2", None, 256, None, "first_order"),
+        ("entropic:t=-1", None, 64, None, "lbfgs"),
+        ("entropic:t=-1", NETWORK, 64, None, "tilted"),
+        ("trimmed", None, 64, None, "lbfgs"),
+        ("trimmed", NETWORK, 64, None, "rolling"),
+        ("trimmed:alpha=0.2", NETWORK, 256, None, "first_order"),
         ("value_at_risk", None, 64, None, "rolling"),
         ("mean", NETWORK, 2, None, "first_order"),
         ("cvar", NETWORK, 256, None, "first_order"),
@@ -93,6 +95,8 @@ def suits(risk, optimizer, model, kind):
         return False
     if (optimizer, kind) == ("marginal_dro", "images"):
         return False
+    if optimizer == "lbfgs" and risk in ("trimmed", "inverted_cvar"):
+        return kind == "numbers"
     return optimizer in ("auto", "first_order", "rolling") or risk in ACCEPTED[optimizer]
 
 

@@ -1,32 +1,46 @@
-"""Full-batch quasi-Newton descent for linear models, under risks that are not spectral."""
+"""Full-batch quasi-Newton descent for linear models, under any loss."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
-from riskzoo_core import Problem, UnsuitableError, number, registry, traits_of
+from riskzoo_core import (
+    Problem,
+    SpectralRisk,
+    UnsuitableError,
+    example_weights,
+    number,
+    takes,
+    traits_of,
+)
+from riskzoo_functionals import is_mean
 from riskzoo_optimizers.convex.arrays import Floats
-from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem
-from riskzoo_optimizers.requirements import require_fixed
+from riskzoo_optimizers.convex.descent import capped
+from riskzoo_optimizers.convex.kinks import follow_kinks
+from riskzoo_optimizers.convex.linear_problem import LinearProblem
+from riskzoo_optimizers.convex.solver import LinearSolver
 
 _MOST_STEPS = 2000
 _MEMORY = 30
+_ROUGH = 1e-3
+_MOST_KINK_WORK = 1e8
 _SHARPNESS = (1e1, 1e2, 1e3, 1e4, 1e5)
 
 Objective = Callable[[Tensor], Tensor]
 
 
-class LBFGS:
-    """Fit a linear model under any convex risk by L-BFGS on all the rows.
+class LBFGS(LinearSolver):
+    """Fit a linear model under any loss, and a convex or a robust risk, by L-BFGS on all the rows.
 
-    It starts from the fit to the mean loss, works in float64 on whitened features, and takes at
-    most ``--epochs`` steps, or 2,000. Unlike ``newton`` it proves nothing about its result.
+    It works in float64 on whitened features, and takes at most ``--epochs`` steps, or 2,000. Under
+    a convex risk it starts from the fit to the mean loss. A risk that plays down hard examples has
+    many local minima, so it keeps the best from three starts that wild rows do not move. Unlike
+    ``newton`` it proves nothing about its result.
 
     Args:
         tol: It stops once a step gains less than this share of the objective.
@@ -40,98 +54,157 @@ class LBFGS:
         return 80
 
     @classmethod
-    def options_for(cls, problem: Problem) -> dict[str, Any]:
-        require_fixed(problem.risk)
-        if "convex" not in traits_of(problem.risk):
-            raise UnsuitableError("It needs a convex risk.")
-        return ConvexSolver.options_for(_rows_alone(problem))
-
-    def solve(self, problem: Problem) -> dict[str, Any]:
-        """Write the solution into ``problem.model`` and return diagnostics."""
-        self.options_for(problem)
-        return _Search(problem, self.tol).solve(_rows_alone(problem))
-
-
-def _rows_alone(problem: Problem) -> Problem:
-    """Return a problem on the same rows that :class:`LinearProblem` takes, for its whitening."""
-    loss = "squared" if problem.loss == "absolute" else problem.loss
-    return replace(problem, risk=registry.as_risk("mean"), loss=loss)
-
-
-class _Search(ConvexSolver):
-    def __init__(self, problem: Problem, tol: float) -> None:
-        self.problem, self.tol = problem, tol
-        self.steps, self.budget = 0, problem.epochs or _MOST_STEPS
+    def require_objective(cls, problem: Problem) -> None:
+        traits = traits_of(problem.risk)
+        # A classifier could separate the rows that a robust risk keeps, and grow without end.
+        numbers = problem.targets.is_floating_point() and not problem.classifies
+        if not ("convex" in traits or ("risk_seeking" in traits and numbers)):
+            raise UnsuitableError(
+                "It needs a convex risk or, for a regression, one that plays down hard examples."
+            )
+        if problem.weights is not None and not takes(problem.risk, "weights"):
+            raise UnsuitableError("It needs a risk that takes the sample weights.")
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
-        masses, blank = torch.from_numpy(linear.masses), np.zeros(linear.shape)
-        keywords: dict[str, Tensor] = {}
-        if self.problem.weights is not None:
-            keywords["weights"] = masses
-        if "needs_groups" in traits_of(self.problem.risk) and self.problem.groups is not None:
-            groups, weights = self.problem.groups.cpu(), self.problem.weights
-            keywords["groups"] = groups if weights is None else groups[weights.cpu() > 0]
-
-        def risk(losses: Tensor) -> Tensor:
-            return self.problem.risk(losses, **keywords)
-
-        # At a blank classifier all the losses tie, and a risk's gradient says little there.
-        point = self._descend(linear, masses.dot, blank, tol=1e-3)
-        if "largest_group_mean" in traits_of(self.problem.risk):
-            size = self._evaluate(linear, risk, point)[0] * self.problem.unit
-            for sharpness in _SHARPNESS if size else ():
-                softened = _soft_worst(keywords["groups"], masses, sharpness / size)
-                point = self._descend(linear, softened, point, max(self.tol, 1e-3 / sharpness))
-        point = self._descend(linear, risk, point, self.tol)
-        # Descent only creeps towards that tie where it is the optimum, as under label noise.
-        point = min(point, blank, key=lambda each: self._evaluate(linear, risk, each)[0])
+        search = _Search(linear)
+        point = search.minimize(self.tol)
         linear.write(point)
-        converged = self.steps < self.budget
+        converged = search.steps < search.budget
         unfinished = (
-            f"lbfgs was still gaining when it stopped after {self.steps} steps. More epochs allow "
-            "more steps, and a larger l2 makes the problem easier."
+            f"lbfgs was still gaining when it stopped after {search.steps} steps. More epochs "
+            "allow more steps, and a larger l2 makes the problem easier."
         )
         return {
-            "steps": self.steps,
-            "objective": self._evaluate(linear, risk, point)[0],
+            "steps": search.steps,
+            "objective": search.value(point) * linear.unit,
             "converged": converged,
             "notes": [] if converged else [unfinished],
         }
 
-    def _evaluate(self, linear: LinearProblem, risk: Objective, at: Floats) -> tuple[float, Floats]:
-        """Return the problem's objective and its gradient."""
-        problem, scores = self.problem, linear.matrix @ at
-        if linear.may_separate:
-            linear.losses(scores)
-        with torch.enable_grad():
-            leaf = torch.from_numpy(scores).requires_grad_()
-            outputs = leaf @ torch.from_numpy(linear.loss.basis)
-            losses = problem.loss_function(outputs, torch.from_numpy(linear.targets))
-            unit = problem.unit * linear.unit ** (getattr(problem.loss_function, "degree", 0) / 2)
-            value = risk(losses * unit) / problem.unit
-            (slopes,) = torch.autograd.grad(value, leaf)
-        gradient = linear.pull_back(slopes.numpy(), None) + linear.unit * linear.penalties * at
-        return value.item() + linear.unit * linear.penalty(at), gradient
 
-    def _descend(self, linear: LinearProblem, risk: Objective, start: Floats, tol: float) -> Floats:
+class _Search:
+    """Descents that share one budget of steps. Objectives take losses in the user's units."""
+
+    def __init__(self, linear: LinearProblem) -> None:
+        self.linear, self.problem = linear, linear.source
+        self.steps, self.budget = 0, self.problem.epochs or _MOST_STEPS
+        self.unit, self.masses = self.problem.unit * linear.unit, torch.from_numpy(linear.masses)
+        self.traits, self.blank = traits_of(self.problem.risk), np.zeros(linear.shape)
+        self.keywords: dict[str, Tensor] = {}
+        groups, weights = self.problem.groups, self.problem.weights
+        if weights is not None:
+            self.keywords["weights"] = self.masses
+        if "needs_groups" in self.traits and groups is not None:
+            self.keywords["groups"] = groups.cpu()[... if weights is None else weights.cpu() > 0]
+
+    def risk(self, losses: Tensor) -> Tensor:
+        return self.problem.risk(losses, **self.keywords)
+
+    def value(self, point: Floats) -> float:
+        return self._evaluate(self.risk, point)[0]
+
+    def minimize(self, tol: float) -> Floats:
+        if "convex" in self.traits:
+            tol *= self.linear.ordinary_share
+            point = self._convex_start(tol)
+        else:
+            found = (self._descend(self.risk, start, _ROUGH**2) for start in self._robust_starts())
+            point = min(found, key=self.value)
+        point = self._descend(self.risk, point, tol)
+        if self._has_kinks():
+            point = self._follow_kinks(point, tol * abs(self.value(point)))
+        # Descent only creeps towards a blank model where that is the optimum, as under label noise.
+        return min(point, self.blank, key=self.value)
+
+    def _has_kinks(self) -> bool:
+        """Whether kinks may have stopped L-BFGS early. Among many rows they average out."""
+        risk, size = self.problem.risk, self.blank.size
+        ranks = isinstance(risk, SpectralRisk) and not is_mean(risk)
+        small = 0 < size**2 * (len(self.masses) + size) <= _MOST_KINK_WORK
+        return (
+            small and "convex" in self.traits and (ranks or "smooth" not in self.linear.loss.traits)
+        )
+
+    def _follow_kinks(self, start: Floats, gain: float) -> Floats:
+        def evaluate(flat: Floats) -> tuple[float, Floats]:
+            value, gradient = self._evaluate(self.risk, flat.reshape(start.shape))
+            return value, gradient.ravel()
+
+        steps = self.budget - self.steps
+        return follow_kinks(evaluate, start.ravel(), gain, steps).reshape(start.shape)
+
+    def _convex_start(self, tol: float) -> Floats:
+        # At a blank classifier all the losses tie, and a risk's gradient says little there.
+        point = self._descend(self.masses.dot, self.blank, _ROUGH)
+        if "largest_group_mean" in self.traits and (size := abs(self.value(point)) * self.unit):
+            for sharpness in _SHARPNESS:
+                softened = _soft_worst(self.keywords["groups"], self.masses, sharpness / size)
+                point = self._descend(softened, point, max(tol, _ROUGH / sharpness))
+        return point
+
+    def _robust_starts(self) -> Iterator[Floats]:
+        """Yield a fit that plays down remote rows, and two fits to the best half of the rows.
+
+        Those two go on from the first, and from a fit to the most central half.
+        """
+        linear = self.linear
+        tempered = torch.from_numpy(linear.robust_masses)
+        central = _lower_half(torch.from_numpy(linear.distances), tempered)
+
+        def best_half(losses: Tensor) -> Tensor:
+            return _weighted(_lower_half(losses.detach(), self.masses))(losses)
+
+        first = self._descend(_weighted(tempered), self.blank, _ROUGH**2)
+        yield first
+        for start in (first, self._descend(_weighted(central), self.blank, _ROUGH)):
+            yield self._descend(best_half, start, _ROUGH)
+
+    def _evaluate(self, objective: Objective, at: Floats) -> tuple[float, Floats]:
+        """Return the penalised objective and its gradient."""
+        linear, scores = self.linear, self.linear.matrix @ at
+        value, found = example_weights(
+            objective, torch.from_numpy(linear.losses(scores) * self.unit)
+        )
+        weights = found.numpy()[:, None]
+        # The loss of a row that does not count may have overflowed.
+        slopes = np.where(weights, weights * linear.derivatives(scores, linear.targets).slopes, 0)
+        gradient = linear.pull_back(slopes, None) + linear.penalties * at
+        return value.item() / self.unit + linear.penalty(at), gradient
+
+    def _descend(self, objective: Objective, start: Floats, tol: float) -> Floats:
         """Run L-BFGS, and again from where a kink stopped its line search, while that gains."""
-        point, value = start, self._evaluate(linear, risk, start)[0]
+        point, value = start, self._evaluate(objective, start)[0]
 
         def relative(flat: Floats) -> tuple[float, Floats]:
-            found, gradient = self._evaluate(linear, risk, flat.reshape(linear.shape))
-            return found / size, gradient.ravel() / size
+            found, gradient = self._evaluate(objective, length * flat.reshape(start.shape))
+            return capped(found / size, gradient.ravel() * (length / size), 1)
 
-        while self.steps < self.budget and 0 < (size := abs(value)) < math.inf:
+        while self.steps < self.budget and start.size and math.isfinite(size := abs(value) or 1):
+            # The first step has length 1, and not every loss lets the target be standardised.
+            length = float(np.linalg.norm(point)) or 1.0
             options = {"maxcor": _MEMORY, "maxls": 50, "ftol": tol, "gtol": 0}
             options |= {"maxiter": self.budget - self.steps, "maxfun": 50 * self.budget}
-            result = minimize(relative, point.ravel(), jac=True, method="L-BFGS-B", options=options)
+            result = scipy.optimize.minimize(
+                relative, point.ravel() / length, jac=True, method="L-BFGS-B", options=options
+            )
             self.steps += max(result.nit, 1)
             gain = value / size - result.fun
             if gain > 0:
-                point, value = result.x.reshape(linear.shape), result.fun * size
+                point, value = length * result.x.reshape(start.shape), result.fun * size
             if not gain > 10 * tol:
                 break
         return point
+
+
+def _lower_half(values: Tensor, masses: Tensor) -> Tensor:
+    """Return the masses of the rows up to the median value, scaled to a sum of 1."""
+    median = np.quantile(values.numpy(), 0.5, weights=masses.numpy(), method="inverted_cdf")
+    kept = masses * (values <= float(median))
+    return kept / kept.sum()
+
+
+def _weighted(masses: Tensor) -> Objective:
+    return lambda losses: masses.dot(losses.where(masses > 0, 0))
 
 
 def _soft_worst(groups: Tensor, masses: Tensor, tilt: float) -> Objective:

@@ -51,7 +51,7 @@ def test_weights_and_a_rare_category_do_not_keep_it_from_the_optimum(outputs):
 
 
 def test_it_recovers_from_a_rate_that_diverges(monkeypatch):
-    monkeypatch.setitem(prospect._FIRST_RATES, "squared", 1e3)
+    monkeypatch.setattr(prospect, "_FIRST_RATE_FOR_NUMBERS", 1e3)
     problem = problem_of(*rows(1, 400), "cvar:alpha=0.5", epochs=80)
     optimum = registry.get("newton").solve(problem)["objective"]
     json.dumps(registry.get("prospect").solve(problem), allow_nan=False)

@@ -1,5 +1,6 @@
 """The usual loss for classes."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,15 +15,32 @@ class CrossEntropy:
     )
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if outputs.ndim == 2 and outputs.stride(0) == 1:
+            # Where each class lies together in memory, torch's kernel for images is much faster.
+            return functional.cross_entropy(outputs.T[None], targets[None], reduction="none")[0]
         return functional.cross_entropy(outputs, targets, reduction="none")
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Hessian]:
         # With a row for each class, as torch reduces a short last axis slowly.
         chances = outputs.T.softmax(0)
+        return _slopes(chances, targets), lambda change: _shift(chances, change).T
 
-        def times_hessian(change: Tensor) -> Tensor:
-            shift = chances * change.T
-            return shift.addcmul_(chances, shift.sum(0), value=-1).T
+    def tangent_plane(
+        self, outputs: Tensor, targets: Tensor, change: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Touch the loss where the class probabilities have moved to first order."""
+        chances = outputs.T.softmax(0)
+        moved = _shift(chances, change).add_(chances).clamp_min_(0)
+        moved /= moved.sum(0)
+        depths = moved.xlogy((moved / chances).nan_to_num_(1)).sum(0)
+        return _slopes(moved, targets), depths
 
-        minus_one = chances.new_full((1, 1), -1).expand(1, len(targets))
-        return chances.scatter_add(0, targets[None], minus_one).T, times_hessian
+
+def _slopes(chances: Tensor, targets: Tensor) -> Tensor:
+    return chances.scatter_add(0, targets[None], torch.full_like(chances[:1], -1)).T
+
+
+def _shift(chances: Tensor, change: Tensor) -> Tensor:
+    """Return how a small change of the logits moves the probabilities."""
+    shift = chances * change.T
+    return shift.addcmul_(chances, shift.sum(0), value=-1)

@@ -1,6 +1,9 @@
 """Losses of the error of a predicted number."""
 
+import torch
 from torch import Tensor
+
+_TWO = torch.tensor(2.0, device="cpu")
 
 
 class Squared:
@@ -13,7 +16,7 @@ class Squared:
         return _errors(outputs, targets).square()
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return (outputs - targets.reshape(outputs.shape)).mul_(2), outputs.new_full((), 2)
+        return (outputs - targets.view_as(outputs)).mul_(_TWO), _TWO
 
 
 class Absolute:
@@ -28,4 +31,4 @@ class Absolute:
 
 def _errors(outputs: Tensor, targets: Tensor) -> Tensor:
     # Subtracting (n,) from (n, 1) would broadcast to (n, n).
-    return outputs.reshape(targets.shape) - targets
+    return outputs.reshape_as(targets) - targets

@@ -1,5 +1,6 @@
 """Bounds on the best objective: from above by a model, and from below by duality."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from riskzoo_optimizers.convex.smoothing import Point
 
 _PERFECT_FIT = 1e-6
 _NO_GAIN = 1e-5
+_FINEST_AIM = 1e-14
 _VISIBLE = 1e-3
 _STILL_MOVING = 0.3
 _UNBOUNDED_NOTE = (
@@ -20,13 +22,19 @@ _UNBOUNDED_NOTE = (
 
 
 class Certificate:
-    """The best coefficients so far, and a proof of how far they are from the optimum."""
+    """The best coefficients so far, and a proof of how far they are from the optimum.
+
+    Attributes:
+        aim: The tolerance, narrowed where wild targets inflate the objective.
+    """
 
     def __init__(self, problem: LinearProblem, tol: float) -> None:
         self.problem, self.tol, self._still_moving = problem, tol, False
+        self.aim = max(tol * problem.ordinary_share, _FINEST_AIM)
         self.best = np.zeros(problem.shape)
         self.upper = self._at_zero = problem.objective(self.best)
-        self.lower = 0.0 if self.best.size else self.upper
+        floor = 0.0 if "nonnegative" in problem.loss.traits else -math.inf
+        self.lower = floor if self.best.size else self.upper
 
     @property
     def gap(self) -> float:
@@ -34,13 +42,13 @@ class Certificate:
 
     @property
     def holds(self) -> bool:
-        """Whether the gap is within the tolerance."""
-        return self.gap <= self.tol * self.scale
+        """Whether the gap is within the aim."""
+        return self.gap <= self.aim * self.scale
 
     @property
     def scale(self) -> float:
         """What the tolerance is a share of: the objective, unless that is mere rounding error."""
-        return max(self.upper, _PERFECT_FIT * (self._at_zero or 1))
+        return max(abs(self.upper), _PERFECT_FIT * (abs(self._at_zero) or 1))
 
     def offer(self, coefficients: Floats, objective: float) -> None:
         """Keep these coefficients if they are the best so far."""
@@ -55,16 +63,16 @@ class Certificate:
 
     def conclude(self, solver: str, advice: str) -> dict[str, Any]:
         """Write the best coefficients into the model, and return diagnostics."""
-        problem, notes = self.problem, []
-        if self._at_zero - self.lower <= min(self.tol, _NO_GAIN) * self._at_zero:
+        problem, notes, converged = self.problem, [], self.gap <= self.tol * self.scale
+        if self._at_zero - self.lower <= min(self.aim, _NO_GAIN) * abs(self._at_zero):
             # Say plainly that the features are of no use, rather than leave noise in the weights.
             self.best, self.upper = np.zeros(problem.shape), self._at_zero
-        elif problem.may_separate and self.holds and self._still_moving:
+        elif problem.may_separate and converged and self._still_moving:
             notes.append(_UNBOUNDED_NOTE)
-        if not self.holds:
+        if not converged:
             notes.append(
                 f"{solver} proved only that the objective is within "
-                f"{100 * self.gap / self.upper:.2g}% of its optimum, and not {100 * self.tol:g}%. "
+                f"{100 * self.gap / self.scale:.2g}% of its optimum, and not {100 * self.tol:g}%. "
                 + advice
             )
         problem.write(self.best)
@@ -76,8 +84,8 @@ class Certificate:
             )
         return {
             "objective": self.upper * problem.unit,
-            "gap": self.gap * problem.unit,
-            "converged": self.holds,
+            "gap": self.gap * problem.unit if self.gap < math.inf else None,
+            "converged": converged,
             "notes": notes,
         }
 
@@ -86,9 +94,9 @@ def _lower_bound(point: Point, step: Floats, change: Floats) -> float:
     """Bound the optimum, given the Newton step at the point's weights and its change of scores.
 
     The risk is at least any allowed weighted mean of the losses, and each loss is at least any of
-    its tangent planes. The planes that a Newton step predicts have slopes that cancel, so their
-    sum is the same for all coefficients. Whatever slope the linear solve leaves is charged for
-    over a distance as long as the coefficients.
+    its tangent planes. The planes at the end of a Newton step have slopes that nearly cancel, so
+    their sum hardly depends on the coefficients. The slope that is left is charged for over a
+    distance as long as the coefficients.
     """
     problem = point.problem
     scores, targets = point.active(point.scores), point.active(problem.targets)

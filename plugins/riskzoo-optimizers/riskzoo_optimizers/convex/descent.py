@@ -4,8 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
-from scipy.sparse.linalg import LinearOperator, cg
+import scipy
 
 from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.smoothing import Point
@@ -16,6 +15,7 @@ _STRETCH = 3.0
 _MOST_CG_STEPS = 300
 _MEMORY = 20
 _LONG_ROUND = 8
+_HIGHEST_RISE = 1e12
 
 
 class _Trial(NamedTuple):
@@ -49,7 +49,7 @@ class NewtonDescent:
             promise = -float(np.vdot(point.gradient, step))
             self.steps += 1
             found = _search(point, step, promise) if promise > 0 else None
-            if found is None or promise <= accuracy * point.weighted:
+            if found is None or promise <= accuracy * abs(point.weighted):
                 return found or point, True
             point = found
         return point, False
@@ -73,13 +73,13 @@ class QuasiNewtonDescent:
 
         def evaluate(flat: Floats) -> tuple[float, Floats]:
             trial = Point(objective, flat.reshape(shape))
-            return trial.value, trial.gradient.ravel()
+            return capped(trial.value, trial.gradient.ravel(), point.value)
 
         # On whitened features, a step promises about the squared norm of the gradient.
-        steepest = math.sqrt(accuracy * point.weighted / point.coefficients.size)
+        steepest = math.sqrt(accuracy * abs(point.weighted) / point.coefficients.size)
         most = min(_LONG_ROUND * self.usual_steps, self.budget - self.steps)
         options = {"maxcor": _MEMORY, "maxiter": most, "ftol": 0, "gtol": steepest, "maxls": 40}
-        result = optimize.minimize(
+        result = scipy.optimize.minimize(
             evaluate, point.coefficients.ravel(), jac=True, method="L-BFGS-B", options=options
         )
         self.steps += result.nit
@@ -87,7 +87,7 @@ class QuasiNewtonDescent:
 
     def step_at_fixed_weights(self, point: Point) -> Floats:
         problem, size = point.problem, point.coefficients.size
-        curve = problem.loss.curvature(point.active(point.scores))
+        curve = point.derivatives.times_hessian
 
         def multiply(flat: Floats) -> Floats:
             step = flat.reshape(problem.shape)
@@ -95,12 +95,20 @@ class QuasiNewtonDescent:
             pulled = problem.pull_back(bent, point.projection.rows)
             return (pulled + (problem.penalties + 1e-14) * step).ravel()
 
-        hessian = LinearOperator((size, size), multiply, dtype=np.float64)
-        flat: Floats = cg(hessian, -point.gradient.ravel(), rtol=1e-4, maxiter=_MOST_CG_STEPS)[0]
+        hessian = scipy.sparse.linalg.LinearOperator((size, size), multiply, dtype=np.float64)
+        flat: Floats = scipy.sparse.linalg.cg(
+            hessian, -point.gradient.ravel(), rtol=1e-4, maxiter=_MOST_CG_STEPS
+        )[0]
         return flat.reshape(problem.shape)
 
 
 Descent = NewtonDescent | QuasiNewtonDescent
+
+
+def capped(value: float, gradient: Floats, start: float) -> tuple[float, Floats]:
+    """Replace a value that nearly overflows, which would end SciPy's line search, by a plateau."""
+    plateau = _HIGHEST_RISE * (abs(start) + 1)
+    return (value, gradient) if -math.inf < value < plateau else (plateau, np.zeros_like(gradient))
 
 
 def _solve(hessian: Floats, right: Floats) -> Floats:
@@ -110,9 +118,9 @@ def _solve(hessian: Floats, right: Floats) -> Floats:
     """
     damping = 1e-14 * np.trace(hessian) + 1e-12 * np.linalg.norm(right)
     while 0 < damping < math.inf:
-        factor, failed = linalg.lapack.dpotrf(hessian + damping * np.eye(len(hessian)))
+        factor, failed = scipy.linalg.lapack.dpotrf(hessian + damping * np.eye(len(hessian)))
         if not failed:
-            solution: Floats = linalg.lapack.dpotrs(factor, right.T.ravel())[0]
+            solution: Floats = scipy.linalg.lapack.dpotrs(factor, right.T.ravel())[0]
             return solution.reshape(right.T.shape).T
         damping *= 100
     return np.zeros_like(right)
@@ -130,12 +138,16 @@ def _search(start: Point, step: Floats, promise: float) -> Point | None:
         return Point(start.objective, coefficients, start.scores + length * change)
 
     low = high = _Trial(0.0, start.value, -promise)
-    length, flat, ceiling = 1.0, _FLAT_ENOUGH * promise, start.value + 1e-14 * start.weighted
+    length, flat, ceiling = 1.0, _FLAT_ENOUGH * promise, start.value + 1e-14 * abs(start.weighted)
     for trial in range(_MOST_TRIALS):
         point = at(length)
         slope = point.derivative(step, change)
         if point.value <= ceiling and slope <= flat and (slope >= -flat or length == _STRETCH):
             return point
+        if not abs(point.value) < _HIGHEST_RISE * (abs(start.value) + 1):
+            # So far up an exponential, or past overflow, its tangent says nothing of the minimum.
+            length = low.length + (length - low.length) / 10
+            continue
         if slope >= 0:
             high = _Trial(length, point.value, slope)
         elif point.value <= ceiling:

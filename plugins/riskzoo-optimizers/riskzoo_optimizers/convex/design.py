@@ -8,6 +8,7 @@ from torch import Tensor
 
 from riskzoo_core import RiskzooError
 from riskzoo_optimizers.convex.arrays import Floats, chunks
+from riskzoo_optimizers.convex.extremes import some_rows
 
 _MOST_WHITENING_WORK = 1e11
 _WELL_CONDITIONED = 1e-10
@@ -52,7 +53,7 @@ def build_design(
     centers, moments = _center(features, masses, bias, products=whiten and not wide)
     spreads = np.sqrt(moments if moments.ndim == 1 else moments.diagonal())
     precision = torch.finfo(torch.float64 if inputs.dtype == torch.float64 else torch.float32).eps
-    varies = spreads > precision * np.abs(centers)
+    varies = spreads > 8 * precision * np.abs(centers)
 
     ridge = np.sqrt(l2) * (spreads if l2_on_standardized else np.ones(width))
     # A wide ridge fit lies in the span of the rows, provided that all columns are penalised alike.
@@ -63,7 +64,9 @@ def build_design(
         sizes, axes = _principal_axes(features, masses, scales, ridge, None if wide else moments)
         # Rounding is relative to a column's size before it was centred.
         noise = np.linalg.norm(axes * (4 * precision * np.hypot(centers, spreads) / scales), axis=1)
-        kept = sizes > np.maximum(noise, _FINEST_DIRECTION * sizes.max())
+        kept = sizes > _FINEST_DIRECTION * sizes.max()
+        for doubtful in np.flatnonzero(kept & (sizes <= noise)):
+            kept[doubtful] = _most_rows_vary(features, centers, axes[doubtful] / scales, precision)
         sizes = np.hypot(sizes[kept], ridge.max() if wide else 0)
         rotation, penalties = _diagonal_penalty(axes[kept].T / sizes, ridge)
         rotation /= scales[:, None]
@@ -122,6 +125,14 @@ def _principal_axes(
         if moments is not None:
             root = np.asarray(np.linalg.qr(root, mode="r"))
     return np.linalg.svd(root, full_matrices=False)[1:]
+
+
+def _most_rows_vary(features: Floats, centers: Floats, direction: Floats, precision: float) -> bool:
+    """Compare each row with its own rounding, as one wild row inflates that of its columns."""
+    sample = features[some_rows(len(features))]
+    places = sample @ direction
+    rounding = 4 * precision * (np.abs(sample + centers) @ np.abs(direction))
+    return bool(np.mean(np.abs(places - np.median(places)) > rounding) > 0.5)
 
 
 def _diagonal_penalty(rotation: Floats, ridge: Floats) -> tuple[Floats, Floats]:

@@ -1,106 +1,124 @@
-"""A training problem as arrays, for a linear model under a convex spectral risk."""
+"""A training problem as arrays, for a linear model."""
 
-import math
 from collections.abc import Iterator
-from typing import Any, cast
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import Problem, RiskzooError, SpectralRisk, UnsuitableError
+from riskzoo_core import Problem, RiskzooError, SpectralRisk
 from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
 from riskzoo_optimizers.convex.design import build_design
-from riskzoo_optimizers.convex.losses import Logistic, Loss, Softmax, Squared, Targets
-from riskzoo_optimizers.convex.spectrum import Spectrum, require_convex_spectral
-from riskzoo_optimizers.requirements import require_fixed
+from riskzoo_optimizers.convex.extremes import Bulk, some_rows, typical_size
+from riskzoo_optimizers.convex.losses import LossOfScores, ScoreDerivatives, Targets
+from riskzoo_optimizers.convex.spectrum import Spectrum
 
 SEPARATION_L2 = 1e-4
-SEPARATION_NOTE = (
-    "The classes can be separated without error, so the risk has no minimiser: it falls for ever "
-    f"as the weights grow. A penalty of l2 = {SEPARATION_L2:g} on standardised features was added "
-    "to keep them finite. Set l2 to choose your own."
-)
-_SURELY_RIGHT = math.log(2) - 1e-9
+_CLEAR_MARGIN = 1e-9
+_ORDINARY_DISTANCE = 6.0
+_WILD_LOSS = 1000
+_LINKED_OUTPUTS = np.arange(-40.0, 41.0, 2.0)
 
 
 class SeparableError(Exception):
     """A model without a penalty classifies every row rightly, so no model is the best."""
 
 
-class ConvexSolver:
-    """What the solvers of a :class:`LinearProblem` accept."""
-
-    @classmethod
-    def options_for(cls, problem: Problem) -> dict[str, Any]:
-        """Raise :class:`~riskzoo_core.errors.UnsuitableError` unless the problem is convex."""
-        require_fixed(problem.risk)
-        require_convex_spectral(problem.risk)
-        if not (problem.is_linear and cast(Tensor, problem.inputs).is_floating_point()):
-            raise UnsuitableError("It needs the linear model on a matrix of features.")
-        if problem.loss not in ("squared", "cross_entropy"):
-            raise UnsuitableError("It needs the squared or the cross_entropy loss.")
-        if not all(parameter.requires_grad for parameter in problem.model.parameters()):
-            raise UnsuitableError("It fits every parameter, and some are frozen.")
-        return {}
-
-    def solve(self, problem: Problem) -> dict[str, Any]:
-        """Write the solution into ``problem.model`` and return diagnostics."""
-        self.options_for(problem)
-        try:
-            return self.fit(LinearProblem(problem))
-        except SeparableError:
-            # Outside this block, where the traceback no longer holds the first copy of the rows.
-            pass
-        report = self.fit(LinearProblem(problem, separable=True))
-        return report | {"added_l2": SEPARATION_L2, "notes": [SEPARATION_NOTE, *report["notes"]]}
-
-    def fit(self, linear: "LinearProblem") -> dict[str, Any]:
-        raise NotImplementedError
-
-
 class LinearProblem:
-    """Minimise ``spectrum.value(losses(matrix @ coefficients)) + penalty(coefficients)``.
+    """Minimise ``risk(losses(matrix @ coefficients)) + penalty(coefficients)``.
 
-    Rows of no weight are gone, the features are whitened and a numeric target is standardised.
+    Rows of no weight are gone and the features are whitened. Under a loss with a ``degree``, the
+    target is standardised.
+
+    Args:
+        separable: Whether to add the penalty that separable classes need.
+        robust: Whether to whiten as if remote rows lay nearer, for a risk that may ignore them.
 
     Attributes:
         masses: Each row's share of the sample.
+        distances: With ``robust``, how far each row lies from the bulk.
+        robust_masses: The masses, which with ``robust`` are lowered for remote rows.
         unit: Turns a value of this objective into one of the source problem's.
     """
 
-    def __init__(self, source: Problem, separable: bool = False) -> None:
+    def __init__(self, source: Problem, separable: bool = False, robust: bool = False) -> None:
         self.source, self.model = source, cast(nn.Linear, source.model)
-        inputs, targets, self.masses = _rows_with_weight(source)
-        self._inputs = inputs
-        bias, outputs = self.model.bias is not None, self.model.out_features
-        l2 = SEPARATION_L2 if separable else source.l2
-        self.design = build_design(inputs, self.masses, bias, l2, l2_on_standardized=separable)
-        self.matrix, self.penalties = self.design.matrix, self.design.penalties[:, None]
-        self.spectrum = Spectrum(cast(SpectralRisk, source.risk), self.masses)
-        classifies = source.loss == "cross_entropy"
-        self.may_separate = classifies and l2 == 0
-        self._center, self._scale = 0.0, 1.0
-        self.loss: Loss
-        self.targets: Targets
-        if classifies:
-            self.loss = Logistic() if outputs == 2 else Softmax(outputs)
-            self.targets = targets.long().numpy()
+        self._inputs, targets, self.masses = _rows_with_weight(source)
+        self.loss = LossOfScores(source.loss_function, self.model.out_features)
+        self.targets: Targets = as_targets(source, targets).numpy()
+        if not np.isfinite(self.targets).all():
+            raise RiskzooError("The training targets hold NaN or infinite values.")
+        self.robust_masses = self.masses
+        if robust:
+            self._temper()
+        bias, scale = self.model.bias is not None, 1.0
+        center = self._best_constant() if bias and self.model.out_features == 1 else 0.0
+        if self.loss.degree:
+            scale = float(typical_size(self.targets[some_rows(len(targets))] - center))
+            self.targets = (self.targets - center) / scale
         else:
-            self.loss, values = Squared(), targets.double().numpy()
-            if not np.isfinite(values).all():
-                raise RiskzooError("The training targets hold NaN or infinite values.")
-            self._center = bias * float(values[0] + self.masses @ (values - values[0]))
-            self._scale = math.sqrt(self.masses @ np.square(values - self._center)) or 1.0
-            self.targets = (values - self._center) / self._scale
-        self.unit = self._scale**2
+            self.loss.offset = center
+        self._center, self._scale, self.unit = center, scale, scale ** (self.loss.degree or 0)
+        l2 = SEPARATION_L2 if separable else source.l2 * scale**2 / self.unit
+        self.design = build_design(
+            self._inputs, self.robust_masses, bias, l2, l2_on_standardized=separable
+        )
+        self.matrix, self.penalties = self.design.matrix, self.design.penalties[:, None]
         self.shape = (self.matrix.shape[1], len(self.loss.basis))
+        self.may_separate = "no_minimum" in self.loss.traits and l2 == 0
+        self._first_losses = self.loss.values(np.zeros((len(targets), self.shape[1])), self.targets)
+        if not np.isfinite(self._first_losses).all():
+            raise RiskzooError("The losses of a constant prediction are NaN or infinite.")
+        self._first_worst = self._first_losses.max()
+
+    def _temper(self) -> None:
+        columns = self._inputs, torch.from_numpy(self.targets[:, None])
+        self.distances = np.maximum(*(Bulk(matrix).distances(matrix) for matrix in columns))
+        tempered = self.masses / np.square(np.maximum(self.distances, _ORDINARY_DISTANCE))
+        self.robust_masses = tempered / tempered.sum()
+
+    def _best_constant(self) -> float:
+        """Pick among the mean, the median and, for a loss that may have a link, small numbers."""
+        rows, first = some_rows(len(self.targets)), self.targets[0]
+        targets, masses = self.targets[rows], self.robust_masses[rows]
+        constants = [first + self.robust_masses @ (self.targets - first), np.median(targets)]
+        if self.loss.degree == 2:
+            return float(constants[0])
+        constants += [] if self.loss.degree else [*_LINKED_OUTPUTS]
+        values = [
+            masses @ self.loss.values(np.full((len(masses), 1), c), targets) for c in constants
+        ]
+        return float(constants[np.nan_to_num(values, nan=np.inf).argmin()])
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum(cast(SpectralRisk, self.source.risk), self.masses)
+
+    @cached_property
+    def ordinary_share(self) -> float:
+        """The share of the objective that is not due to wild targets.
+
+        Under a robust loss those add a huge constant, by which no tolerance should be measured.
+        """
+        if self.loss.degree == 2:
+            return 1.0
+        sizes = np.abs(self._first_losses)
+        ordinary = np.minimum(sizes, _WILD_LOSS * typical_size(sizes[some_rows(len(sizes))]))
+        return float(self.masses @ ordinary / (self.masses @ sizes)) if sizes.any() else 1.0
 
     def losses(self, scores: Floats) -> Floats:
         losses = self.loss.values(scores, self.targets)
-        if self.may_separate and losses.max() < _SURELY_RIGHT:
-            raise SeparableError
+        if self.may_separate and losses.max() < self._first_worst:
+            logits = self.loss.outputs(scores).numpy()
+            own = np.take_along_axis(logits, self.targets[:, None], 1)
+            if (logits > own - _CLEAR_MARGIN).sum() == len(logits):
+                raise SeparableError
         return losses
+
+    def derivatives(self, scores: Floats, targets: Targets) -> ScoreDerivatives:
+        return ScoreDerivatives(self.loss, scores, targets)
 
     def penalty(self, coefficients: Floats) -> float:
         return float(np.vdot(self.penalties * coefficients, coefficients)) / 2
@@ -142,6 +160,13 @@ class LinearProblem:
             outputs = self.model(self._inputs[rows].to(self.model.weight)).cpu().double().numpy()
             scores[rows] = (outputs - self._center) / self._scale @ self.loss.basis.T
         return self.objective(coefficients, self.loss.values(scores, self.targets))
+
+
+def as_targets(problem: Problem, targets: Tensor) -> Tensor:
+    """Return class numbers as int64, and other targets as float64."""
+    several = cast(nn.Linear, problem.model).out_features > 1
+    classes = problem.classifies or (several and not targets.is_floating_point())
+    return targets.detach().cpu().to(torch.int64 if classes else torch.float64)
 
 
 def _rows_with_weight(problem: Problem) -> tuple[Tensor, Tensor, Floats]:

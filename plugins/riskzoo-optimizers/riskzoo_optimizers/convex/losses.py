@@ -1,138 +1,79 @@
-"""The losses of a linear model, with their derivatives in its scores.
+"""Any loss component as a function of a linear model's scores, on NumPy arrays."""
 
-Scores have a row for each example. Adding a constant to all logits changes no loss, so ``k``
-classes have ``k - 1`` scores, which an orthonormal ``basis`` turns into logits of the same norm.
-"""
-
-import math
-from collections.abc import Callable
-from typing import Any, Protocol
+from copy import deepcopy
+from typing import Any
 
 import numpy as np
+import scipy
+import torch
 from numpy.typing import NDArray
-from scipy.linalg import helmert
-from scipy.special import expit, rel_entr, softmax
+from torch import Tensor, nn
 
+from riskzoo_core import Loss, traits_of
+from riskzoo_functionals import loss_derivatives
 from riskzoo_optimizers.convex.arrays import Floats
 
 Targets = NDArray[Any]
-Curvature = Callable[[Floats], Floats]
-_ROOT_2 = math.sqrt(2)
 
 
-class Loss(Protocol):
-    """A convex loss.
+class LossOfScores:
+    """A loss of the outputs ``scores @ basis + offset``. Scores have a row for each example.
 
-    Attributes:
-        basis: ``scores @ basis`` is the model's output.
-        smoothness: The largest second derivative.
+    Where adding a constant to all logits changes no loss, ``k`` classes have ``k - 1`` scores,
+    which the orthonormal ``basis`` turns into logits of the same norm.
     """
 
-    basis: Floats
-    smoothness: float
+    def __init__(self, loss: Loss, outputs: int) -> None:
+        self.function = deepcopy(loss).cpu().double() if isinstance(loss, nn.Module) else loss
+        self.traits = traits_of(loss)
+        self.degree: float | None = getattr(loss, "degree", None)
+        self._reduced = "shift_invariant" in self.traits and outputs > 1
+        self.basis: Floats = -scipy.linalg.helmert(outputs) if self._reduced else np.eye(outputs)
+        self.offset = 0.0
 
-    def values(self, scores: Floats, targets: Targets) -> Floats: ...
-
-    def slopes(self, scores: Floats, targets: Targets) -> Floats: ...
-
-    def curvature(self, scores: Floats) -> Curvature:
-        """Return the function that multiplies a change of scores by each row's Hessian."""
+    def values(self, scores: Floats, targets: Targets) -> Floats:
+        losses = self.function(self.outputs(scores), torch.from_numpy(targets))
+        return np.asarray(losses.numpy(force=True), np.float64)
 
     def tangent(self, scores: Floats, targets: Targets, change: Floats) -> tuple[Floats, Floats]:
-        """Return a plane under each loss that touches it near ``scores + change``.
+        """Return a plane under each convex loss that touches it near ``scores + change``.
 
         It is given by its slopes, and by how far it lies under the loss at ``scores``.
         """
+        if own := getattr(self.function, "tangent_plane", None):
+            first, depths = own(
+                self.outputs(scores), torch.from_numpy(targets), self.expand(change)
+            )
+            return self.contract(first), depths.numpy()
+        slopes = ScoreDerivatives(self, scores + change, targets).slopes
+        rise = self.values(scores + change, targets) - self.values(scores, targets)
+        return slopes, np.einsum("ij,ij->i", slopes, change) - rise
+
+    def outputs(self, scores: Floats) -> Tensor:
+        return self.expand(scores + self.offset if self.offset else scores)
+
+    def expand(self, change: Floats) -> Tensor:
+        """Turn a change of scores into one of outputs."""
+        if not self._reduced:
+            return torch.from_numpy(change)
+        # Each class lies together in memory, as reducing a short last axis is slow.
+        product = np.multiply if len(self.basis) == 1 else np.matmul
+        return torch.from_numpy(product(self.basis.T, change.T).T)
+
+    def contract(self, gradient: Tensor) -> Floats:
+        """Turn a gradient in the outputs into one in the scores."""
+        return (self.basis @ gradient.numpy().T).T if self._reduced else gradient.numpy()
 
 
-class Squared:
-    """Squared error, not halved."""
+class ScoreDerivatives:
+    """The derivatives of each row's loss in its scores."""
 
-    basis = np.ones((1, 1))
-    smoothness = 2.0
+    def __init__(self, loss: LossOfScores, scores: Floats, targets: Targets) -> None:
+        self._loss = loss
+        self._found = loss_derivatives(
+            loss.function, loss.outputs(scores), torch.from_numpy(targets)
+        )
+        self.slopes = loss.contract(self._found.first)
 
-    def values(self, scores: Floats, targets: Targets) -> Floats:
-        errors: Floats = scores[:, 0] - targets
-        return np.square(errors, out=errors)
-
-    def slopes(self, scores: Floats, targets: Targets) -> Floats:
-        slopes: Floats = 2 * (scores - targets[:, None])
-        return slopes
-
-    def curvature(self, scores: Floats) -> Curvature:
-        return lambda change: 2 * change
-
-    def tangent(self, scores: Floats, targets: Targets, change: Floats) -> tuple[Floats, Floats]:
-        return self.slopes(scores + change, targets), np.square(change[:, 0])
-
-
-class Softmax:
-    """Cross-entropy. The targets are class numbers."""
-
-    smoothness = 0.5
-
-    def __init__(self, classes: int) -> None:
-        self.basis: Floats = -helmert(classes)
-
-    def values(self, scores: Floats, targets: Targets) -> Floats:
-        logits, rows = self._logits(scores), np.arange(len(scores))
-        logits -= logits[targets, rows]
-        top = logits.max(0)
-        # Leaving the true class to log1p keeps the digits of a tiny loss.
-        logits[targets, rows] = -np.inf
-        losses: Floats = top + np.log1p(np.exp(logits - top).sum(0) + np.expm1(-top))
-        return losses
-
-    def slopes(self, scores: Floats, targets: Targets) -> Floats:
-        return self._slopes(softmax(self._logits(scores), axis=0), targets)
-
-    def curvature(self, scores: Floats) -> Curvature:
-        chances = softmax(self._logits(scores), axis=0)
-        return lambda change: self._shift(chances, change).T @ self.basis.T
-
-    def tangent(self, scores: Floats, targets: Targets, change: Floats) -> tuple[Floats, Floats]:
-        chances = softmax(self._logits(scores), axis=0)
-        moved = np.maximum(chances + self._shift(chances, change), 0)
-        moved /= moved.sum(0)
-        depths = rel_entr(moved, chances).sum(0)
-        return self._slopes(moved, targets), depths
-
-    def _logits(self, scores: Floats) -> Floats:
-        """Return a row for each class, as NumPy reduces a short last axis slowly."""
-        return self.basis.T @ scores.T
-
-    def _shift(self, chances: Floats, change: Floats) -> Floats:
-        shift = chances * self._logits(change)
-        shift -= chances * shift.sum(0)
-        return shift
-
-    def _slopes(self, chances: Floats, targets: Targets) -> Floats:
-        chances[targets, np.arange(len(targets))] -= 1
-        return chances.T @ self.basis.T
-
-
-class Logistic(Softmax):
-    """Cross-entropy of two classes, which needs just one exponential a row."""
-
-    def __init__(self) -> None:
-        super().__init__(2)
-
-    def values(self, scores: Floats, targets: Targets) -> Floats:
-        deficits = scores[:, 0] * self._signs(targets)
-        losses: Floats = np.log1p(np.exp(-np.abs(deficits)))
-        losses += np.maximum(deficits, 0, out=deficits)
-        return losses
-
-    def slopes(self, scores: Floats, targets: Targets) -> Floats:
-        signs = self._signs(targets)[:, None]
-        slopes: Floats = signs * expit(signs * scores)
-        return slopes
-
-    def curvature(self, scores: Floats) -> Curvature:
-        odds = np.exp(-_ROOT_2 * np.abs(scores))
-        second = 2 * odds / np.square(1 + odds)
-        return lambda change: second * change
-
-    @staticmethod
-    def _signs(targets: Targets) -> Floats:
-        return np.array([_ROOT_2, -_ROOT_2]).take(targets)
+    def times_hessian(self, change: Floats) -> Floats:
+        return self._loss.contract(self._found.times_hessian(self._loss.expand(change)))

@@ -8,8 +8,9 @@ import numpy as np
 from riskzoo_core import Problem, RiskzooError
 from riskzoo_optimizers.convex.certificate import Certificate
 from riskzoo_optimizers.convex.descent import Descent, NewtonDescent, QuasiNewtonDescent
-from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem
+from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.smoothing import Point, Smoothed
+from riskzoo_optimizers.convex.solver import LinearSolver
 
 _ALWAYS_NEWTON = 500
 _MOST_HESSIAN_WORK = 2e10
@@ -18,10 +19,10 @@ _MOST_PROOFS = 20
 _FINEST_ACCURACY = 1e-15
 
 
-class Newton(ConvexSolver):
+class Newton(LinearSolver):
     """Solves a linear model under a convex spectral risk exactly, and proves how close it is.
 
-    It serves least squares, logistic and multinomial regression, with sample weights. Each round
+    It serves any smooth convex loss, as in least squares and logistic regression. Each round
     smooths the risk around the last round's example weights and minimises that; this is the
     proximal point method on the weights. Duality then bounds the distance to the optimum.
 
@@ -67,17 +68,19 @@ class Newton(ConvexSolver):
 def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate) -> None:
     """Minimise ever narrower smoothings. The first is infinitely wide, which gives the mean."""
     objective = Smoothed(linear, np.ones(len(linear.masses)), math.inf)
-    coefficients, tol, proofs = certificate.best, certificate.tol, 0
+    coefficients, tol, proofs = certificate.best, certificate.aim, 0
+    scores = losses = None
     accuracy = tol if linear.spectrum.is_mean else 1e-2
-    if (descent.method, linear.source.loss) == ("newton", "squared"):
+    if (descent.method, linear.loss.degree) == ("newton", 2):
         accuracy = math.inf  # One step solves least squares.
     for remaining in reversed(range(_MOST_ROUNDS)):
         if certificate.holds or descent.steps >= descent.budget or proofs == _MOST_PROOFS:
             return
         before = descent.steps
-        point, settled = descent.minimize(Point(objective, coefficients), accuracy)
-        coefficients, center, width = point.coefficients, objective.center, objective.width
-        certificate.offer(coefficients, linear.objective(coefficients, point.losses))
+        point, settled = descent.minimize(Point(objective, coefficients, scores, losses), accuracy)
+        coefficients, scores, losses = point.coefficients, point.scores, point.losses
+        center, width = objective.center, objective.width
+        certificate.offer(coefficients, linear.objective(coefficients, losses))
         # This part of the gap is due to the example weights, and costs no Hessian to know.
         slack = (certificate.upper - point.weighted) / certificate.scale
         if slack <= tol or descent.steps >= descent.budget or remaining == 0:
@@ -87,8 +90,8 @@ def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate
             certificate.prove(point, step)
             proofs += 1
         if width == math.inf:
-            deviations = point.losses - linear.masses @ point.losses
-            width = 0.2 * float(linear.masses @ np.abs(deviations)) + 1e-3 * certificate.upper
+            deviations = losses - linear.masses @ losses
+            width = 0.2 * float(linear.masses @ np.abs(deviations)) + 1e-3 * certificate.scale
         elif not settled:
             width *= 3
         else:

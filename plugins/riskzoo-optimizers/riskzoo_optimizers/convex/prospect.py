@@ -4,22 +4,26 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 
 from riskzoo_core import RiskzooError
+from riskzoo_functionals import loss_derivatives
 from riskzoo_optimizers.convex.arrays import Floats, Indices
 from riskzoo_optimizers.convex.certificate import Certificate
 from riskzoo_optimizers.convex.descent import QuasiNewtonDescent
-from riskzoo_optimizers.convex.linear_problem import ConvexSolver, LinearProblem
+from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.smoothing import Point, Smoothed
+from riskzoo_optimizers.convex.solver import LinearSolver
 
 _EPOCHS = 50
 _MOST_STEPS_AN_EPOCH = 64
 _CLOSE_ENOUGH = 0.01
 _PROOF_STEPS = 50
-_FIRST_RATES = {"cross_entropy": 2.0, "squared": 0.1}
+_FIRST_RATE_FOR_CLASSES = 2.0
+_FIRST_RATE_FOR_NUMBERS = 0.1
 
 
-class Prospect(ConvexSolver):
+class Prospect(LinearSolver):
     """Variance-reduced minibatch steps for a linear model under a convex spectral risk.
 
     The method of Mehta et al. (2024) remembers every row's latest loss and gradient, so it ranks a
@@ -51,7 +55,6 @@ class Prospect(ConvexSolver):
         report = certificate.conclude("prospect", "Try more epochs, or newton.")
         return {"epochs": len(history), "batch_size": batch_size, "history": history, **report}
 
-    @np.errstate(over="ignore", invalid="ignore")
     def _descend(
         self, linear: LinearProblem, certificate: Certificate, epochs: int, batch_size: int
     ) -> tuple[list[float], Floats]:
@@ -62,31 +65,40 @@ class Prospect(ConvexSolver):
         typical = float(linear.masses @ norms) or 1.0
         chances = linear.masses * (norms + typical)
         chances /= chances.sum()
-        bend = linear.loss.smoothness * (1 + linear.spectrum.largest * typical / batch_size)
-        rate = _FIRST_RATES[str(linear.source.loss)] / bend
+        bend = _curvature(linear) * (1 + linear.spectrum.largest * typical / batch_size)
+        classifies = linear.source.classifies
+        rate = (_FIRST_RATE_FOR_CLASSES if classifies else _FIRST_RATE_FOR_NUMBERS) / bend
         steps = math.ceil(n / batch_size)
         tables, history, center = _Tables(linear, certificate.best), [], np.ones(n)
         previous = certificate.upper
         for _ in range(epochs):
-            width, average = self.smoothing * certificate.upper, np.zeros(n)
+            width, average = self.smoothing * certificate.scale, np.zeros(n)
             # Evenly spaced draws visit each row as often as it is due, like a shuffle.
             marks = (np.arange(n) + random.random()) / n
             drawn = random.permutation(np.searchsorted(chances.cumsum()[:-1], marks))
             for batch in np.array_split(drawn, steps):
                 densities = linear.spectrum.project(tables.losses / width + center).densities
-                rows, counts = np.unique(batch, return_counts=True)
-                tables.step(rows, densities, counts / (len(batch) * chances[rows]), rate)
+                counts = np.bincount(batch)
+                (rows,) = counts.nonzero()
+                tables.step(rows, densities, counts[rows] / (len(batch) * chances[rows]), rate)
                 average += densities / steps
             value = linear.objective(tables.coefficients)
             certificate.offer(tables.coefficients, value)
             # No one rate suits all data, as the sharpness of the risk's kinks is unknown.
             rate *= 1.2 if value < previous else 0.5
-            if value <= 2 * certificate.upper:
+            if value <= certificate.upper + certificate.scale:
                 previous, center = value, average
             else:
                 previous, tables = certificate.upper, _Tables(linear, certificate.best)
             history.append(certificate.upper * linear.unit)
         return history, center
+
+
+def _curvature(linear: LinearProblem) -> float:
+    """Return the mean trace of the loss's Hessian at the start."""
+    outputs = linear.loss.outputs(np.zeros((len(linear.masses), linear.shape[1])))
+    found = loss_derivatives(linear.loss.function, outputs, torch.from_numpy(linear.targets))
+    return float(linear.masses @ found.second.sum(1).numpy()) or 1.0
 
 
 class _Tables:
@@ -96,7 +108,7 @@ class _Tables:
         self.linear, self.coefficients = linear, coefficients
         scores = linear.matrix @ coefficients
         self.losses = linear.losses(scores)
-        self.slopes = linear.masses[:, None] * linear.loss.slopes(scores, linear.targets)
+        self.slopes = linear.masses[:, None] * linear.derivatives(scores, linear.targets).slopes
         self.gradient = linear.pull_back(self.slopes, None)
 
     def step(self, rows: Indices, densities: Floats, stands_for: Floats, rate: float) -> None:
@@ -104,7 +116,7 @@ class _Tables:
         features, targets = linear.matrix[rows], linear.targets[rows]
         scores = features @ self.coefficients
         weights = linear.masses[rows] * densities[rows]
-        slopes = weights[:, None] * linear.loss.slopes(scores, targets)
+        slopes = weights[:, None] * linear.derivatives(scores, targets).slopes
         news = slopes - self.slopes[rows]
         direction = self.gradient + features.T @ (stands_for[:, None] * news)
         self.coefficients = (self.coefficients - rate * direction) / (1 + rate * linear.penalties)

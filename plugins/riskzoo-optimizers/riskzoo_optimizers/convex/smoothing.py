@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
-from riskzoo_optimizers.convex.arrays import Floats, chunks
+from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
+from riskzoo_optimizers.convex.losses import ScoreDerivatives
 from riskzoo_optimizers.convex.spectrum import Projection
+
+_MOST_DENSE_CELLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,20 @@ class Point:
         value: The smoothed objective.
     """
 
-    def __init__(self, objective: Smoothed, coefficients: Floats, scores: Floats | None = None):
+    def __init__(
+        self,
+        objective: Smoothed,
+        coefficients: Floats,
+        scores: Floats | None = None,
+        losses: Floats | None = None,
+    ) -> None:
         problem = objective.problem
         self.objective, self.problem, self.coefficients = objective, problem, coefficients
         self.scores = problem.matrix @ coefficients if scores is None else scores
-        self.losses = problem.losses(self.scores)
+        self.losses = problem.losses(self.scores) if losses is None else losses
         charge = 0.0
-        if objective.width == math.inf or problem.spectrum.is_mean:
+        overflowed = not math.isfinite(self.losses.sum())
+        if objective.width == math.inf or problem.spectrum.is_mean or overflowed:
             self.projection = Projection.fixed(objective.center)
         else:
             target = self.losses / objective.width + objective.center
@@ -58,9 +68,13 @@ class Point:
         return values if rows is None else values.take(rows, 0)
 
     @cached_property
+    def derivatives(self) -> ScoreDerivatives:
+        """The derivatives of each active row's loss in its scores."""
+        return self.problem.derivatives(self.active(self.scores), self.active(self.problem.targets))
+
+    @property
     def slopes(self) -> Floats:
-        """The derivative of each active row's loss in its scores."""
-        return self.problem.loss.slopes(self.active(self.scores), self.active(self.problem.targets))
+        return self.derivatives.slopes
 
     @cached_property
     def gradient(self) -> Floats:
@@ -84,23 +98,24 @@ class Point:
         if not fixed_weights:
             pooled = projection.pooled[projection.densities.take(projection.pooled) > 0]
             flows[pooled] = problem.masses.take(pooled) / self.objective.width
-        scores, active_flows = self.active(self.scores), self.active(flows)
+        active_flows, slopes = self.active(flows), self.slopes
         blocks = np.zeros((outputs, width, outputs * width))
-        for part, x in problem.features(projection.rows, outputs):
-            curve, slopes = problem.loss.curvature(scores[part]), self.slopes[part]
-            for i, unit in enumerate(np.eye(outputs)):
-                second = self.weights[part, None] * curve(np.broadcast_to(unit, slopes.shape))
-                second += (active_flows[part] * slopes[:, i])[:, None] * slopes
+        for i, unit in enumerate(np.eye(outputs)):
+            second = self.derivatives.times_hessian(np.ones_like(slopes) * unit)[:, i:]
+            second = self.weights[:, None] * second
+            second += (active_flows * slopes[:, i])[:, None] * slopes[:, i:]
+            for part, x in problem.features(projection.rows, outputs - i):
                 if outputs == 1:
                     # A matrix times its own transpose costs half as much.
-                    root = x * np.sqrt(second)
+                    root = x * np.sqrt(np.maximum(second[part], 0))
                     blocks[0] += root.T @ root
                 else:
-                    scaled = second[:, i:, None] * x[:, None]
+                    scaled = second[part, :, None] * x[:, None]
                     blocks[i, :, i * width :] += x.T @ scaled.reshape(len(x), -1)
-        hessian = np.triu(blocks.reshape(outputs * width, outputs * width))
-        hessian += np.triu(hessian, 1).T
-        hessian[np.diag_indices_from(hessian)] += np.tile(problem.penalties[:, 0], outputs)
+        hessian = blocks.reshape(outputs * width, outputs * width)
+        if outputs > 1:
+            hessian = np.triu(hessian) + np.triu(hessian, 1).T
+        hessian.flat[:: len(hessian) + 1] += np.tile(problem.penalties[:, 0], outputs)
         if not fixed_weights and len(projection.pooled):
             hessian -= self._products_of_pool_means(flows)
         return hessian
@@ -110,17 +125,28 @@ class Point:
         flows = flows.take(rows)
         totals = np.add.reduceat(flows, bounds[:-1])
         shares = flows / np.sqrt(np.where(totals > 0, totals, 1)).repeat(np.diff(bounds))
-        slopes = problem.loss.slopes(self.scores.take(rows, 0), problem.targets.take(rows))
+        # A pooled row that is not active has no flow, so any slope serves for it.
+        active = self.projection.rows
+        slopes = self.slopes.take(
+            rows if active is None else active.searchsorted(rows), 0, mode="clip"
+        )
         size = self.coefficients.size
         products = np.zeros((size, size))
         for pools in chunks(len(totals), size):
             edges = bounds[pools.start : pools.stop + 1]
-            part, shape = slice(edges[0], edges[-1]), (len(edges) - 1, len(problem.matrix))
+            part = slice(edges[0], edges[-1])
             sums = [
-                csr_array((shares[part] * column, rows[part], edges - edges[0]), shape)
-                @ problem.matrix
+                _pool_sums(problem.matrix, rows[part], shares[part] * column, edges - edges[0])
                 for column in slopes[part].T
             ]
             joined = np.hstack(sums)
             products += joined.T @ joined
         return products
+
+
+def _pool_sums(matrix: Floats, rows: Indices, factors: Floats, edges: Indices) -> Floats:
+    """Sum ``factors * matrix[rows]`` between the edges. Few rows do not repay a sparse matrix."""
+    if len(rows) * matrix.shape[1] <= _MOST_DENSE_CELLS:
+        return np.add.reduceat(factors[:, None] * matrix.take(rows, 0), edges[:-1])
+    shape = (len(edges) - 1, len(matrix))
+    return np.asarray(scipy.sparse.csr_array((factors, rows, edges), shape) @ matrix)

@@ -7,8 +7,8 @@ The risk is the largest weighted mean of the losses that an allowed density give
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import isotonic_regression
 
 from riskzoo_core import RiskFunctional, SpectralRisk, UnsuitableError, traits_of
 from riskzoo_optimizers.convex.arrays import Floats, Indices
@@ -17,15 +17,14 @@ _GRID = np.linspace(0, 1, 1025)
 _ROUNDING = 1e-12
 
 
-def require_convex_spectral(risk: RiskFunctional) -> SpectralRisk:
-    """Return the risk if its weights are positive, rise with the rank and sum to 1."""
+def require_convex_spectral(risk: RiskFunctional) -> None:
+    """Refuse a risk unless its weights are positive, rise with the rank and sum to 1."""
     if not isinstance(risk, SpectralRisk) or "convex" not in traits_of(risk):
         raise UnsuitableError("It needs a convex spectral risk, such as mean, cvar or extremile.")
     rises = np.diff(_cumulative(risk, _GRID))
     # Loose enough for a spectrum that was normalised in float32.
     if not (np.diff(rises, prepend=0).min() > -1e-7 and abs(rises.sum() - 1) < 1e-6):
         raise UnsuitableError("It needs a cumulative_spectrum that is convex and rises by 1.")
-    return risk
 
 
 def _cumulative(risk: SpectralRisk, levels: Floats) -> Floats:
@@ -72,7 +71,7 @@ class Spectrum:
         """Return the risk."""
         if self.is_mean:
             return float(self.masses @ losses)
-        order = self._ranked(losses, reach=0)
+        order = self._ranked(losses, margin=0)
         masses = self.masses.take(order)
         return float((masses * self._densities(masses)) @ losses.take(order))
 
@@ -81,13 +80,15 @@ class Spectrum:
 
         After sorting, this is an isotonic regression (Mehta et al., 2024).
         """
-        order = self._ranked(point, reach=self.largest)
+        order = self._ranked(point, margin=self.largest)
         ordered, masses = point.take(order), self.masses.take(order)
         nearest = self._densities(masses).copy()
-        sizes = np.diff(isotonic_regression(ordered - nearest, weights=masses).blocks)
-        inside = np.flatnonzero(np.repeat(sizes > 1, sizes))
+        edges = scipy.optimize.isotonic_regression(ordered - nearest, weights=masses).blocks
+        sizes = edges[1:] - edges[:-1]
+        (inside,) = (sizes > 1).repeat(sizes).nonzero()
         sizes = sizes[sizes > 1]
-        bounds = np.concatenate([[0], sizes.cumsum()])
+        bounds = np.zeros(len(sizes) + 1, np.intp)
+        sizes.cumsum(out=bounds[1:])
         if len(inside):
             # The point may be huge. Offsets within a pool are not, so each pool keeps its total.
             starts, masses, offsets = bounds[:-1], masses.take(inside), ordered.take(inside)
@@ -97,16 +98,16 @@ class Spectrum:
             nearest[inside] = np.maximum(offsets, 0)
         densities = np.zeros(len(point))
         densities[order] = nearest
-        active = densities > 0
-        rows = None if active.all() else np.flatnonzero(active)
+        (active,) = (densities > 0).nonzero()
+        rows = None if len(active) == len(point) else active
         return Projection(densities, rows, order.take(inside), bounds)
 
-    def _ranked(self, values: Floats, reach: float) -> Indices:
-        """Sort the rows, but for those more than ``reach`` below every rank that has weight."""
+    def _ranked(self, values: Floats, margin: float) -> Indices:
+        """Sort the rows, but for those more than ``margin`` below every rank that has weight."""
         if not self._ignored:
             return values.argsort()
         threshold = np.partition(values, self._ignored)[self._ignored]
-        rows = np.flatnonzero(values >= threshold - reach)
+        (rows,) = (values >= threshold - margin).nonzero()
         return rows.take(values.take(rows).argsort())
 
     def _densities(self, masses: Floats) -> Floats:
