@@ -131,7 +131,7 @@ def test_integer_weights_equal_repeated_rows_under_every_optimizer(risk):
     assert abs(weighted - model.fit(x, y).coef_).max() > 0.01
 
 
-@pytest.mark.parametrize("risk", [own_risk, "trimmed"])
+@pytest.mark.parametrize("risk", [own_risk, "value_at_risk"])
 @pytest.mark.parametrize("weights", [WEIGHTS, 1e9 * COUNTS])
 def test_weights_that_cannot_be_honoured_are_refused(risk, weights):
     with pytest.raises(RiskzooError, match="whole numbers"):
