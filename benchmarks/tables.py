@@ -12,8 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.harness import Case
-from riskzoo_tables.encoder import TableEncoder
-from riskzoo_tables.reader import read_table
+from riskzoo_tables import TableEncoder, read_table
 
 
 def mixed(rows):

@@ -1,11 +1,13 @@
 """Writing to the terminal, where users' text must stay text."""
 
+import io
 import json
 import logging
 import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 # Control characters, which start escape sequences, and those that reverse the writing direction.
@@ -25,12 +27,23 @@ def tell(message: str) -> None:
 
 class _Teller(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"Warning: {record.getMessage()}")
+        _warn_once(record.getMessage())
+
+
+@cache
+def _warn_once(message: str) -> None:
+    tell(f"Warning: {message}")
 
 
 def tell_logged_warnings() -> None:
     """Show what libraries log as the command's own warnings, which may quote users' text."""
     logging.lastResort = _Teller(logging.WARNING)
+
+
+def write_utf8() -> None:
+    """Make stdout UTF-8 in any locale, as results may hold any text and may be read back."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def to_json(records: Iterable[Mapping[str, Any]]) -> str:

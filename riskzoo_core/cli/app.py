@@ -15,7 +15,7 @@ from riskzoo_core.cli.authoring import check, new_plugin
 from riskzoo_core.cli.browse import list_components, show
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.options import with_option_groups
-from riskzoo_core.terminal import tell, tell_logged_warnings
+from riskzoo_core.terminal import tell, tell_logged_warnings, write_utf8
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -85,4 +85,5 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     tell_logged_warnings()
+    write_utf8()
     build_app()(prog_name="riskzoo")

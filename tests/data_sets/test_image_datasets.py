@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from riskzoo_core import RiskzooError, load_run, registry, train
-from riskzoo_datasets.images import base, cifar10, download, fashion_mnist
+from riskzoo_datasets.images import base, cifar10, download, fashion_mnist, files
 from riskzoo_datasets.images.batches import shift_and_flip
 
 COLOURS = {"cat": (200, 0, 0), "ship": (0, 0, 200)}
@@ -184,3 +184,32 @@ def test_augmentation_gives_every_shift_and_mirror_image(device):
     expected = torch.stack([*crops, *(crop.flip(2) for crop in crops)])
     found = shift_and_flip(image.expand(400, -1, -1, -1))
     assert torch.equal(found.unique(dim=0), expected.unique(dim=0))
+
+
+HALF = np.repeat([[0, 0, 1, 1]], 4, axis=0)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "suffix"),
+    [
+        ((HALF * 70_000 + 300).astype(np.int32), "tiff"),
+        (HALF.astype(np.float32), "tiff"),
+        ((HALF * 200).astype(np.uint16), "png"),
+        ((HALF * 3).astype(np.uint16), "png"),
+        (np.dstack([0 * HALF] * 3 + [255 - 255 * HALF]).astype(np.uint8), "png"),
+        (np.dstack([0 * HALF + 255] * 3 + [255 * HALF]).astype(np.uint8), "png"),
+    ],
+)
+def test_deep_and_transparent_images_show_their_picture(tmp_path, pixels, suffix):
+    Image.fromarray(pixels).save(tmp_path / f"a.{suffix}")
+    rows = files.ImageRows([tmp_path / f"a.{suffix}"], files.ToBytes(4, 1))
+    np.testing.assert_allclose(rows[torch.arange(1)][0, 0], 255 * HALF, atol=55)
+
+
+def test_linked_folders_are_followed_but_not_in_a_circle(tmp_path):
+    for name in ("root", "elsewhere"):
+        (tmp_path / name).mkdir()
+        Image.new("L", (1, 1)).save(tmp_path / name / "a.png")
+    (tmp_path / "root/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "root")
+    assert list(files.images_in(tmp_path / "root")) == ["a.png", "link/a.png"]

@@ -95,3 +95,34 @@ def test_adult_and_rand_load(data_dir):
     path = data_dir / "rand-health.csv.gz"
     rand = Table(path, "meddol", cluster="zper", test_fraction=0).load(0)
     np.testing.assert_allclose(rand.splits["train"].targets, pd.read_csv(path)["meddol"])
+
+
+@pytest.mark.parametrize("name", ["id", "ID", "claim_id", "claimId", "index"])
+def test_a_running_id_is_not_a_feature(name):
+    rows = pd.DataFrame({name: np.arange(40), "paid": np.arange(40), "shop_id": np.arange(40) % 3})
+    encoder = Table(rows.assign(y=np.arange(40) / 3), "y").load(0).encoder
+    assert (encoder.columns, encoder.id_column) == (("paid", "shop_id"), name)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_class_numbers_need_a_task_and_counts_and_ratings_do_not(seed, caplog):
+    rng = np.random.default_rng(seed)
+
+    def classes(values, **options):
+        return Table({"x": rng.normal(size=400), "y": values}, "y", **options).load(0).classes
+
+    digits = rng.integers(10, size=400)
+    with pytest.raises(RiskzooError, match="10 whole numbers from 0 to 9, like classes"):
+        classes(digits)
+    assert len(classes(digits, task="classification")) == 10
+    assert classes(digits, task="regression") is None
+    assert not caplog.text
+    assert classes(rng.poisson(2, 400)) is classes(rng.integers(1, 6, 400)) is None
+    assert caplog.text.count("read as amounts") == 2
+
+
+def test_case_never_makes_a_second_group_or_level():
+    rows = pd.DataFrame({"sex": ["Male", "male", "Male", "F"], "y": [0.5, 1, 2, 3]})
+    data = Table(rows, "y", groups="sex", test=rows.assign(sex="MALE")[:1]).load(0)
+    assert data.encoder.feature_names == ("sex=F", "sex=Male")
+    assert data.splits["test"].groups["sex"].tolist() == ["Male"]

@@ -40,7 +40,7 @@ def test_labels_and_numbers_do_not_depend_on_the_storage(frame):
 
 
 def test_labels_keep_what_tells_values_apart():
-    texts = ["007", "7", "NA", "None", "12e3", "Male", "male"]
+    texts = ["007", "7", "NA", "None", "12e3", "3.1", "3.10"]
     assert labels(column(texts), "x").tolist() == texts
     assert labels(column([0.1], "float32"), "x").tolist() == ["0.1"]
     assert set(labels(column(["Ko\u0308ln", "K\u00f6ln"]), "x")) == {"K\u00f6ln"}

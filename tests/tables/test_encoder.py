@@ -45,14 +45,10 @@ def test_inputs_match_scikit_learn(seed):
     np.testing.assert_allclose(inputs, np.hstack(expected), rtol=1e-14)
 
 
-def test_the_stored_format_is_stable():
+def test_format_1_gives_the_same_inputs_and_the_current_format_keeps_everything():
     encoder = TableEncoder.fit(ROWS, "Y")
-    assert json.loads(json.dumps(encoder.to_json())) == STORED | {
-        "format": 2,
-        "native": False,
-        "base": None,
-    }
-    assert TableEncoder.from_json(STORED) == encoder
+    assert TableEncoder.from_json(json.loads(json.dumps(encoder.to_json()))) == encoder
+    assert torch.equal(TableEncoder.from_json(STORED).inputs(ROWS), encoder.inputs(ROWS))
     with pytest.raises(RiskzooError, match="format 2"):
         TableEncoder.from_json(STORED | {"format": 3})
     with pytest.raises(RiskzooError, match="damaged"):
@@ -63,7 +59,7 @@ def test_new_rows_may_differ_in_order_case_and_categories(caplog):
     new = pd.DataFrame({"extra": 0, "Age ": ["NA", "20"], "JOB": ["A", "pilot"]})
     inputs = TableEncoder.from_json(STORED).inputs(new)
     assert inputs.tolist() == [[50, 1, 1, 0], [20, 0, 0.25, 0.75]]
-    assert "'pilot', in 1 of 2 rows" in caplog.text
+    assert "never saw in 1 of 2 rows (the table, row 1: 'pilot')" in caplog.text
 
 
 def test_encoding_leaves_the_frame_alone():
@@ -120,6 +116,8 @@ def test_ambiguous_dates_and_infinite_numbers_are_refused():
     ("values", "task", "classes"),
     [
         (["yes", "no", "maybe"], None, ("maybe", "no", "yes")),
+        (["no", "yes", "yes", "Yes"], None, ("no", "yes")),
+        (["a", "A", "b"], None, ("A", "a", "b")),
         ([True, False], None, ("false", "true")),
         ([1.0, -1.0, 1.0], None, ("-1", "1")),
         ([1, 2, 10], None, None),
@@ -137,7 +135,6 @@ def test_the_target_decides_the_task(values, task, classes):
         (["a", "b", None], "row 2: 'y' is empty"),
         (["a", "b", "?"], r"row 2: 'y' holds '\?'"),
         (["a", "b", "NA"], "may mean missing"),
-        (["no", "yes", "yes", "Yes"], "row 3: 'y' holds 'Yes', but other rows spell it 'yes'"),
         (["a", "a"], "at least two classes"),
         ([0, 1, None], "row 2: 'y' is empty"),
         ([1, 2, 3, None], "row 3: 'y' is empty"),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from riskzoo_core.errors import RiskzooError
 from riskzoo_tables import delimited, reader, workbook
 from riskzoo_tables.columns import labels, numbers
-from riskzoo_tables.reader import read_table
+from riskzoo_tables.reader import as_frame, read_table
 
 CLEAN = "name,loss\na,0.5\nb,1200.25\nc,-3\n"
 FRAME = pd.DataFrame({"name": ["a", "b", "c"], "loss": [0.5, 1200.25, -3]})
@@ -20,7 +20,7 @@ FRAME = pd.DataFrame({"name": ["a", "b", "c"], "loss": [0.5, 1200.25, -3]})
 def read(tmp_path):
     def write_and_read(content, name="table.csv"):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(tmp_path / name)
+        return as_frame(tmp_path / name)
 
     return write_and_read
 
@@ -119,7 +119,7 @@ def test_the_first_value_is_never_taken_for_a_header_nor_the_reverse(read, text,
         ('name,loss\n"a\nz",1\nb,1..5\nc,3\n', r"line 4: 'loss' holds '1\.\.5'"),
         ("name,loss\na,1\nb,\nc,3\n", "line 3: 'loss' is empty"),
         ("name,loss\na,1\nb,2\nvan Dam,\n", "line 4: 'loss' is empty"),
-        ("name,kind,loss\n\na,x,NA\nb,x,1\nc,x,2\n", "line 3: 'loss' is empty"),
+        ("name,kind,loss\n\na,x,NA\nb,x,1\nc,x,2\n", "line 3: 'loss' holds 'NA'"),
         ("loss\n1.5\n\n2.5\n", "line 3: 'loss' is empty"),
         ('loss\n1.5\n2.5\n""\n', "line 4: 'loss' is empty"),
         ("name,loss\na,5%\nb,6%\nc,7\n", "line 4: 'loss' holds '7'"),
@@ -136,8 +136,6 @@ def test_the_first_value_is_never_taken_for_a_header_nor_the_reverse(read, text,
         ("loss,loss\n1,2\n", "two columns named 'loss'"),
         ("name,loss\n", "no rows"),
         ("", "no rows"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (("name,loss\n" + "a,1\n" * 9000 + "é,2\n").encode("latin-1"), "not UTF-8"),
     ],
     ids=lambda value: repr(value[:30]),
 )

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from riskzoo_assessment.display.conclusions import conclusions
 from riskzoo_assessment.display.layout import DisplayTable, tables_of
 from riskzoo_assessment.display.text import as_lines
-from riskzoo_assessment.inputs import align, as_outcomes, is_mapping
+from riskzoo_assessment.inputs import align, as_columns, as_outcomes, is_mapping
 from riskzoo_assessment.loader import score_models
 from riskzoo_assessment.result import DEFAULT_TAIL, Results
 from riskzoo_assessment.statistics.bounds import upper_bounds
@@ -80,6 +80,7 @@ def assess(
     """
     if confidence is not None and not 0 < confidence < 1:
         raise RiskzooError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence}.")
+    losses, groups, ids = map(as_columns, (losses, groups, ids))
     several = is_mapping(losses)
     sources = {str(name): rows for name, rows in losses.items()} if several else {model: losses}
     if not sources:

@@ -49,6 +49,7 @@ def evaluate(
         Path | None,
         Option(metavar="FILE", help="A labelled table to score runs on, or to join to the files."),
     ] = None,
+    encoding: table_options.Encoding = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Only this split of a run.")] = None,
     baseline: Annotated[
         str | None, Option(metavar="NAME", help="The model to compare with [default: the first].")
@@ -98,6 +99,7 @@ def evaluate(
             data,
             split,
             device,
+            encoding,
             risks=risk or None,
             baseline=baseline,
             confidence=confidence,

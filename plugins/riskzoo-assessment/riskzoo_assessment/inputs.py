@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+import riskzoo_tables
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_core import RiskzooError
 
@@ -36,6 +37,14 @@ def as_outcomes(losses: Any, groups: Any, clusters: Any, ids: Any) -> Outcomes:
                 "losses. Give one value for each."
             )
     return outcomes
+
+
+def as_columns(value: Any) -> Any:
+    """Turn another library's data frame, or a list of dicts, into a pandas DataFrame."""
+    records = isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
+    if records or (hasattr(type(value), "columns") and not hasattr(value, "iloc")):
+        return riskzoo_tables.as_frame(value)
+    return value
 
 
 def is_mapping(value: Any) -> bool:

@@ -1,5 +1,8 @@
 """Users' own tables."""
 
+import logging
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,18 +13,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from riskzoo_core import Data, RiskzooError, Split, split_rows, unknown
-from riskzoo_tables import TableEncoder, Task, columns, moments, read_table
+from riskzoo_tables import TableEncoder, Task, as_frame, columns, moments
 
 _SAVED_INDEX = "Unnamed: 0"
+_ID_NAME = re.compile(
+    r"(?i:(.*[_ .])?id|(row[_ ]?)?(index|idx|id|no|nr|num|number)|row)|.*[a-z]I[dD]"
+)
 
-Rows = NDArray[np.int64]
+_log = logging.getLogger(__name__)
 
 
 class Table:
-    """Your own table: CSV, TSV, xlsx, Parquet, JSON Lines or a DataFrame.
+    """Your own table: CSV, xlsx, Parquet, JSON or any data frame.
 
     Every column is a feature but the target and those named by ``drop``, ``split_by``, ``cluster``
-    and ``id_column``. Preprocessing is fitted on the training rows alone.
+    and ``id_column``, and one that is named like an id and differs in every row.
+    Preprocessing is fitted on the training rows alone.
 
     Args:
         groups: Columns to report results by. One may be the target, or be dropped.
@@ -34,6 +41,7 @@ class Table:
         categorical: Columns whose values are codes, although they look like numbers.
         base: The column of an existing model's out-of-sample predictions: a number, or the
             probability of the second of two classes, or the stem of ``<base>_<class>`` columns.
+        encoding: That of text files, where it is not UTF-8, UTF-16 or Windows-1252.
 
     Attributes:
         preprocess: ``"native"`` for a model that takes categories and missing values itself.
@@ -58,13 +66,14 @@ class Table:
         task: Task | None = None,
         categorical: tuple[str, ...] = (),
         base: str | None = None,
+        encoding: str | None = None,
     ) -> None:
         self.path, self.test = _source(path), None if test is None else _source(test)
         self.target, self.task, self.test_fraction = target, task, test_fraction
         self.split_by, self.cluster, self.id_column = split_by, cluster, id_column
         self.groups, self.drop, self.categorical = map(_tuple, (groups, drop, categorical))
         self.test_values = tuple(map(columns.label_of, _tuple(test_values)))
-        self.base = base
+        self.base, self.encoding = base, encoding
         self._frames: list[pd.DataFrame] = []
         if not 0 <= test_fraction < 1:
             raise RiskzooError(f"--test-fraction must be in [0, 1), not {test_fraction}.")
@@ -76,11 +85,15 @@ class Table:
     def load(self, seed: int) -> Data:
         # The files are read once, however many seeds are tried. Copies share the list.
         self._frames[:] = self._frames or [
-            _read(s) for s in (self.path, self.test) if s is not None
+            as_frame(source, self.encoding)
+            for source in (self.path, self.test)
+            if source is not None
         ]
         frame = self._frames[0]
+        if any(whole.empty for whole in self._frames):
+            raise RiskzooError("The table has no rows of data.")
         features = self._features(frame)
-        columns.find_columns(frame, self.groups)
+        groups = self._groups()
         if self.test is None:
             parts = {name: (frame, rows) for name, rows in self._divide(frame, seed).items()}
         else:
@@ -90,18 +103,27 @@ class Table:
             name: whole if len(rows) == len(whole) else whole.iloc[rows]
             for name, (whole, rows) in parts.items()
         }
-        ids = {id(whole): self._ids(whole) for whole in self._frames}
+        ids = [self._ids(whole) for whole in self._frames]
+        chosen = columns.find_columns(frame, self.categorical)
+        found = [name for name in features if name not in chosen and _is_id(tables["train"], name)]
+        features = [name for name in features if name not in found]
         native = self.preprocess == "native"
         encoder = TableEncoder.fit(
             tables["train"], self.target, features, self.task, self.categorical, native, self.base
         )
-        splits = {
-            name: self._split(tables[name], encoder, ids[id(whole)][rows])
-            for name, (whole, rows) in parts.items()
-        }
+        encoder = replace(encoder, id_column=self.id_column or next(iter(found), None))
+        splits = {}
+        for name, (whole, rows) in parts.items():
+            table, file = tables[name], int(whole is not frame)
+            targets, base = encoder.targets(table), encoder.base_predictions(table)
+            labels = {column: by_file[file][rows] for column, by_file in groups.items()}
+            inputs = encoder.inputs(table, check=bool(file))
+            splits[name] = Split(
+                inputs, targets, labels, ids[file][rows], self._clusters(table), base
+            )
         if self.split_by is not None:
             times = moments(frame, columns.find_column(frame, self.split_by))
-            if times is not None and times[parts["train"][1]].max() < times[parts["test"][1]].min():
+            if times[parts["train"][1]].max() < times[parts["test"][1]].min():
                 splits = {
                     n: replace(splits[n], times=times[rows]) for n, (_, rows) in parts.items()
                 }
@@ -116,14 +138,21 @@ class Table:
         excluded = {target, *others, _SAVED_INDEX}
         return [name for name in frame.columns if name not in excluded]
 
-    def _divide(self, frame: pd.DataFrame, seed: int) -> dict[str, Rows]:
+    def _divide(self, frame: pd.DataFrame, seed: int) -> dict[str, NDArray[np.int64]]:
         if self.split_by is not None:
-            found = columns.labels(frame, self.split_by, allow_missing=False)
+            name = columns.find_column(frame, self.split_by)
+            found, held = (
+                columns.labels(frame, name, allow_missing=False),
+                np.zeros(len(frame), bool),
+            )
             present = np.unique(found).tolist()
-            for value in self.test_values:
-                if value not in present:
+            asked = pd.DataFrame({name: self.test_values})
+            for value, level in zip(
+                self.test_values, columns.positions(asked, name, present), strict=True
+            ):
+                if level < 0:
                     raise unknown(f"value of {self.split_by!r}:", value, present)
-            held = np.isin(found, self.test_values)
+                held |= found == present[level]
             if held.all():
                 raise RiskzooError(f"Every {self.split_by!r} is a --test-value; none would train.")
             return {"train": np.flatnonzero(~held), "test": np.flatnonzero(held)}
@@ -135,36 +164,40 @@ class Table:
     def _clusters(self, frame: pd.DataFrame) -> NDArray[np.str_] | None:
         if self.cluster is None:
             return None
-        return columns.labels(frame, self.cluster, allow_missing=False)
+        return columns.labels(frame, self.cluster, allow_missing=False, keep_case=True)
 
     def _ids(self, frame: pd.DataFrame) -> NDArray[Any]:
         if self.id_column is None:
             return np.arange(len(frame))
         name = columns.find_column(frame, self.id_column)
-        ids = columns.labels(frame, name, allow_missing=False)
+        ids = columns.labels(frame, name, allow_missing=False, keep_case=True)
         reason = "an earlier row has that id. Use --cluster for a column that rows share."
         columns.refuse(frame, name, pd.Index(ids, dtype=object).duplicated(), reason)
         return ids
 
-    def _split(self, frame: pd.DataFrame, encoder: TableEncoder, ids: NDArray[Any]) -> Split:
-        targets = encoder.targets(frame)
-        names = columns.find_columns(self._frames[0], self.groups)
-        groups = {str(name): columns.labels(frame, name) for name in names}
-        base = encoder.base_predictions(frame)
-        return Split(encoder.inputs(frame), targets, groups, ids, self._clusters(frame), base)
+    def _groups(self) -> dict[str, list[NDArray[np.str_]]]:
+        """Return each group column's labels in each file, spelt one way in all."""
+        groups = {}
+        for name in columns.find_columns(self._frames[0], self.groups):
+            both = np.concatenate([columns.labels(f, name, keep_case=True) for f in self._frames])
+            labels = columns.labels(pd.DataFrame({name: both}), name)
+            groups[name] = np.split(labels, [len(self._frames[0])])
+        return groups
 
 
-def _source(source: Path | str | pd.DataFrame) -> Any:
+def _is_id(frame: pd.DataFrame, name: str) -> bool:
+    """An id tells the order of the rows, which gives away a target that they are sorted by."""
+    if _ID_NAME.fullmatch(name) and frame[name].dropna().is_unique and frame[name].count() > 1:
+        values = columns.parse_column(frame, name).values
+        if not (np.floor(values) < values).any():
+            _log.warning("%r names the rows, so it is not a feature.", name)
+            return True
+    return False
+
+
+def _source(source: Any) -> Any:
     """A path is kept as text, which a spec can hold."""
-    return source if isinstance(source, pd.DataFrame) else str(source)
-
-
-def _read(source: str | pd.DataFrame) -> pd.DataFrame:
-    if isinstance(source, str):
-        return read_table(source)
-    if source.empty:
-        raise RiskzooError("The DataFrame has no rows of data.")
-    return source.rename(columns=str)
+    return str(source) if isinstance(source, str | os.PathLike) else as_frame(source)
 
 
 def _tuple(values: Any) -> tuple[Any, ...]:

@@ -6,11 +6,11 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_tables import columns, options
-    from riskzoo_tables.columns import find_column, labels, source_of
     from riskzoo_tables.dates import moments
     from riskzoo_tables.encoder import TableEncoder, Task
     from riskzoo_tables.features import Number
-    from riskzoo_tables.reader import read_table
+    from riskzoo_tables.reader import as_frame, read_table
+    from riskzoo_tables.sheet import empty_rows
     from riskzoo_tables.writing import to_csv, to_frame
 else:
     __getattr__, __dir__ = lazy_names(globals())
@@ -19,13 +19,12 @@ __all__ = [
     "Number",
     "TableEncoder",
     "Task",
+    "as_frame",
     "columns",
-    "find_column",
-    "labels",
+    "empty_rows",
     "moments",
     "options",
     "read_table",
-    "source_of",
     "to_csv",
     "to_frame",
 ]

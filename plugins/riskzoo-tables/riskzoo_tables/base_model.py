@@ -7,7 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from riskzoo_tables import columns
-from riskzoo_tables.matrix import finite
+from riskzoo_tables.features import Number
+from riskzoo_tables.matrix import amounts
 
 _ROUNDING_A_CLASS = 0.005
 
@@ -20,10 +21,12 @@ def base_columns(frame: pd.DataFrame, base: str, classes: Sequence[str] | None) 
     return columns.find_columns(frame, names, need)
 
 
-def read_base(frame: pd.DataFrame, base: str, classes: Sequence[str] | None) -> NDArray[np.float64]:
+def read_base(
+    frame: pd.DataFrame, base: str, classes: Sequence[str] | None, like: Number | None
+) -> NDArray[np.float64]:
     """Return a number a row, or a matrix of probabilities. One column stands for the last class."""
     names = base_columns(frame, base, classes)
-    values = np.stack([finite(frame, name, columns.numbers(frame, name)) for name in names], 1)
+    values = np.stack([amounts(frame, name, like) for name in names], 1, dtype=np.float64)
     if classes is None:
         return values[:, 0]
     for name, shares in zip(names, values.T, strict=True):

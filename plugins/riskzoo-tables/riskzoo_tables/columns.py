@@ -1,57 +1,61 @@
 """Finding a column of a table, and reading it as numbers or as labels.
 
-A frame from :func:`~riskzoo_tables.reader.read_table` has its file's line numbers as its
-index, so that an error here can name the line. Any other DataFrame works too.
+A frame that was read from a file has its lines as its index, so that an error can name the line.
 """
 
+import logging
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
 from riskzoo_core import RiskzooError, unknown
-from riskzoo_tables.numerals import MISSING_WORDS, Parsed, parse
+from riskzoo_tables import numerals
+from riskzoo_tables.numerals import MISSING_WORDS, Parsed
 
 MISSING = "(missing)"
 """The label of an empty cell."""
 
+UNSAVED = "(a formula)"
+"""Stands for a workbook's formula that has no saved value."""
+
 MAX_LABEL_LENGTH = 500
 
-_DECIMAL = re.compile(r"-?(0|[1-9]\d*)\.\d*0")
-_TRUTH = {"true": 1.0, "false": 0.0}
+_WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))(\.0+|,00?)?")
+_FRACTION = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+)?(e[-+]?\d+)?")
+_NUMERIC = ("floating", "integer", "integer-na", "mixed-integer-float", "boolean", "decimal")
 
-
-def find_column(frame: pd.DataFrame, name: str) -> str:
-    """Return the table's own spelling of a column's name, whose case and spaces may differ."""
-    return find_columns(frame, [name])[0]
+_log = logging.getLogger(__name__)
 
 
 def has_column(frame: pd.DataFrame, name: str) -> bool:
-    """Tell whether :func:`find_column` would find the name."""
+    """Tell whether the table has a column of this name, whose case and spaces may differ."""
     return name in frame.columns or _key(name) in map(_key, frame.columns)
 
 
-def find_columns(frame: pd.DataFrame, names: Iterable[str], need: str | None = None) -> list[str]:
-    """Return the table's own spelling of each name.
+def find_column(frame: pd.DataFrame, name: str) -> str:
+    """Return the table's own spelling of a column's name."""
+    return find_columns(frame, [name])[0]
 
-    Args:
-        need: Why they must be there, if the user did not type the names and cannot choose others.
-    """
+
+def find_columns(frame: pd.DataFrame, names: Iterable[str], need: str | None = None) -> list[str]:
+    """Return the table's own spelling of each name. ``need`` says why one must be there."""
     if not frame.columns.is_unique:
         repeated = frame.columns[frame.columns.duplicated()][0]
         raise RiskzooError(f"{source_of(frame)} has two columns named {repeated!r}. Rename one.")
-    names = list(names)
+    spellings: dict[str, list[str]] = {}
+    names, found = list(names), []
     if all(name in frame.columns for name in names):
         return names
-    spellings: dict[str, list[str]] = {}
     for column in frame.columns:
         spellings.setdefault(_key(column), []).append(column)
-    found = []
     for name in names:
         alike = [name] if name in frame.columns else spellings.get(_key(name), [])
         if not alike and need:
@@ -74,42 +78,109 @@ def numbers(frame: pd.DataFrame, name: str, allow_missing: bool = False) -> NDAr
     return values
 
 
-def labels(frame: pd.DataFrame, name: str, allow_missing: bool = True) -> NDArray[np.str_]:
+def parse_column(frame: pd.DataFrame, name: str, decimal: str | None = None) -> Parsed:
+    """Read a column's numbers. ``decimal`` is the mark to assume where the file shows none."""
+    column, nowhere = frame[name], np.zeros(len(frame), bool)
+    kind = infer_dtype(column)
+    if kind.startswith("timedelta"):
+        column, kind = pd.to_timedelta(column).dt.total_seconds(), "floating"
+    if kind in _NUMERIC:
+        return Parsed(column.to_numpy(np.float64, na_value=np.nan), nowhere, nowhere)
+    mark, semicolons = frame.attrs.get("decimal") or decimal, frame.attrs.get("semicolons", False)
+    text = isinstance(column.dtype, pd.StringDtype)
+    if text and (found := numerals.plain(pa.array(column.array), mark, semicolons)):
+        return found
+    codes, distinct = factorized(column)
+    # An exponent shows that the point of a stored number is a decimal one.
+    cells = [f"{c:.17e}" if isinstance(c, float) else str(c) for c in distinct.tolist()]
+    found = numerals.parse(pa.array([*cells, ""], pa.large_string()), mark, semicolons)
+    return Parsed(found.values[codes], found.text[codes], found.ambiguous[codes], *found[3:])
+
+
+def with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
+    """Convert the columns of plain numbers, unless that would lose what tells ``007`` from 7."""
+    found, attrs = {}, frame.attrs
+    frame.attrs = {}
+    for k, (_, column) in enumerate(frame.items()):
+        values = None
+        if isinstance(column.dtype, pd.StringDtype):
+            values = numerals.converted(
+                pa.array(column.array), attrs.get("decimal"), attrs.get("semicolons", False)
+            )
+        elif column.dtype == object and infer_dtype(column) in _NUMERIC:
+            values = pd.to_numeric(column)
+            # Floats would merge long identifiers.
+            values = None if values.dtype.kind == "f" and values.abs().max() >= 2**53 else values
+        found[k] = column if values is None else values
+    converted = pd.DataFrame(found, frame.index, copy=False)
+    converted.columns, converted.attrs = frame.columns, attrs
+    return converted
+
+
+def stored_numbers(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, NDArray[np.float64]]:
+    """Return those of the columns that need no parsing, at once, as pandas is slow one by one."""
+    kinds = dict(zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True))
+    plain = [name for name in names if kinds[name].kind in "biuf"]
+    part = frame.iloc[:, frame.columns.get_indexer(plain)]
+    return dict(zip(plain, part.to_numpy(np.float64, na_value=np.nan).T, strict=True))
+
+
+def checked(
+    frame: pd.DataFrame, name: str, parsed: Parsed, fix: str = "Correct the cell."
+) -> NDArray[np.float64]:
+    """Return a parsed column's numbers, or raise for its first cell that is not plainly one."""
+    refuse(frame, name, parsed.text, f"it is not a number like the rest. {fix}")
+    doubt = "its mark could set off decimals or thousands. Save it without thousands separators."
+    refuse(frame, name, parsed.ambiguous, doubt)
+    return parsed.values
+
+
+def finite(frame: pd.DataFrame, name: str, values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the values of a column, none of which may be infinite."""
+    refuse(frame, name, np.isinf(values), "a model needs finite numbers. Correct the cell.")
+    return values
+
+
+def labels(
+    frame: pd.DataFrame, name: str, allow_missing: bool = True, keep_case: bool = False
+) -> NDArray[np.str_]:
     """Read a column as text that is the same whichever format or program stored it.
+
+    Labels that differ only in case take their most common spelling, unless ``keep_case``.
 
     >>> labels(pd.DataFrame({"site": [1.0, "1", " 007", None]}), "site").tolist()
     ['1', '1', '007', '(missing)']
     """
     name = find_column(frame, name)
-    codes, names = coded_labels(frame, name)
+    codes, names = coded_labels(frame, name, keep_case)
     if not allow_missing:
         absent = (names == MISSING)[codes]
         refuse(frame, name, absent, "a value is needed. Fill it in or remove the row.")
     return names[codes]
 
 
-def coded_labels(frame: pd.DataFrame, name: str) -> tuple[NDArray[np.intp], NDArray[np.str_]]:
+def coded_labels(
+    frame: pd.DataFrame, name: str, keep_case: bool = False
+) -> tuple[NDArray[np.intp], NDArray[np.str_]]:
     """Return each row's position in an array of labels, in which a label may be repeated."""
     codes, distinct = factorized(frame[name])
-    if distinct.dtype.kind in "iu":
-        distinct = np.asarray(distinct)
-        width = max(len(str(distinct.min(initial=0))), len(str(distinct.max(initial=0))))
-        names = distinct.astype(f"U{width}")
-    else:
-        # Python floats would print 0.1 in single precision as 0.10000000149.
-        cells = np.asarray(distinct) if distinct.dtype.kind == "f" else distinct.tolist()
-        texts = [label_of(cell) for cell in cells]
-        # Every row of the array takes the room of the longest label.
-        too_long = np.array([len(text) > MAX_LABEL_LENGTH for text in texts] + [False])
-        refuse(
-            frame,
-            name,
-            too_long[codes],
-            f"a label may have at most {MAX_LABEL_LENGTH} characters. Shorten it, or leave the "
-            "column out.",
-        )
-        names = np.array(texts, dtype=str)
-    return codes, np.append(names, MISSING) if (codes < 0).any() else names
+    # Python floats would print 0.1 in single precision as 0.10000000149.
+    cells: Any = np.asarray(distinct) if distinct.dtype.kind == "f" else distinct.tolist()
+    if mark := frame.attrs.get("decimal"):
+        gap = "," if mark == "." else "."
+        grouped = re.compile(rf"[1-9]\d{{0,2}}([{gap}]\d{{3}})+").fullmatch
+        cells = [c.replace(gap, "") if type(c) is str and grouped(c) else c for c in cells]
+    texts = [*map(label_of, cells), *[MISSING] * bool((codes < 0).any())]
+    # Every row of the array takes the room of the longest label.
+    too_long = np.array([len(text) > MAX_LABEL_LENGTH for text in texts], bool)[codes]
+    refuse(frame, name, too_long, f"a label may have at most {MAX_LABEL_LENGTH} characters.")
+    if not keep_case and len(set(map(str.casefold, texts))) < len(set(texts)):
+        rows = pd.Series(np.array(texts, object)[codes]).value_counts().sort_index()
+        usual = {text.casefold(): text for text in rows.sort_values(kind="stable").index}
+        odd = next(text for text in texts if usual[text.casefold()] != text)
+        _log.warning("%r holds %r and %r, which count as one.", name, usual[odd.casefold()], odd)
+        texts = [usual[text.casefold()] for text in texts]
+    return codes, np.array(texts, str)
 
 
 def label_of(cell: object) -> str:
@@ -120,13 +191,32 @@ def label_of(cell: object) -> str:
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
     text = str(cell).strip()
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
-    if text in MISSING_WORDS:
-        return MISSING
-    if text.endswith("0") and _DECIMAL.fullmatch(text):
-        return text.rstrip("0").removesuffix(".")
-    return text.lower() if text.lower() in _TRUTH else text
+    if text.isdigit():
+        return text
+    text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1].removeprefix("+")
+    if re.fullmatch(r"-?\d\.\d+[eE][-+]\d\d", text):
+        return label_of(float(text))
+    # Spreadsheets, and to_csv, put an apostrophe before text that looks like a formula.
+    text = text[text.startswith(("'=", "'+", "'-", "'@")) :]
+    lower = text.lower()
+    return MISSING if text in MISSING_WORDS else lower if lower in ("true", "false") else text
+
+
+def positions(frame: pd.DataFrame, name: str, levels: Sequence[str]) -> NDArray[np.int64]:
+    """Number each cell by its level, or else by one that is only spelt otherwise, or give -1."""
+    codes, names = coded_labels(frame, name, keep_case=True)
+    exact = {level: position for position, level in enumerate(levels)}
+    alike = {_plainest(label_of(level)): position for level, position in exact.items()}
+    found = [exact.get(label, alike.get(_plainest(label), -1)) for label in names.tolist()]
+    return np.array(found, np.int64)[codes]
+
+
+def _plainest(label: str) -> str:
+    text = label.casefold()
+    fraction = not text.isdigit() and _FRACTION.fullmatch(text)
+    return label_of(float(text.replace(",", "."))) if fraction else text
 
 
 def factorized(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
@@ -137,57 +227,28 @@ def factorized(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
         raise RiskzooError(
             f"The column {column.name!r} holds lists or records. Give each item its own column."
         ) from None
+    if column.dtype == object and UNSAVED in distinct:
+        reason = (
+            "its value was never saved. Open the workbook in a spreadsheet program and save it."
+        )
+        refuse(column.to_frame(), str(column.name), codes == distinct.get_loc(UNSAVED), reason)
     return codes, distinct
-
-
-def parse_column(frame: pd.DataFrame, name: str) -> Parsed:
-    """Read the numbers of a column, and tell which cells are something else."""
-    column = frame[name]
-    if column.dtype.kind in "biuf":
-        nowhere = np.zeros(len(column), bool)
-        return Parsed(column.to_numpy(np.float64, na_value=np.nan), nowhere, nowhere)
-    codes, distinct = factorized(column)
-    cells = distinct.array if isinstance(distinct.dtype, pd.StringDtype) else map(str, distinct)
-    text = pa.array(cells, pa.large_string())
-    parsed = parse(text, frame.attrs.get("decimal"))
-    if len(text) <= 8:
-        truth = [_TRUTH.get(label_of(cell)) for cell in text.to_pylist()]
-        if all(value is not None for value, odd in zip(truth, parsed.text, strict=True) if odd):
-            parsed.values[parsed.text] = np.array(truth, float)[parsed.text]
-            parsed.text[:] = False
-    return Parsed(
-        np.append(parsed.values, np.nan)[codes],
-        np.append(parsed.text, False)[codes],
-        np.append(parsed.ambiguous, False)[codes],
-    )
-
-
-def checked(
-    frame: pd.DataFrame, name: str, parsed: Parsed, fix: str = "Correct the cell."
-) -> NDArray[np.float64]:
-    """Return a parsed column's numbers, or raise for its first cell that is not plainly one."""
-    refuse(frame, name, parsed.text, f"it is not a number like the rest. {fix}")
-    refuse(
-        frame,
-        name,
-        parsed.ambiguous,
-        "its mark could set off decimals or thousands. Save the column without thousands "
-        "separators, or with a number of decimals other than three.",
-    )
-    return parsed.values
 
 
 def refuse(frame: pd.DataFrame, name: str, wrong: NDArray[np.bool_], reason: str) -> None:
     """Raise for the first cell of a column that is ``wrong``, if any, naming its line and value."""
-    if not wrong.any():
-        return
-    rows = np.flatnonzero(wrong)
-    cell = frame[name].iloc[rows[0]]
-    text = "" if pd.isna(cell) is True else str(cell).strip()
-    holds = f"holds {text[:60]!r}" if text else "is empty"
-    others = f" {len(rows):,} cells of the column are so." if len(rows) > 1 else ""
-    place = f"{frame.attrs.get('unit', 'row')} {frame.index[rows[0]]}"
-    raise RiskzooError(f"{source_of(frame)}, {place}: {name!r} {holds}, but {reason}{others}")
+    if wrong.any():
+        rows = np.flatnonzero(wrong)
+        cell = frame[name].iloc[rows[0]]
+        text = "" if pd.isna(cell) is True else str(cell).strip()
+        holds = f"holds {text[:60]!r}" if text else "is empty"
+        others = f" {len(rows):,} cells of the column are so." if len(rows) > 1 else ""
+        raise RiskzooError(f"{place(frame, rows[0])}: {name!r} {holds}, but {reason}{others}")
+
+
+def place(frame: pd.DataFrame, position: int) -> str:
+    """Name a row in a message."""
+    return f"{source_of(frame)}, {frame.attrs.get('unit', 'row')} {frame.index[position]}"
 
 
 def source_of(frame: pd.DataFrame) -> str:

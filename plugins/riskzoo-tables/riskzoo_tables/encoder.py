@@ -25,12 +25,17 @@ class TableEncoder:
     """What was learnt about a table's columns from its training rows.
 
     The inputs are the numbers in their own units, then the marks of missing numbers, then the
-    levels of each category. A ``native`` encoder, for models that take categories and missing
-    values themselves, gives one input for each column: the numbers, then each category's position
-    among its levels, with NaN for a cell that is missing or unseen.
+    levels of each category. pandas is imported only once there is a table to encode.
+
+    Attributes:
+        native: Give one input a column instead: the numbers, then each category's position among
+            its levels, with NaN for a cell that is missing or unseen.
+        base: The column of an existing model's predictions, or the stem of ``<base>_<class>``.
+        id_column: The column that names the rows, which ``predict`` copies.
+        amount: How a target of numbers was spelt.
 
     >>> import pandas as pd
-    >>> rows = pd.DataFrame({"age": [30, None, 50], "job": ["a", "b", "a"], "y": [1, 2, 3]})
+    >>> rows = pd.DataFrame({"age": [30, None, 50], "job": ["a", "b", "a"], "y": [1, 2, 3.5]})
     >>> encoder = TableEncoder.fit(rows, "y")
     >>> encoder.feature_names
     ('age', 'age is missing', 'job=a', 'job=b')
@@ -44,6 +49,8 @@ class TableEncoder:
     categories: tuple[Category, ...] = ()
     native: bool = False
     base: str | None = None
+    id_column: str | None = None
+    amount: Number | None = None
 
     @classmethod
     def fit(
@@ -56,32 +63,23 @@ class TableEncoder:
         native: bool = False,
         base: str | None = None,
     ) -> TableEncoder:
-        """Learn from training rows.
-
-        Args:
-            features: The input columns; by default all but the target.
-            task: By default a text, boolean or two-valued target holds classes.
-            categorical: Columns whose values are codes, although they look like numbers.
-            base: The column of an existing model's predictions, or the stem of its
-                ``<base>_<class>`` columns. These are not features.
-        """
-        from riskzoo_tables import columns, fitting
-        from riskzoo_tables.base_model import base_columns
+        """Learn from training rows. The arguments are those of the ``table`` dataset."""
+        from riskzoo_tables import base_model, columns, fitting
 
         target = columns.find_column(frame, target)
-        if features is None:
-            features = [name for name in frame.columns if name != target]
-        classes = fitting.fit_classes(frame, target, task)
-        codes = set(columns.find_columns(frame, categorical))
-        taken = [] if base is None else base_columns(frame, base, classes)
+        found = fitting.fit_target(frame, target, task)
+        classes, amount = (found, None) if isinstance(found, tuple) else (None, found)
+        taken = [] if base is None else base_model.base_columns(frame, base, classes)
         if target in taken:
             raise RiskzooError(f"The target {target!r} cannot be the --base too.")
-        names = [name for name in columns.find_columns(frame, features) if name not in taken]
+        codes = set(columns.find_columns(frame, categorical))
+        names = columns.find_columns(frame, frame.columns if features is None else features)
+        names = [name for name in names if name not in (target, *taken)]
         numbers, categories = fitting.fit_features(frame, names, codes, native)
         if not numbers and not categories:
             source = columns.source_of(frame)
             raise RiskzooError(f"{source} has no column to predict {target!r} from.")
-        return cls(str(target), classes, numbers, categories, native, base)
+        return cls(str(target), classes, numbers, categories, native, base, amount=amount)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -104,60 +102,53 @@ class TableEncoder:
         """The positions of the inputs that hold a category's codes. Only ``native`` has any."""
         return tuple(range(len(self.numbers), len(self.columns))) if self.native else ()
 
+    def inputs(self, frame: pd.DataFrame, check: bool = False) -> Tensor:
+        """Return one row of inputs for each row: float32 where that is exact, or else float64.
+
+        ``check`` counts the blank and far-out cells of a new table, and refuses a lost column.
+        """
+        from riskzoo_tables.matrix import input_matrix
+
+        matrix = input_matrix(frame, self.numbers, self.categories, self.native, check)
+        return torch.from_numpy(matrix)
+
+    def targets(self, frame: pd.DataFrame) -> Tensor:
+        """Return class numbers as int64, or numbers as :meth:`inputs` does. None may be missing."""
+        from riskzoo_tables import columns, matrix
+
+        name = columns.find_column(frame, self.target)
+        if self.classes is None:
+            return torch.from_numpy(matrix.amounts(frame, name, self.amount))
+        return torch.from_numpy(matrix.class_numbers(frame, name, self.classes))
+
     def base_predictions(self, frame: pd.DataFrame) -> Tensor | None:
         """Return the existing model's number, or probability of each class, for each row."""
         from riskzoo_tables.base_model import read_base
 
         if self.base is None:
             return None
-        return torch.tensor(read_base(frame, self.base, self.classes))
-
-    def inputs(self, frame: pd.DataFrame) -> Tensor:
-        """Return one row of inputs for each row: float32 where that is exact, or else float64."""
-        from riskzoo_tables.matrix import input_matrix
-
-        return torch.from_numpy(input_matrix(frame, self.numbers, self.categories, self.native))
-
-    def targets(self, frame: pd.DataFrame) -> Tensor:
-        """Return class numbers as int64, or numbers as :meth:`inputs` does. None may be missing."""
-        from riskzoo_tables.matrix import target_vector
-
-        return torch.from_numpy(target_vector(frame, self.target, self.classes))
+        return torch.tensor(read_base(frame, self.base, self.classes, self.amount))
 
     def to_json(self) -> dict[str, Any]:
         """Return plain values that :meth:`from_json` reads back."""
-        return {
-            "format": FORMAT,
-            "target": self.target,
-            "native": self.native,
-            "base": self.base,
-            "classes": None if self.classes is None else list(self.classes),
-            "numbers": [asdict(number) for number in self.numbers],
-            "categories": [
-                {"name": column.name, "levels": list(column.levels), "shares": list(column.shares)}
-                for column in self.categories
-            ],
-        }
+        return {"format": FORMAT, **asdict(self)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> TableEncoder:
-        """Rebuild an encoder from what :meth:`to_json` gave."""
+        """Rebuild an encoder. What format 1 lacks, the ranges and spellings, stays unknown."""
         try:
-            if stored["format"] not in (1, FORMAT):
+            if (version := (fields := dict(stored)).pop("format")) not in (1, FORMAT):
                 raise RiskzooError(
-                    f"The stored preprocessing has format {stored['format']!r}, and this riskzoo "
-                    f"reads format {FORMAT}. Upgrade riskzoo."
+                    f"The stored preprocessing has format {version!r}, and this riskzoo reads "
+                    f"format {FORMAT}. Upgrade riskzoo."
                 )
-            return cls(
-                stored["target"],
-                None if stored["classes"] is None else tuple(stored["classes"]),
-                tuple(Number(**number) for number in stored["numbers"]),
-                tuple(
-                    Category(column["name"], tuple(column["levels"]), tuple(column["shares"]))
-                    for column in stored["categories"]
-                ),
-                stored.get("native", False),
-                stored.get("base"),
+            fields["classes"] = stored["classes"] and tuple(stored["classes"])
+            fields["amount"] = stored.get("amount") and Number(**stored["amount"])
+            fields["numbers"] = tuple(Number(**number) for number in stored["numbers"])
+            fields["categories"] = tuple(
+                Category(column["name"], tuple(column["levels"]), tuple(column["shares"]))
+                for column in stored["categories"]
             )
+            return cls(**fields)
         except (KeyError, TypeError) as error:
             raise RiskzooError(f"The stored preprocessing is damaged: {error!r}.") from error

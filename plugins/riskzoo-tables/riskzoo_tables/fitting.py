@@ -1,123 +1,90 @@
 """Deciding from training rows whether a column holds numbers, dates or categories."""
 
+import logging
+import math
+import re
 from collections.abc import Collection, Sequence
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from riskzoo_core import RiskzooError
-from riskzoo_tables import columns
-from riskzoo_tables.dates import holds_dates
+from riskzoo_tables import columns, dates
 from riskzoo_tables.features import Category, Number
-from riskzoo_tables.matrix import number_block, stored_as_numbers
 from riskzoo_tables.numerals import Parsed
 
 MAX_LEVELS = 2_000
 
-_FEW_LEVELS = 50
+_FEW_LEVELS, _FEW_VALUES = 50, 20
+_CLASS_NAME = re.compile(r"(?i)(\b|_)(class|label|digit|category)(\b|_)")
+_AMOUNT_NAME = re.compile(r"(?i)(\b|_)(rating|score|stars|count|n|num|number)s?(\b|_)")
+
+_log = logging.getLogger(__name__)
 
 
 def fit_features(
     frame: pd.DataFrame, names: Sequence[str], categorical: Collection[str], native: bool
 ) -> tuple[tuple[Number, ...], tuple[Category, ...]]:
     """Describe the input columns. Empty ones are left out."""
-    plain = stored_as_numbers(frame)
-    kinds: dict[str, Literal["number", "date"]] = {}
-    categories = []
+    stored = columns.stored_numbers(frame, names)
+    numbers, categories = [], []
     for name in names:
-        kind = None if name in categorical else "number" if name in plain else _kind(frame, name)
-        if kind is None:
+        found: tuple[NDArray[np.float64], dict[str, Any]] | None = None
+        if name not in categorical:
+            found = (stored[name], {}) if name in stored else _as_numbers(frame, name)
+        if found is None:
             categories.append(_category(frame, name, name in categorical, native))
-        else:
-            kinds[name] = kind
-    block = number_block(frame, list(kinds), list(kinds.values()))
-    # NumPy's vectorised sort is faster than its median. It puts NaN last.
-    block.sort(axis=1)
-    counts = (len(frame) - np.isnan(block).sum(axis=1)).tolist()
-    numbers = tuple(
-        Number(str(name), float(row[(n - 1) // 2] / 2 + row[n // 2] / 2), n < len(frame), kind)
-        for (name, kind), row, n in zip(kinds.items(), block, counts, strict=True)
-        if n
-    )
-    return numbers, tuple(categories)
+        elif number := _number(frame, name, *found):
+            numbers.append(number)
+    return tuple(numbers), tuple(categories)
 
 
-def _kind(frame: pd.DataFrame, name: str) -> Literal["number", "date"] | None:
+def _as_numbers(
+    frame: pd.DataFrame, name: str
+) -> tuple[NDArray[np.float64], dict[str, Any]] | None:
+    """Return a column's numbers or dates with their spelling, or None if it holds labels."""
     column = frame[name]
     if isinstance(column.dtype, pd.CategoricalDtype):
         return None
-    distinct = columns.factorized(column)[1]
-    if column.dtype.kind == "M" or holds_dates(distinct):
-        return "date"
-    parsed = columns.parse_column(frame, name)
-    if _holds_codes(distinct) or not _holds_numbers(parsed):
+    parsed = None if column.dtype.kind == "M" else columns.parse_column(frame, name)
+    if parsed and _holds_numbers(column, parsed):
+        fix = f"Correct or empty the cell, or pass --categorical {name!r} if these are codes."
+        return columns.checked(frame, name, parsed, fix), _spelling(parsed)
+    if not dates.holds_dates(column):
         return None
-    fix = f"Correct or empty the cell, or pass --categorical {name!r} if these are codes."
-    columns.checked(frame, name, parsed, fix)
-    return "number"
+    values, day_first = dates.days(frame, name)
+    return values, {"kind": "date", "day_first": day_first}
 
 
-def fit_classes(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, ...] | None:
-    """Return the sorted classes of a target, or None for regression."""
-    if task not in (None, "classification", "regression"):
-        raise RiskzooError(f"The task must be classification or regression, not {task!r}.")
+def _spelling(parsed: Parsed) -> dict[str, Any]:
+    return {"decimal": parsed.decimal, "unit": parsed.unit}
+
+
+def _number(
+    frame: pd.DataFrame, name: str, values: NDArray[np.float64], spelling: dict[str, Any]
+) -> Number | None:
+    # NumPy's vectorised sort is faster than its median. It puts NaN last.
+    row = np.sort(values)
+    n = int(row.searchsorted(np.nan))
+    low, left, right, high = (row.item(k) for k in (0, (n - 1) // 2, n // 2, n - 1))
+    if math.isinf(low) or math.isinf(high):
+        columns.finite(frame, name, values)
+    found = Number(str(name), left / 2 + right / 2, n < len(row), low=low, high=high, **spelling)
+    return found if n else None
+
+
+def _category(frame: pd.DataFrame, name: str, categorical: bool, native: bool) -> Category:
     column = frame[name]
-    if task is None and not isinstance(column.dtype, pd.CategoricalDtype):
-        parsed = columns.parse_column(frame, name)
-        if _holds_numbers(parsed) and (
-            column.dtype.kind in "biuf" or not _holds_codes(columns.factorized(column)[1])
-        ):
-            fix = "Correct the cell, or pass --task classification if these are classes."
-            values = columns.checked(frame, name, parsed, fix)
-            if column.dtype.kind != "b" and len(pd.unique(values)) != 2:
-                task = "regression"
-    if task == "regression":
-        return None
-    if len(columns.factorized(column)[1]) > MAX_LEVELS:
-        raise RiskzooError(
-            f"The target {name!r} has more than {MAX_LEVELS:,} distinct values, too many to be "
-            "classes. Check --target and --task."
-        )
-    found = columns.labels(frame, name, allow_missing=False)
-    columns.refuse(
-        frame, name, found == "NA", "that may mean missing. Remove the row, or rename the class."
-    )
-    classes, counts = np.unique(found, return_counts=True)
-    spellings: dict[str, str] = {}
-    for label in classes[np.argsort(-counts, kind="stable")].tolist():
-        usual = spellings.setdefault(label.casefold(), label)
-        if usual != label and len(label) > 1:
-            reason = f"other rows spell it {usual!r}. Use one spelling."
-            columns.refuse(frame, name, found == label, reason)
-    if len(classes) < 2:
-        raise RiskzooError(f"The target {name!r} needs at least two classes in the training rows.")
-    order = pd.to_numeric(classes.astype(object), errors="coerce")
-    return tuple(classes[np.argsort(order, kind="stable")].tolist())
-
-
-def _holds_numbers(parsed: Parsed) -> bool:
-    """Half is enough, so that a dirty cell is reported and never makes categories of the rest."""
-    return bool((~np.isnan(parsed.values) | parsed.ambiguous).sum() >= parsed.text.sum())
-
-
-def _holds_codes(distinct: pd.Index) -> bool:
-    """Digits of one width, several with leading zeros, such as postcodes."""
-    cells = [columns.label_of(cell) for cell in distinct[:MAX_LEVELS].tolist()]
-    cells = [cell for cell in cells if cell != columns.MISSING]
-    padded = sum(cell.startswith("0") for cell in cells)
-    return padded > 1 and len(set(map(len, cells))) == 1 and all(map(str.isdigit, cells))
-
-
-def _category(frame: pd.DataFrame, name: str, declared: bool, native: bool) -> Category:
-    count = len(columns.factorized(frame[name])[1])
+    count = len(columns.factorized(column)[1])
     fix = f"Pass --drop {name!r}, or --id if it names the rows."
     if count > MAX_LEVELS and not native:
         raise RiskzooError(
             f"The column {name!r} has {count:,} distinct values, and a category may have at most "
             f"{MAX_LEVELS:,}. {fix}"
         )
-    if not declared and count > max(_FEW_LEVELS, len(frame) / 2):
+    if not categorical and count > max(_FEW_LEVELS, len(frame) / 2):
         raise RiskzooError(
             f"The column {name!r} has {count:,} distinct values in {len(frame):,} rows, like an "
             f"identifier or free text. {fix} To use it as it is, pass --categorical {name!r}."
@@ -127,3 +94,69 @@ def _category(frame: pd.DataFrame, name: str, declared: bool, native: bool) -> C
     shares = np.bincount(merged[codes], minlength=len(levels)) / len(frame)
     kept = levels != columns.MISSING if native else slice(None)
     return Category(str(name), tuple(levels[kept].tolist()), tuple(shares[kept].tolist()))
+
+
+def fit_target(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, ...] | Number | None:
+    """Return the sorted classes of a target, or describe its numbers."""
+    if task not in (None, "classification", "regression"):
+        raise RiskzooError(f"The task must be classification or regression, not {task!r}.")
+    column, parsed = frame[name], columns.parse_column(frame, name)
+    fix = "Correct the cell, or pass --task classification if these are classes."
+    plain = column.dtype.kind != "b" and not isinstance(column.dtype, pd.CategoricalDtype)
+    if task == "regression" or (task is None and plain and _holds_numbers(column, parsed)):
+        number = _number(frame, name, columns.checked(frame, name, parsed, fix), _spelling(parsed))
+        if task or _is_amount(name, parsed.values):
+            return number
+    if len(columns.factorized(column)[1]) > MAX_LEVELS:
+        raise RiskzooError(
+            f"The target {name!r} has more than {MAX_LEVELS:,} distinct values, too many to be "
+            "classes. Check --target and --task."
+        )
+    found = columns.labels(frame, name, allow_missing=False, keep_case=True)
+    reason = "that may mean missing. Remove the row, or rename the class."
+    columns.refuse(frame, name, found == "NA", reason)
+    # The letters of an alphabet are classes in either case.
+    classes = np.unique(found if found.dtype == "U1" else columns.coded_labels(frame, name)[1])
+    if len(classes) < 2:
+        raise RiskzooError(f"The target {name!r} needs at least two classes in the training rows.")
+    order = pd.to_numeric(classes.astype(object), errors="coerce")
+    return tuple(classes[np.argsort(order, kind="stable")].tolist())
+
+
+def _is_amount(name: str, values: NDArray[np.float64]) -> bool:
+    """Counts fall off and ratings start at 1, whereas class numbers fill 0, 1, 2 ... evenly."""
+    if len(pd.unique(values[: 2 * MAX_LEVELS])) > MAX_LEVELS:
+        return True
+    found, counts = np.unique(values, return_counts=True)
+    if len(found) < 3 or (found != found.round()).any():
+        return len(found) != 2
+    # What is left of the counts' squared coefficient of variation once chance is taken out.
+    uneven = (counts.var() - counts.mean()) / counts.mean() ** 2
+    numbered = found[0] == 0 and found[-1] == len(found) - 1 and uneven < 0.1
+    about = (
+        f"The target {name!r} holds {len(found)} whole numbers from {found[0]:g} to {found[-1]:g}"
+    )
+    if (
+        counts.mean() >= 5
+        and not _AMOUNT_NAME.search(str(name))
+        and ((numbered and len(found) <= _FEW_VALUES) or _CLASS_NAME.search(str(name)))
+    ):
+        raise RiskzooError(f"{about}, like classes. Pass --task classification or regression.")
+    if numbered or len(found) <= _FEW_VALUES:
+        _log.warning("%s, read as amounts. For classes, pass --task classification.", about)
+    return True
+
+
+def _holds_numbers(column: pd.Series, parsed: Parsed) -> bool:
+    """Half is enough, so that a dirty cell is reported and never makes categories of the rest."""
+    if column.dtype.kind in "biufm":
+        return True
+    if (~np.isnan(parsed.values) | parsed.ambiguous).sum() < parsed.text.sum():
+        return False
+    # Digits of one width, several with leading zeros, are codes such as postcodes.
+    if (np.floor(parsed.values) < parsed.values).any():
+        return True
+    texts = {*map(columns.label_of, columns.factorized(column)[1][:MAX_LEVELS].tolist())}
+    texts -= {columns.MISSING}
+    padded = sum(text.startswith("0") for text in texts) > 1
+    return not (padded and len(set(map(len, texts))) == 1 and all(map(str.isdigit, texts)))

@@ -9,82 +9,84 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from riskzoo_core import RiskzooError
-from riskzoo_tables import columns
-from riskzoo_tables.dates import days
+from riskzoo_tables import columns, dates
 from riskzoo_tables.features import Category, Number
 
 MAX_MATRIX_BYTES = 4 * 2**30
+
+_OVERFLOW = 1e20
 
 _log = logging.getLogger(__name__)
 
 
 def input_matrix(
-    frame: pd.DataFrame, numbers: Sequence[Number], categories: Sequence[Category], native: bool
+    frame: pd.DataFrame,
+    numbers: Sequence[Number],
+    categories: Sequence[Category],
+    native: bool,
+    check: bool,
 ) -> NDArray[Any]:
-    """Return the numbers, the marks of the missing ones, and the levels of the categories."""
-    names = columns.find_columns(
-        frame,
-        [f.name for f in numbers] + [f.name for f in categories],
-        need="It is an input of the model: add it under that name, or train with --drop.",
-    )
-    block = number_block(frame, names[: len(numbers)], [number.kind for number in numbers])
+    """Return the inputs that :class:`~riskzoo_tables.TableEncoder` describes."""
+    need = "It is an input of the model: add it under that name, or train with --drop."
+    names = columns.find_columns(frame, [f.name for f in (*numbers, *categories)], need)
+    if len({number.decimal for number in numbers} - {None}) > 1:
+        # The columns of this table say nothing about one another's decimal mark.
+        frame = frame.copy(deep=False)
+        frame.attrs["decimal"] = None
+    stored, block = columns.stored_numbers(frame, names), np.empty((len(numbers), len(frame)))
+    for k, (number, name) in enumerate(zip(numbers, names, strict=False)):
+        if number.kind == "date":
+            block[k] = dates.days(frame, name, number.day_first)[0]
+        else:
+            block[k] = (
+                stored[name]
+                if name in stored and not number.unit
+                else _numbers(frame, name, number)
+            )
+        if check:
+            _check_number(frame, name, number, block[k])
+    sizes = [min(max(abs(n.low or 0), abs(n.high or n.fill)) or 1, 1e280) for n in numbers]
+    too_large = np.abs(block) > _OVERFLOW * np.array(sizes)[:, None]
+    for k in np.flatnonzero(too_large.any(axis=1)).tolist():
+        reason = "that is too large for the model. Correct or empty the cell."
+        columns.refuse(frame, names[k], too_large[k], reason)
+    named = list(zip(categories, names[len(numbers) :], strict=True))
+    codes = [_codes(frame, name, category, check) for category, name in named]
     if native:
-        named = zip(categories, names[len(numbers) :], strict=True)
-        codes = [_positions(frame, name, category.levels) for category, name in named]
         block = np.vstack([block, *(np.where(found < 0, np.nan, found) for found in codes)])
         return np.ascontiguousarray(_narrowed(block).T)
     missing = np.isnan(block)
     np.copyto(block, np.array([number.fill for number in numbers])[:, None], where=missing)
-    block = _narrowed(block)
-    flags = missing[np.array([number.flag_missing for number in numbers], bool)]
-
+    block, flags = _narrowed(block), missing[np.array([n.flag_missing for n in numbers], bool)]
     start = len(block) + len(flags)
     width = start + sum(len(category.levels) for category in categories)
     if categories and len(frame) * width * block.itemsize > MAX_MATRIX_BYTES:
         widest = max(categories, key=lambda category: len(category.levels))
         raise RiskzooError(
-            f"{len(frame):,} rows of {width:,} inputs would take more than "
-            f"{MAX_MATRIX_BYTES >> 30} GiB. Use fewer rows, or --drop {widest.name!r}, which alone "
-            f"makes {len(widest.levels):,} inputs."
+            f"{len(frame):,} rows of {width:,} inputs would take more than 4 GiB. Use fewer rows, "
+            f"or --drop {widest.name!r}, which alone makes {len(widest.levels):,} inputs."
         )
     matrix = np.zeros((len(frame), width), block.dtype)
-    matrix[:, : len(block)] = block.T
-    matrix[:, len(block) : start] = flags.T
-    for category, name in zip(categories, names[len(numbers) :], strict=True):
-        _set_levels(matrix[:, start : start + len(category.levels)], frame, name, category)
-        start += len(category.levels)
+    matrix[:, : len(block)], matrix[:, len(block) : start] = block.T, flags.T
+    for category, found in zip(categories, codes, strict=True):
+        levels = matrix[:, start : (start := start + len(category.levels))]
+        levels[np.arange(len(found)), found] = 1
+        levels[found < 0] = category.shares
     return matrix
 
 
-def number_block(
-    frame: pd.DataFrame, names: Sequence[str], kinds: Sequence[str]
-) -> NDArray[np.float64]:
-    """Return one row for each of the columns, with NaN for its missing cells."""
-    block = np.empty((len(names), len(frame)))
-    stored = stored_as_numbers(frame)
-    # pandas is slow to hand out thousands of columns one at a time.
-    plain = [k for k, name in enumerate(names) if name in stored and kinds[k] == "number"]
-    part = frame.iloc[:, frame.columns.get_indexer([names[k] for k in plain])]
-    block[plain] = part.to_numpy(np.float64, na_value=np.nan).T
-    for k in sorted(set(range(len(names))) - set(plain)):
-        block[k] = days(frame, names[k]) if kinds[k] == "date" else _numbers(frame, names[k])
-    for k in np.flatnonzero(np.isinf(block).any(axis=1)).tolist():
-        finite(frame, names[k], block[k])
-    return block
+def amounts(frame: pd.DataFrame, name: str, like: Number | None) -> NDArray[Any]:
+    """Read a column of numbers, none missing, that may be spelt like a column of training."""
+    values = columns.finite(frame, name, _numbers(frame, name, like or Number(name)))
+    columns.refuse(
+        frame, name, np.isnan(values), "a number is needed. Fill it in or remove the row."
+    )
+    return _narrowed(np.array(values))
 
 
-def stored_as_numbers(frame: pd.DataFrame) -> set[str]:
-    """Return the columns that need no parsing."""
-    pairs = zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
-    return {name for name, dtype in pairs if dtype.kind in "biuf"}
-
-
-def target_vector(frame: pd.DataFrame, target: str, classes: Sequence[str] | None) -> NDArray[Any]:
-    """Return class numbers, or the target's own numbers."""
-    name = columns.find_column(frame, target)
-    if classes is None:
-        return _narrowed(np.array(finite(frame, name, columns.numbers(frame, name))))
-    found = _positions(frame, name, classes)
+def class_numbers(frame: pd.DataFrame, name: str, classes: Sequence[str]) -> NDArray[np.int64]:
+    """Number each row by its class, which must be a known one."""
+    found = columns.positions(frame, name, classes)
     if (found < 0).any():
         columns.labels(frame, name, allow_missing=False)
         known = ", ".join(map(repr, classes[:10])) + (", ..." if len(classes) > 10 else "")
@@ -93,43 +95,59 @@ def target_vector(frame: pd.DataFrame, target: str, classes: Sequence[str] | Non
     return found
 
 
-def finite(frame: pd.DataFrame, name: str, values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the values of a column, none of which may be infinite."""
-    columns.refuse(frame, name, np.isinf(values), "a model needs finite numbers. Correct the cell.")
+def _numbers(frame: pd.DataFrame, name: str, number: Number) -> NDArray[np.float64]:
+    parsed = columns.parse_column(frame, name, number.decimal)
+    values = columns.checked(frame, name, parsed, "Correct or empty the cell.")
+    if parsed.unit != number.unit and number.low is not None:
+        size, trained = np.abs(values), max(abs(number.low), abs(number.high or 0))
+        # 16% and 0.16 are one number, but a bare 16 is another.
+        if not parsed.unit:
+            wrong = (number.unit == "%") & (size >= 1) & (size > trained)
+        elif not number.unit:
+            wrong = (parsed.unit == "%" and 100 * np.nanmax(size) / 2 < trained > 1) & (size > 0)
+        else:
+            wrong = size > 0
+        unit = f"in {number.unit}" if number.unit else "without a % sign"
+        columns.refuse(frame, name, wrong, f"training had this column {unit}. Write it that way.")
     return values
 
 
-def _numbers(frame: pd.DataFrame, name: str) -> NDArray[np.float64]:
-    parsed = columns.parse_column(frame, name)
-    return columns.checked(frame, name, parsed, "Correct or empty the cell.")
+def _check_number(frame: pd.DataFrame, name: str, number: Number, values: NDArray[Any]) -> None:
+    _check_blanks(frame, name, np.isnan(values), number.flag_missing)
+    if number.low is not None and number.high is not None:
+        margin = number.high - number.low + 1e-9 * abs(number.high)
+        far = (values < number.low - margin) | (values > number.high + margin)
+        _count(frame, name, far, "far outside the range of the training rows")
+
+
+def _codes(frame: pd.DataFrame, name: str, category: Category, check: bool) -> NDArray[np.int64]:
+    found = columns.positions(frame, name, category.levels)
+    if check or (found < 0).any():
+        blank = columns.positions(frame, name, [columns.MISSING]) == 0
+        if check:
+            seen = columns.MISSING in category.levels or sum(category.shares) < 1 - 1e-9
+            _check_blanks(frame, name, blank, seen)
+        _count(frame, name, (found < 0) & ~blank, "a value that training never saw")
+    return found
+
+
+def _check_blanks(frame: pd.DataFrame, name: str, blank: NDArray[np.bool_], seen: bool) -> None:
+    if len(blank) and blank.all() and not seen:
+        raise RiskzooError(
+            f"{columns.source_of(frame)}: {name!r} is blank in every row, and was in none of the "
+            "training rows. Fill it in, or train with --drop."
+        )
+    _count(frame, name, blank, "blank" if seen else "blank, which it never was in training,")
+
+
+def _count(frame: pd.DataFrame, name: str, odd: NDArray[np.bool_], what: str) -> None:
+    if odd.any():
+        cell = frame[name].iloc[first := int(odd.argmax())]
+        where = columns.place(frame, first) + ("" if pd.isna(cell) else f": {str(cell)[:60]!r}")
+        _log.warning("%r is %s in %d of %d rows (%s).", name, what, odd.sum(), len(odd), where)
 
 
 def _narrowed(values: NDArray[np.float64]) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
-    return single if np.array_equal(single, values, equal_nan=True) else values
-
-
-def _positions(frame: pd.DataFrame, name: str, levels: Sequence[str]) -> NDArray[np.int64]:
-    """Number each cell by its level, or by one that differs only in case, or else give -1."""
-    codes, names = columns.coded_labels(frame, name)
-    exact = {level: position for position, level in enumerate(levels)}
-    folded = {level.casefold(): position for level, position in exact.items()}
-    found = [exact.get(label, folded.get(label.casefold(), -1)) for label in names.tolist()]
-    return np.array(found, np.int64)[codes]
-
-
-def _set_levels(block: NDArray[Any], frame: pd.DataFrame, name: str, category: Category) -> None:
-    found = _positions(frame, name, category.levels)
-    block[np.arange(len(found)), found] = 1
-    unseen = np.flatnonzero(found < 0)
-    if len(unseen):
-        block[unseen] = category.shares
-        _log.warning(
-            "%r has a value that training never saw, such as %r, in %d of %d rows. "
-            "It counts as the average category.",
-            name,
-            columns.labels(frame.iloc[unseen[:1]], name).item(),
-            len(unseen),
-            len(found),
-        )
+    return values if ((single != values) & (values == values)).any() else single

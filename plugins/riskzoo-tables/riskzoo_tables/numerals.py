@@ -1,8 +1,9 @@
 """Numbers as people write them: ``1.5``, ``1,5``, ``1,234.5``, ``$12``, ``(12)``, ``40%``."""
 
 import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,26 +16,18 @@ MISSING_WORDS = ("", "?", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<
 MISSING_NUMBERS = (*MISSING_WORDS, "NA", "na", "n.a.", "NAN", "None", "-", "--", "\u2014", ".")
 """Missing among numbers. Among text, NA may be Namibia and None a category."""
 
-EITHER_MARK = "either"
-"""Stands for the decimal mark of a file in which ``1.234`` could be a thousand and more."""
-
-_LARGEST_EXACT = 2**53
-_PLAIN = re.compile(r"[-+\u2212]?([\d.,][-+\d.,eE\s'\u2019]*|inf|Inf|Infinity)")
-_UNITS = r"^[-+(]?\s*([$€£¥₹])|([$€£¥₹%])\)?$"
+_NUMBER_START = re.compile(r"[-+\u2212.,]*(\d|inf)")
+_UNITS = "$€£¥₹%"
 _GAPS = " '\u2019\u00a0\u202f"
-_AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[%s]\d{3}$"
-
-
-def _pattern(mark: str, thousands: str) -> str:
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{_GAPS}]\d{{3}})+)"
-    return rf"(?i)^[-+]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)$"
-
-
-_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PATTERNS = {
+    mark: rf"(?i)^[-+]?(((\d+|[1-9]\d{{0,2}}([{thousands}{_GAPS}]\d{{3}})+)([{mark}]\d*)?"
+    rf"|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)$"
+    for mark, thousands in (".,", ",.")
+}
 
 
 class Parsed(NamedTuple):
-    """What each cell holds.
+    """What each cell holds, and how the column is spelt.
 
     Attributes:
         values: The numbers, with NaN for every other cell.
@@ -45,107 +38,81 @@ class Parsed(NamedTuple):
     values: NDArray[np.float64]
     text: NDArray[np.bool_]
     ambiguous: NDArray[np.bool_]
+    decimal: str | None = None
+    unit: str = ""
 
 
-def matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+def matches(cells: Any, pattern: str) -> NDArray[np.bool_]:
     """Tell which cells match a regular expression."""
-    found = pc.match_substring_regex(cells, pattern).fill_null(False)
-    return np.asarray(found.to_numpy(zero_copy_only=False))
+    return np.array(pc.match_substring_regex(cells, pattern).fill_null(False), bool)
 
 
-def trimmed(cells: pa.Array, missing: tuple[str, ...] = ("",)) -> pa.Array:
-    """Strip the spaces around each cell, and make null the ones that then say ``missing``."""
-    cells = pc.utf8_trim_whitespace(cells)
-    absent = pc.is_in(cells, pa.array(missing, cells.type))
-    return pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
-
-
-def decimal_mark(cells: pa.Array) -> str | None:
+def decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:
     """Return the mark that most cells call for, or None where they read well with either."""
-    point, comma = (int(matches(cells, _PATTERNS[mark]).sum()) for mark in ".,")
-    return None if point == comma else "." if point > comma else ","
+    cells = [cell for row in rows for cell in row[:100] if "." in cell or "," in cell]
+    return parse(pa.array(cells, pa.string())).decimal
 
 
-def parse(cells: pa.Array, file_mark: str | None, decorated: bool = True) -> Parsed:
-    """Read a column of text. The file's decimal mark counts where the column's cells show none."""
-    cells = trimmed(cells, MISSING_NUMBERS)
-    present = np.asarray(cells.is_valid().to_numpy(zero_copy_only=False))
-    cells = pc.replace_substring(cells, "\u2212", "-")
-    divisor = 1
-    if decorated:
-        cells, divisor = _without_unit(cells)
-        # Accountants write a negative number as (12), and some ledgers as 12-.
-        cells = pc.replace_substring_regex(cells, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")
-    fits = {mark: matches(cells, pattern) for mark, pattern in _PATTERNS.items()}
-    lead = int(fits["."].sum()) - int(fits[","].sum())
-    mark = "." if lead > 0 else "," if lead < 0 else file_mark
-    ambiguous = np.zeros(len(cells), bool)
-    if mark not in _PATTERNS:
-        ambiguous = matches(cells, _AMBIGUOUS % (".," if mark == EITHER_MARK else ","))
-        mark = "."
-    digits = pc.if_else(pa.array(fits[mark] & ~ambiguous), cells, None)
-    for separator in _GAPS + ("," if mark == "." else "."):
-        if pc.any(pc.match_substring(digits, separator)).as_py():
-            digits = pc.replace_substring(digits, separator, "")
-    values = pc.replace_substring(digits, ",", ".").cast(pa.float64())
-    return Parsed(values.to_numpy(zero_copy_only=False) / divisor, present & ~fits[mark], ambiguous)
-
-
-def _without_unit(cells: pa.Array) -> tuple[pa.Array, int]:
-    """Remove a currency or per cent sign, if most cells have the same. Other cells stay text."""
-    marked = matches(cells, _UNITS)
-    if 2 * marked.sum() <= len(cells) - cells.null_count:
-        return cells, 1
-    unit = next(sign for sign in cells[int(marked.argmax())].as_py() if sign in "$€£¥₹%")
-    bare = pc.replace_substring_regex(cells, f"[{_GAPS}]*[{unit}][{_GAPS}]*", "")
-    if unit != "%":
-        return bare, 1
-    # Beside 40%, a bare 5 could be either 5 or 0.05.
-    return pc.if_else(pa.array(marked), bare, pc.utf8_replace_slice(cells, 0, 0, "%")), 100
-
-
-def converted(cells: pa.Array, file_mark: str | None) -> pa.Array:
-    """Convert a column of plain numbers, unless that would lose what tells ``007`` from ``7``."""
-    if not pa.types.is_string(cells.type):
-        return cells
-    head = [(cell or "").strip() for cell in cells[:4].to_pylist()]
-    if all(_PLAIN.fullmatch(cell) or cell in MISSING_NUMBERS for cell in head):
-        whole = all(cell.lstrip("-").isdigit() or cell in MISSING_NUMBERS for cell in head)
-        values = _plain_numbers(cells, whole, file_mark)
-        if values is not None:
-            return values
-    return pc.ascii_trim_whitespace(cells)
-
-
-def _plain_numbers(cells: pa.Array, whole: bool, file_mark: str | None) -> pa.Array | None:
-    kinds = [pa.int64()] * whole + [pa.float64()] * (file_mark in (".", None))
-    values = _cast(cells, kinds)
-    if values is None:
-        cells = trimmed(cells, MISSING_NUMBERS)
-        values = _cast(cells, kinds)
-    if values is None:
-        parsed = parse(cells, file_mark, decorated=False)
-        if parsed.text.any() or parsed.ambiguous.any():
-            return None
-        values = pa.array(parsed.values)
-    if cells.null_count == len(cells) or (whole and _loses_digits(cells, values)):
-        return None
-    return values
-
-
-def _cast(cells: pa.Array, kinds: list[pa.DataType]) -> pa.Array | None:
-    for kind in kinds:
-        with suppress(pa.ArrowInvalid):
-            # A cast is slow for each cell that it fails on, so the first are tried alone.
-            if len(cells) > 2000:
-                cells[:200].cast(kind)
-            return cells.cast(kind)
+def plain(cells: Any, mark: str | None, semicolons: bool) -> Parsed | None:
+    """Read quickly a column that holds just digits, signs and the file's decimal mark."""
+    point = mark == "." or not (mark or semicolons)
+    # A cast is slow for each cell that it fails on, so the first are tried alone.
+    with suppress(pa.ArrowInvalid):
+        for part in [cells[:200], cells] if len(cells) > 2000 else [cells]:
+            if not point and pc.any(pc.match_substring(part, ".")).as_py():
+                return None
+            numbers = (pc.replace_substring(part, ",", ".") if mark == "," else part).cast("f8")
+        values, nowhere = np.asarray(numbers), np.zeros(len(cells), bool)
+        shown = mark or ("." if (np.floor(values) < values).any() else None)
+        return Parsed(values, nowhere, nowhere, shown)
     return None
 
 
-def _loses_digits(cells: pa.Array, numbers: pa.Array) -> bool:
-    """Look for leading zeros and long identifiers, by counts first as patterns are slow."""
-    size = np.abs(numbers.to_numpy(zero_copy_only=False))
-    suspect = pc.sum(pc.starts_with(cells, "0")).as_py() > np.count_nonzero(size < 1)
-    suspect |= size.dtype.kind == "f" and (size >= _LARGEST_EXACT).any()
-    return bool(suspect and matches(cells, r"^(0[\dxX]|-?\d{16,}$)").any())
+def converted(cells: Any, mark: str | None, semicolons: bool) -> NDArray[Any] | None:
+    """Return the values of a column of plain numbers, unless they are codes or long ids."""
+    head = [cell.strip() for cell in cells[:4].to_pylist() if cell]
+    if not all(cell in MISSING_NUMBERS or _NUMBER_START.match(cell) for cell in head):
+        return None
+    found = plain(cells, mark, semicolons) or parse(cells.fill_null(""), mark, semicolons)
+    values = found.values
+    if found.unit or found.text.any() or found.ambiguous.any():
+        return None
+    if not all(cell.lstrip("-").isdigit() or cell in MISSING_NUMBERS for cell in head):
+        return values
+    size = np.abs(values)
+    if (
+        pc.sum(pc.starts_with(cells, "0"), min_count=0).as_py() > (size < 1).sum()
+        or (size >= 2**53).any()
+    ):
+        return None
+    return values.astype(np.int64) if (np.floor(values) == values).all() else values
+
+
+def parse(cells: Any, mark: str | None = None, semicolons: bool = False) -> Parsed:
+    """Read a column of text by its own decimal mark, or by ``mark`` if its cells show none."""
+    cells = pc.utf8_trim_whitespace(pc.replace_substring(cells, "\u2212", "-"))
+    present = ~np.asarray(pc.is_in(cells, pa.array(MISSING_NUMBERS, cells.type)))
+    marked, unit = matches(cells, rf"^[-+(]?\s*[{_UNITS}]|[{_UNITS}]\)?$"), ""
+    if 2 * marked.sum() > present.sum():
+        unit = next(sign for sign in cells[int(marked.argmax())].as_py() if sign in _UNITS)
+        cells = pc.replace_substring_regex(cells, f"[{_GAPS}]*[{unit}][{_GAPS}]*", "")
+    # Accountants write a negative number as (12), and some ledgers as 12-.
+    cells = pc.replace_substring_regex(cells, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")
+    # Beside 40%, a bare 5 could be either 5 or 0.05.
+    fits = {
+        m: matches(cells, pattern) & (marked | (unit != "%")) for m, pattern in _PATTERNS.items()
+    }
+    lead = int(fits["."].sum()) - int(fits[","].sum())
+    mark = "." if lead > 0 else "," if lead < 0 else mark
+    doubtful = rf"^[-+]?[1-9]\d{{0,2}}[,{'.' * semicolons}]\d{{3}}$"
+    ambiguous = np.zeros(len(cells), bool) if mark else matches(cells, doubtful)
+    digits = pc.if_else(fits[mark or "."] & ~ambiguous, cells, None)
+    digits = pc.replace_substring_regex(digits, f"[{_GAPS}{'.' if mark == ',' else ','}]", "")
+    values = np.array(pc.replace_substring(digits, ",", ".").cast("f8")) / (
+        100 if unit == "%" else 1
+    )
+    text = present & ~fits[mark or "."]
+    truth = matches(cells, "(?i)^true$")
+    if (text == truth | matches(cells, "(?i)^false$")).all() and not (np.abs(values) > 1).any():
+        values, text = np.where(text, truth, values), np.zeros_like(text)
+    return Parsed(values, text, ambiguous, mark, unit)

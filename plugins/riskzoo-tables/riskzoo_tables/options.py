@@ -28,6 +28,9 @@ Id = Annotated[str | None, option("COL", "The column that identifies a row.", "-
 Base = Annotated[
     str | None, option("COL", "An existing model's out-of-sample predictions, to build on.")
 ]
+Encoding = Annotated[
+    str | None, option("NAME", "The text files' encoding, such as cp1251 [default: detected].")
+]
 Task = Annotated[
     str | None, option("classification|regression", "By default, guessed from the target.")
 ]
@@ -51,6 +54,14 @@ class TableOptions:
     id_column: Id = None
     task: Task = None
     base: Base = None
+    encoding: Encoding = None
+
+
+def is_table(path: Path) -> bool:
+    """Tell a table, which may be a folder of Parquet files, from a run or a folder of images."""
+    if not path.is_dir():
+        return True
+    return not any(path.glob("*.safetensors")) and any(path.rglob("*.parquet"))
 
 
 def open_dataset(data: str, table: TableOptions, loss: str | None = None) -> Any:
@@ -70,9 +81,9 @@ def open_dataset(data: str, table: TableOptions, loss: str | None = None) -> Any
             )
         return data
     # What follows a # names a workbook's sheet.
-    if not (Path(data).exists() or Path(data.rpartition("#")[0]).is_file()):
+    if not (data == "-" or Path(data).exists() or Path(data.rpartition("#")[0]).is_file()):
         raise RiskzooError(f"{data} does not exist.")
-    if Path(data).is_dir():
+    if not is_table(Path(data)):
         raise RiskzooError(f"{data} is a folder. For images write image_folder:root={data}.")
     if "target" not in given:
         raise RiskzooError(f"Name the column of {data} to predict with --target.")

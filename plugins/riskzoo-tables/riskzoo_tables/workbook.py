@@ -1,80 +1,93 @@
 """Reading a sheet of an xlsx workbook."""
 
-import warnings
-from itertools import islice, zip_longest
+import re
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 from zipfile import ZipFile
 
-import numpy as np
-import openpyxl
 import pandas as pd
-import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from riskzoo_core import RiskzooError, unknown
-from riskzoo_tables.columns import label_of
-from riskzoo_tables.header import HEAD_ROWS, find_header, is_number
-from riskzoo_tables.sheet import build_frame
+from riskzoo_tables import numerals, sheet
+from riskzoo_tables.columns import UNSAVED
 
-MAX_UNPACKED_BYTES = 2**30
-MAX_CELLS = 20_000_000
+MAX_UNPACKED_BYTES, MAX_CELLS = 2**30, 20_000_000
+
+_FORMULA = rb'<c r="([A-Z]+)(\d+)"([^>]*)><f[^>]*?(?:/>|>[^<]*</f>)(?:<v>([^<]*))?'
 
 
-def read_workbook(path: Path, sheet_name: str | None) -> pd.DataFrame:
+def read_workbook(path: Path, name: str, keep_empty: bool) -> pd.DataFrame:
     """Read the named sheet, or the only one that holds a table."""
+    try:
+        sheets = _sheets(path, name)
+    except CalamineError as error:
+        raise ValueError(error) from error
+    heads = {
+        title: [
+            ["" if cell is None else str(cell) for cell in row] for row in rows[: sheet.HEAD_ROWS]
+        ]
+        for title, rows in sheets.items()
+    }
+    tables = [t for t, head in heads.items() if sum(any(map(sheet.is_number, r)) for r in head) > 1]
+    if len(tables) > 1:
+        raise RiskzooError(
+            f"{path} has tables on the sheets {', '.join(map(repr, tables))}. Name one, as in "
+            f"{f'{path}#{tables[0]}'!r}."
+        )
+    title = [*tables, *sheets][0]
+    rows, (header, start) = sheets[title], sheet.find_header(heads[title], str(path))
+    cells = pd.DataFrame(rows[start:], range(start + 1, len(rows) + 1), dtype=object)
+    mark = numerals.decimal_mark(heads[title][start:])
+    cells.attrs = {"source": str(path), "unit": "row", "decimal": mark}
+    return cells if cells.empty else sheet.trim(header, cells, keep_empty)
+
+
+def _sheets(path: Path, name: str) -> dict[str, list[list[Any]]]:
     with ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise RiskzooError(f"{path} unpacks to more than 1 GiB. Save it as CSV or Parquet.")
-    # openpyxl warns of styles and extensions, which have no bearing on the values.
-    with warnings.catch_warnings(), path.open("rb") as file:
-        warnings.simplefilter("ignore")
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        rows = _rows(_choose(book.worksheets, sheet_name, path), path)
-    while rows and not any(rows[-1]):
-        rows.pop()
-    position, start = find_header(rows[:HEAD_ROWS])
-    header = None if position is None else rows[position]
-    columns = zip_longest(header or [], *rows[start:], fillvalue="")
-    cells = [pa.array(column[1:], pa.string()) for column in columns]
-    attrs = {"source": str(path), "unit": "row", "decimal": None}
-    return build_frame(header, cells, np.arange(start + 1, len(rows) + 1), attrs)
+        book = CalamineWorkbook.from_path(path)
+        if name and name not in book.sheet_names:
+            raise unknown(f"sheet of {path}:", name, book.sheet_names)
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        index = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        targets = {link.get("Id"): link.attrib["Target"].removeprefix("/xl/") for link in links}
+        # A library that cannot calculate asks the spreadsheet program to do so on opening.
+        stale = index.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+        sheets = {}
+        for entry in index.iterfind("{*}sheets/{*}sheet"):
+            if (title := entry.attrib["name"]) in ([name] if name else shown or book.sheet_names):
+                link = next(value for key, value in entry.items() if key.endswith("}id"))
+                sheets[title] = _rows(book, title, archive.read(f"xl/{targets[link]}"), stale)
+        return sheets
 
 
-def _choose(sheets: list[Any], name: str | None, path: Path) -> Any:
-    for sheet in sheets:
-        # Some programs record a wrong size, which would cut the table short.
-        sheet.reset_dimensions()
-    if name is not None:
-        for sheet in sheets:
-            if sheet.title == name:
-                return sheet
-        raise unknown(f"sheet of {path}:", name, (sheet.title for sheet in sheets))
-    shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
-    tables = [sheet for sheet in shown if _holds_table(sheet)] or shown[:1]
-    if len(tables) > 1:
-        raise RiskzooError(
-            f"{path} has tables on the sheets {', '.join(repr(sheet.title) for sheet in tables)}. "
-            f"Name one, as in {f'{path}#{tables[0].title}'!r}."
-        )
-    return tables[0]
+def _rows(book: CalamineWorkbook, title: str, xml: bytes, stale: bool) -> list[list[Any]]:
+    """Calamine tells neither a sheet's size before it fills it in, nor which cells are formulas."""
+    width = max(map(_column, set(re.findall(rb' r="([A-Z]+)\d+"[^/>]*>', xml))), default=0)
+    height = max(map(int, re.findall(rb' r="[A-Z]+(\d+)"[^/>]*>', xml)), default=0)
+    sheet.require_size(height, width, str(book.path), MAX_CELLS)
+    cells = book.get_sheet_by_name(title, load_merged_cells=True)
+    rows: list[list[Any]] = [
+        [int(c) if type(c) is float and c.is_integer() else getattr(c, "value", c) for c in row]
+        for row in cells.to_python(False, preserve_errors=True, empty_as_none=True)
+    ]
+    formulas = re.findall(_FORMULA, xml)
+    computed = {column for column, _, _, value in formulas if value not in (b"", b"0")}
+    for column, row, kind, value in formulas:
+        if (stale and column not in computed) or (not value and b'"str"' not in kind):
+            rows += [[] for _ in range(int(row) - len(rows))]
+            found = rows[int(row) - 1]
+            found += [None] * (width - len(found))
+            found[_column(column) - 1] = UNSAVED
+    for (top, left), (bottom, _) in cells.merged_cell_ranges:
+        for row in rows[top : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return [row + [None] * (width - len(row)) for row in rows]
 
 
-def _holds_table(sheet: Any) -> bool:
-    head = islice(sheet.iter_rows(values_only=True), HEAD_ROWS)
-    return sum(any(is_number(str(cell)) for cell in row) for row in head) > 1
-
-
-def _rows(sheet: Any, path: Path) -> list[list[str]]:
-    rows: list[list[str]] = []
-    width = 1
-    for row in sheet.iter_rows(values_only=True):
-        cells = [
-            "" if cell is None else cell if type(cell) is str else label_of(cell) for cell in row
-        ]
-        while cells and not cells[-1]:
-            cells.pop()
-        rows.append(cells)
-        width = max(width, len(cells))
-        if width * len(rows) > MAX_CELLS:
-            raise RiskzooError(f"{path} has over {MAX_CELLS:,} cells. Save it as CSV or Parquet.")
-    return rows
+def _column(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**k for k, letter in enumerate(reversed(letters)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r])(?![+-]?\d+(?:\.\d+)?$)"
+_FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r])(?! *[+-][\d., ]*(?:\d[eE][+-]?\d+|\d ?%)?$)"
 
 
 def to_frame(records: Iterable[Mapping[str, Any]]) -> DataFrame:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from riskzoo_core import RiskzooError, registry
-from riskzoo_tables import TableEncoder, find_column, labels, read_table
+from riskzoo_tables import TableEncoder, as_frame, columns, empty_rows
 from riskzoo_training.loading import resolve_dataset
 from riskzoo_training.predictor import Predictor
 
@@ -20,26 +21,40 @@ def predict(
     config: Mapping[str, Any],
     source: Any,
     keep: Sequence[str],
+    encoding: str | None,
 ) -> pd.DataFrame:
     """Return one row of predictions for each row of a table, or each image in a folder."""
-    columns, base = {}, None
-    if encoder is not None:
-        frame = source if isinstance(source, pd.DataFrame) else read_table(Path(source))
-        inputs = encoder.inputs(frame)
-        base = encoder.base_predictions(frame)
-        columns = {find_column(frame, name): labels(frame, name) for name in keep}
-    else:
+    if encoder is None:
         dataset = _image_dataset(config)
-        inputs, columns["file"] = dataset.read_inputs(Path(source))
-        predictor = replace(predictor, transform=dataset.transform)
-    outputs = predictor.outputs(inputs, base)
-    if predictor.classes is None:
-        columns["prediction"] = outputs[:, 0].numpy()
-    else:
-        columns["prediction"] = np.array(predictor.classes)[outputs.argmax(1).numpy()]
-        names = (f"probability_{label}" for label in predictor.classes)
-        columns |= dict(zip(names, outputs.softmax(1).numpy().T, strict=True))
-    return pd.DataFrame(columns, source.index if isinstance(source, pd.DataFrame) else None)
+        inputs, files = dataset.read_inputs(Path(source))
+        outputs = replace(predictor, transform=dataset.transform).outputs(inputs)
+        return pd.DataFrame({"file": files, **_as_columns(outputs, predictor.classes)})
+    whole = as_frame(source, encoding, keep_empty=True)
+    filled = ~empty_rows(whole) if whole.attrs.get("empty_rows") else np.ones(len(whole), bool)
+    frame = whole if filled.all() else whole[filled]
+    ids = [name for name in (encoder.id_column, "id") if name and columns.has_column(frame, name)]
+    kept = columns.find_columns(frame, [*ids[:1], *keep])
+    inputs = encoder.inputs(frame, check=True)
+    outputs = predictor.outputs(inputs, encoder.base_predictions(frame))
+    if (failed := (outputs.isnan() | outputs.isposinf()).any(1).nonzero()).numel():
+        where = columns.place(frame, int(failed[0]))
+        raise RiskzooError(f"{where}: the model gives no finite prediction. Check the row's cells.")
+    found = pd.DataFrame(_as_columns(outputs, predictor.classes), np.flatnonzero(filled))
+    result = found.reindex(pd.RangeIndex(len(whole)))
+    for position, name in enumerate(dict.fromkeys(kept)):
+        new_name = name
+        while new_name in result or (new_name != name and new_name in kept):
+            new_name = f"input_{new_name}"
+        result.insert(position, new_name, whole[name].reset_index(drop=True))
+    return result.set_axis(source.index) if isinstance(source, pd.DataFrame) else result
+
+
+def _as_columns(outputs: Tensor, classes: Sequence[str] | None) -> dict[str, Any]:
+    if classes is None:
+        return {"prediction": outputs[:, 0].numpy()}
+    names = (f"probability_{label}" for label in classes)
+    shares = dict(zip(names, outputs.softmax(1).numpy().T, strict=True))
+    return {"prediction": np.array(classes)[outputs.argmax(1).numpy()], **shares}
 
 
 def _image_dataset(config: Mapping[str, Any]) -> Any:

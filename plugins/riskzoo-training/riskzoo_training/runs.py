@@ -81,15 +81,18 @@ class Run:
             )
             self.records += result.records()
 
-    def predict(self, source: DataFrame | str | Path, keep: Sequence[str] = ()) -> DataFrame:
+    def predict(
+        self, source: Any, keep: Sequence[str] = (), encoding: str | None = None
+    ) -> DataFrame:
         """Predict for each row of a table, or each image in a folder.
 
         The result has a ``prediction`` column and, for classes, a ``probability_<class>`` each,
-        after the table's columns named in ``keep``.
+        after the table's id and its columns named in ``keep``. The table is a file, any library's
+        data frame, a dict of columns or a list of dicts.
         """
         from riskzoo_training.prediction import predict
 
-        return predict(self.predictor, self.encoder, self.config, source, keep)
+        return predict(self.predictor, self.encoder, self.config, source, keep, encoding)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the run folder whole or not at all."""

@@ -33,16 +33,19 @@ class Column:
     def numbers(self) -> NDArray[np.float64]:
         return columns.numbers(self.frame, self.name)[self.order]
 
-    def labels(self, allow_missing: bool = False) -> NDArray[np.str_]:
-        return columns.labels(self.frame, self.name, allow_missing)[self.order]
+    def labels(self, allow_missing: bool = False, keep_case: bool = False) -> NDArray[np.str_]:
+        return columns.labels(self.frame, self.name, allow_missing, keep_case)[self.order]
 
     def classes(self) -> NDArray[np.str_]:
         """Read labels, with true and false as 1 and 0, which tools write interchangeably."""
-        return _as_classes(self.labels())
+        found = self.labels(keep_case=True)
+        # The letters of an alphabet are classes in either case.
+        return _as_classes(found if found.dtype == "U1" else self.labels())
 
     def is_text(self) -> bool:
         """A few cells of text among numbers are mistakes, which :meth:`numbers` will name."""
-        return bool(columns.parse_column(self.frame, self.name).text.mean() > 0.5)
+        parsed = columns.parse_column(self.frame, self.name)
+        return bool(parsed.text.sum() > (~np.isnan(parsed.values) | parsed.ambiguous).sum())
 
 
 def class_columns(frame: pd.DataFrame, stem: str) -> dict[str, str]:
@@ -67,7 +70,7 @@ def score_predictions(
     """Score the column ``name``, or the columns ``name_<class>``, and ``tell`` how it was read."""
     if kind is not None and kind not in KINDS:
         raise unknown("kind of prediction", kind, KINDS)
-    by_class = {} if has_column(frame, name) else class_columns(frame, name)
+    by_class = {} if columns.has_column(frame, name) else class_columns(frame, name)
     names = list(by_class.values()) or [columns.find_column(frame, name)]
     own = [Column(frame, each, slice(None)) for each in names]
     kind = kind or _guess_kind(name, own, bool(by_class), target, loss)
@@ -91,7 +94,7 @@ def score_predictions(
     if len(own) == 1:
         classes = _two_classes(truth, positive or next(iter(by_class), None), name)
         how += f" being {classes[1]}"
-    codes = pd.Index(classes, dtype=object).get_indexer(truth.astype(object))
+    codes = columns.positions(pd.DataFrame({"class": truth}), "class", classes)
     if (codes < 0).any():
         raise RiskzooError(
             f"{target.name!r} holds the class {str(truth[codes.argmin()])!r}, for which {name!r} "
@@ -111,15 +114,6 @@ def score_predictions(
             f"as {LEAST_PROBABILITY:g}. Save more digits, or logits."
         )
     return Outcomes(losses, chosen == codes, truth, np.array(classes)[chosen])
-
-
-def has_column(frame: pd.DataFrame, name: str) -> bool:
-    """Tell whether :func:`~riskzoo_tables.columns.find_column` would find the name."""
-    try:
-        columns.find_column(frame, name)
-    except RiskzooError:
-        return False
-    return True
 
 
 def _guess_kind(
@@ -158,16 +152,17 @@ def _guess_kind(
 
 def _score_labels(own: Column, target: Column) -> Outcomes:
     truth, predicted = target.classes(), own.classes()
-    known = set(pd.unique(truth))
-    strays = sorted(set(pd.unique(predicted)) - known)
-    folded = {label.casefold() for label in known}
-    respelt = [label for label in strays if label.casefold() in folded]
+    known = np.unique(truth).tolist()
+    codes = columns.positions(pd.DataFrame({"class": predicted}), "class", known)
+    if predicted.dtype != "U1":
+        predicted = np.where(codes < 0, predicted, np.array(known)[codes])
+    strays = sorted(set(pd.unique(predicted)) - set(known))
     # A model may name a class that these rows lack, but hardly one of two, or only such classes.
-    unrelated = len(known) == 2 or (len(known) > 2 and not np.isin(predicted, list(known)).any())
-    if respelt or (strays and unrelated):
+    unrelated = len(known) == 2 or (len(known) > 2 and not np.isin(predicted, known).any())
+    if strays and unrelated:
         raise RiskzooError(
-            f"{own.name!r} holds the label {(respelt or strays)[0]!r}, and {target.name!r} has "
-            f"{', '.join(sorted(known)[:10])}. Write the classes the same way in both."
+            f"{own.name!r} holds the label {str(strays[0])!r}, and {target.name!r} has "
+            f"{', '.join(known[:10])}. Write the classes the same way in both."
         )
     correct = truth == predicted
     return Outcomes((~correct).astype(np.float64), correct, truth, predicted)

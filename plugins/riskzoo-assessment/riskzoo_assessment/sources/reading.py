@@ -15,11 +15,11 @@ import riskzoo_core
 from riskzoo_assessment.assessing import Assessment, assess
 from riskzoo_assessment.inputs import RowsDifferError
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.sources.predictions import has_column
-from riskzoo_assessment.sources.tabular import NothingToAssessError, Roles, Sheet
+from riskzoo_assessment.sources.tabular import NothingToAssessError, Roles, Sheet, shared_key
 from riskzoo_core import RiskzooError, parse_spec, registry, traits_of, unknown
 from riskzoo_functionals import choose_loss
-from riskzoo_tables import find_column, read_table
+from riskzoo_tables import as_frame, columns
+from riskzoo_tables.options import is_table
 
 Tell = Callable[[str], None]
 
@@ -31,6 +31,7 @@ def assess_sources(
     data: Path | None = None,
     split: str | None = None,
     device: str = "cpu",
+    encoding: str | None = None,
     baseline: str | None = None,
     **options: Any,
 ) -> list[Assessment]:
@@ -41,7 +42,7 @@ def assess_sources(
         options: For :func:`~riskzoo_core.assess`.
     """
     named = dict(zip(_names(sources), sources, strict=True))
-    runs = {name: source for name, source in named.items() if source.is_dir()}
+    runs = {name: source for name, source in named.items() if not is_table(source)}
     only_runs = len(runs) == len(named)
     if only_runs and (roles.losses or roles.predictions or roles.kind or roles.positive):
         raise RiskzooError("The options that name losses or predictions apply to files, not runs.")
@@ -51,7 +52,7 @@ def assess_sources(
         raise RiskzooError("--split picks stored rows of a run, and every row of a file counts.")
     if runs and split is None and (data or not only_runs):
         split = "data" if data else "test"
-    splits = _read(named, roles, data, split, device, tell)
+    splits = _read(named, roles, data, split, device, encoding, tell)
     if baseline is not None:
         baseline = next((n for n, source in named.items() if source == Path(baseline)), baseline)
         if baseline not in (known := [name for models in splits.values() for name in models]):
@@ -77,16 +78,18 @@ def _read(
     data: Path | None,
     split: str | None,
     device: str,
+    encoding: str | None,
     tell: Tell,
 ) -> dict[str | None, dict[str, Outcomes]]:
     """Return the outcomes by split and then by model."""
-    frames = {name: read_table(source) for name, source in named.items() if not source.is_dir()}
-    table = None if data is None else read_table(data)
+    frames = {name: as_frame(path, encoding) for name, path in named.items() if is_table(path)}
+    table = None if data is None else as_frame(data, encoding)
     tables = [*frames.values(), *([] if table is None else [table])]
-    if roles.id is None and tables and all(has_column(frame, "id") for frame in tables):
+    if roles.id is None and tables and all(columns.has_column(frame, "id") for frame in tables):
         roles = replace(roles, id="id")
     if roles.id is None and len(tables) > 1:
-        tell("Rows are matched by their position. To match them by a column, add --id.")
+        roles = replace(roles, id=shared_key(tables, roles))
+        tell(f"Rows are matched by {roles.id or 'their position'}. To name a column, add --id.")
     splits: dict[str | None, dict[str, Outcomes]] = {}
     for name, source in named.items():
         if name in frames:
@@ -99,7 +102,8 @@ def _read(
                 raise RiskzooError(f"{error} {hint}") from None
             for column, rows in models.items():
                 full_name = column if len(named) == 1 else f"{name}:{column}"
-                splits.setdefault(split, {})[name if len(models) == 1 else full_name] = rows
+                asked = len(named) == 1 and bool(roles.predictions or roles.losses)
+                splits.setdefault(split, {})[full_name if asked or len(models) > 1 else name] = rows
         elif table is not None:
             splits.setdefault(split, {})[name] = _scored(source, table, roles, device)
         else:
@@ -130,17 +134,17 @@ def _stored(folder: Path, roles: Roles, split: str | None) -> dict[str, Outcomes
         trained = _trained_roles(folder)
         wanted = [*roles.groups]
         wanted += [roles.cluster] if roles.cluster not in (None, trained.cluster) else []
-        if lacking := [name for name in wanted if not has_column(kept, name)]:
+        if lacking := [name for name in wanted if not columns.has_column(kept, name)]:
             raise RiskzooError(
                 f"{folder} did not keep the column {lacking[0]!r}; it kept "
                 f"{', '.join(rows.groups) or 'no groups'}. Train with that column as a --group, or "
                 "score the run on a table with --data."
             )
-        columns = {name: rows.groups[find_column(kept, name)] for name in wanted}
+        stored_labels = {name: rows.groups[columns.find_column(kept, name)] for name in wanted}
         rows = replace(
             rows,
-            groups={name: columns[name] for name in roles.groups} or rows.groups,
-            clusters=columns.get(roles.cluster or "", rows.clusters),
+            groups={name: stored_labels[name] for name in roles.groups} or rows.groups,
+            clusters=stored_labels.get(roles.cluster or "", rows.clusters),
         )
         found[part] = _under_loss(rows, roles.loss)
     return found
@@ -155,10 +159,12 @@ def _scored(folder: Path, table: pd.DataFrame, roles: Roles, device: str) -> Out
         raise RiskzooError(f"{folder} was not trained on a table, so --data does not apply.")
     encoder = replace(run.encoder, target=roles.target or run.encoder.target)
     base = encoder.base_predictions(table)
-    rows = Split(encoder.inputs(table), encoder.targets(table), base=base)
+    rows = Split(encoder.inputs(table, check=True), encoder.targets(table), base=base)
     outcomes = run.predictor.outcomes(rows)
-    groups = roles.groups or [name for name in trained.groups if has_column(table, name)]
-    cluster = trained.cluster if trained.cluster and has_column(table, trained.cluster) else None
+    groups = roles.groups or [name for name in trained.groups if columns.has_column(table, name)]
+    cluster = (
+        trained.cluster if trained.cluster and columns.has_column(table, trained.cluster) else None
+    )
     sheet = Sheet(table, replace(roles, groups=groups, cluster=roles.cluster or cluster))
     return sheet.labelled(_under_loss(outcomes, roles.loss))
 

@@ -1,6 +1,7 @@
 """Finding losses, predictions and the columns beside them in users' tables."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,11 +13,10 @@ from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.sources.predictions import (
     Column,
     class_columns,
-    has_column,
     score_predictions,
 )
 from riskzoo_core import RiskzooError
-from riskzoo_tables import find_column, labels, source_of
+from riskzoo_tables import columns
 
 _LOSS_NAMES = ("loss", "losses")
 _TARGET_NAMES = ("target", "label", "y_true", "y", "actual", "truth")
@@ -43,6 +43,42 @@ class Roles:
     id: str | None = None
 
 
+def shared_key(tables: Sequence[pd.DataFrame], roles: Roles) -> str | None:
+    """Return a column that names the rows of every table, if their order differs in it.
+
+    Raises:
+        RowsDifferError: If a shared column shows another order or other rows, and none is a key.
+    """
+    results = [*roles.losses, *roles.predictions, *_LOSS_NAMES, *_SCORE_NAMES, *_PREDICTION_NAMES]
+    first, doubt = tables[0], None
+    for name in map(str, first.columns):
+        alone = first[[name]]
+        if name.startswith(("Unnamed: ", "column_")) or not all(
+            columns.has_column(t, name) for t in tables
+        ):
+            continue
+        if any(columns.has_column(alone, stem) or class_columns(alone, stem) for stem in results):
+            continue
+        with suppress(RiskzooError):
+            own, *others = (columns.labels(table, name, keep_case=True) for table in tables)
+            if all(np.array_equal(own, other) for other in others):
+                continue
+            values = columns.parse_column(first, name).values
+            unique = len(set(own)) == len(own) and not (np.floor(values) < values).any()
+            shuffled = all(np.array_equal(np.sort(own), np.sort(other)) for other in others)
+            if unique and shuffled:
+                return name
+            # Values that never agree may only be spelt another way, as dates often are.
+            overlap = unique and all(np.isin(own, other).any() for other in others)
+            doubt = name if shuffled or overlap else doubt
+    if doubt:
+        raise RowsDifferError(
+            f"The tables disagree on {doubt!r} when their rows are matched by position. Name a "
+            "column to match them by with --id, or put the rows in one order."
+        )
+    return None
+
+
 class Sheet:
     """A table, and perhaps another of the same rows that holds the columns which it lacks."""
 
@@ -51,20 +87,25 @@ class Sheet:
         self.order: NDArray[np.int64] | slice = slice(None)
         if data is None:
             return
-        problem = f"{source_of(frame)} and {source_of(data)} do not hold the same rows"
-        if roles.id and has_column(frame, roles.id):
-            own, other = (labels(table, roles.id, False) for table in (frame, data))
+        if len(frame) > len(data):
+            # predict answers an empty row, which the other table's reader skips, with one.
+            self.frame = frame = frame.dropna(how="all")
+        problem = (
+            f"{columns.source_of(frame)} and {columns.source_of(data)} do not hold the same rows"
+        )
+        if roles.id and columns.has_column(frame, roles.id):
+            own, other = (columns.labels(t, roles.id, False, keep_case=True) for t in (frame, data))
             self.order = matching_rows(own, other, problem)
         elif len(frame) != len(data):
             raise RowsDifferError(f"{problem}: they have {len(frame):,} and {len(data):,}.")
 
     def has(self, name: str) -> bool:
-        return any(has_column(t, name) for t in (self.frame, self.data) if t is not None)
+        return any(columns.has_column(t, name) for t in (self.frame, self.data) if t is not None)
 
     def column(self, name: str) -> Column:
-        if self.data is None or has_column(self.frame, name):
-            return Column(self.frame, find_column(self.frame, name), slice(None))
-        return Column(self.data, find_column(self.data, name), self.order)
+        if self.data is None or columns.has_column(self.frame, name):
+            return Column(self.frame, columns.find_column(self.frame, name), slice(None))
+        return Column(self.data, columns.find_column(self.data, name), self.order)
 
     def labelled(self, outcomes: Outcomes) -> Outcomes:
         """Attach the groups, clusters and ids."""
@@ -72,8 +113,8 @@ class Sheet:
         return replace(
             outcomes,
             groups={name: self.column(name).labels(allow_missing=True) for name in roles.groups},
-            clusters=self.column(roles.cluster).labels() if roles.cluster else None,
-            ids=self.column(roles.id).labels(allow_missing=True) if roles.id else None,
+            clusters=self.column(roles.cluster).labels(keep_case=True) if roles.cluster else None,
+            ids=self.column(roles.id).labels(True, keep_case=True) if roles.id else None,
         )
 
     def models(self, tell: Callable[[str], None]) -> dict[str, Outcomes]:
@@ -95,7 +136,7 @@ class Sheet:
         }
 
     def _loss_columns(self) -> list[str]:
-        named = [name for name in _LOSS_NAMES if has_column(self.frame, name)]
+        named = [name for name in _LOSS_NAMES if columns.has_column(self.frame, name)]
         if found := named[:1] or list(class_columns(self.frame, "loss").values()):
             return found
         scored = any(map(self.has, (*_TARGET_NAMES, *_SCORE_NAMES, *_PREDICTION_NAMES)))
@@ -108,7 +149,7 @@ class Sheet:
         if target is None or not names:
             listed = ", ".join(map(str, frame.columns[:20]))
             raise NothingToAssessError(
-                f"Cannot tell what to assess in {source_of(frame)}. Name its losses with "
+                f"Cannot tell what to assess in {columns.source_of(frame)}. Name its losses with "
                 f"--loss-column, or its --target and --prediction columns. It has: {listed}."
             )
         truth = self.column(target)
@@ -122,16 +163,20 @@ class Sheet:
     def _prediction_columns(self, target: str | None) -> list[str]:
         frame, scores = self.frame, self.roles.kind in (None, "probabilities", "logits")
         for name in _SCORE_NAMES if scores else ():
-            if has_column(frame, name) or class_columns(frame, name):
+            if columns.has_column(frame, name) or class_columns(frame, name):
                 return [name]
         for name in _PREDICTION_NAMES:
-            if has_column(frame, name):
+            if columns.has_column(frame, name):
                 return [name]
             if several := class_columns(frame, name):
                 return list(several.values())
         if self.data is not None and len(class_columns(frame, "column")) == frame.shape[1] > 1:
             return ["column"]
-        own = find_column(frame, target) if target and has_column(frame, target) else None
+        own = (
+            columns.find_column(frame, target)
+            if target and columns.has_column(frame, target)
+            else None
+        )
         spare = [name for name in self._spare if name != own]
         return spare if len(spare) == 1 else []
 
@@ -139,5 +184,9 @@ class Sheet:
     def _spare(self) -> list[str]:
         """The columns that no option names."""
         named = filter(None, [*self.roles.groups, self.roles.cluster, self.roles.id])
-        taken = {find_column(self.frame, name) for name in named if has_column(self.frame, name)}
+        taken = {
+            columns.find_column(self.frame, name)
+            for name in named
+            if columns.has_column(self.frame, name)
+        }
         return [name for name in self.frame.columns if name not in taken]

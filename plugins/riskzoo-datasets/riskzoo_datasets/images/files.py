@@ -75,9 +75,11 @@ def _decode(source: Source) -> Image.Image:
         with Image.open(source if isinstance(source, Path) else BytesIO(source.content)) as file:
             image: Any = file
             ImageOps.exif_transpose(image, in_place=True)
-            # Pillow would clip 16-bit grey at 255, which leaves a white picture.
-            if image.mode.startswith("I;16"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            # Pillow would clip deep grey to 0..255 and drop transparency, leaving a blank picture.
+            if image.mode[0] in "IF":
+                image = Image.fromarray(_as_bytes(np.asarray(image, np.float64)))
+            elif image.has_transparency_data:
+                image = _on_background(image.convert("RGBA"))
             converted: Image.Image = image.convert("RGB")
             return converted
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -85,6 +87,25 @@ def _decode(source: Source) -> Image.Image:
         raise RiskzooError(
             f"Cannot read the image {name}: {error}. Replace or remove the file."
         ) from error
+
+
+def _as_bytes(grey: NDArray[np.float64]) -> NDArray[np.uint8]:
+    """Scale by the range of fractions, 8 or 16 bits if it is well used, and else stretch."""
+    grey = np.nan_to_num(grey, posinf=0, neginf=0)
+    low, high = grey.min(), grey.max()
+    full = next((top for top in (1, 256, 65536) if high <= top), high)
+    if low == high or (low >= 0 and high >= full / 4):
+        low, high = 0, full
+    return np.clip((grey - low) / (high - low) * 256, 0, 255).astype(np.uint8)
+
+
+def _on_background(image: Image.Image) -> Image.Image:
+    """Put a picture on white, or on black if all that shows of it is nearly white."""
+    pixels = np.asarray(image)
+    light = pixels[pixels[..., 3] > 0, :3].min(initial=255) > 200
+    return Image.alpha_composite(
+        Image.new("RGBA", image.size, "black" if light else "white"), image
+    )
 
 
 def is_image(name: str) -> bool:
@@ -104,9 +125,11 @@ def subfolders(folder: Path) -> dict[str, Path]:
 def images_in(folder: Path) -> dict[str, Path]:
     """Return the images at any depth below a folder, by their sorted paths from it."""
     found: dict[str, Path] = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)
+        # A link to a folder above would lead round in a circle.
+        above = {up for path in (here, *here.parents) for up in (path.resolve() / "_").parents}
+        folders[:] = [n for n in folders if n[0] != "." and (here / n).resolve() not in above]
         prefix = "".join(f"{part}/" for part in here.relative_to(folder).parts)
         found |= {prefix + name: here / name for name in names if is_image(name)}
     return dict(sorted(found.items()))
