@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
@@ -70,7 +70,7 @@ class OptimizerPlan:
         except UnsuitableError as error:
             raise UnsuitableError(
                 f"{self.name} does not suit {registry.spec_of(problem.risk)} here: {error} "
-                f"These optimizers do: {', '.join(suitable_optimizers(problem))}."
+                f"These optimizers do: {', '.join(_suitable(problem))}."
             ) from error
         for key in self.given.keys() & options.keys():
             raise RiskzooError(f"{self.name} takes {key} from the risk and the data. Leave it out.")
@@ -81,14 +81,11 @@ class OptimizerPlan:
         return construct(self.name, self.factory, self.given, self.context | context)
 
 
-def suitable_optimizers(problem: Problem) -> list[str]:
-    """List the optimizers that accept a problem."""
-    names = []
+def _suitable(problem: Problem) -> Iterator[str]:
     for name in registry.names("optimizers"):
-        with suppress(Exception, SystemExit):
+        with suppress(Exception):
             optimizer_options(registry.load(name, "optimizers"), problem)
-            names.append(name)
-    return names
+            yield name
 
 
 def optimizer_options(factory: Any, problem: Problem) -> dict[str, Any]:

@@ -22,20 +22,21 @@ def with_mask_and_dim(risk: Any) -> Any:
         extended = update_wrapper(partial(_call, risk), risk)
         vars(extended)["__signature__"] = _signature(risk)
         return extended
-    base: Any = type(risk)
-    object.__setattr__(risk, "__class__", _subclass(base))
+    object.__setattr__(risk, "__class__", _subclass(risk.__class__))
     return risk
 
 
 @cache
-def _subclass(base: type) -> type:
+def _subclass(base: Any) -> type:
     name = "forward" if issubclass(base, torch.nn.Module) else "__call__"
 
     def call(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return _call(getattr(super(made, self), name), *arguments, **keywords)
 
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-        return _blank, (base,), *object.__reduce_ex__(self, 2)[2:]
+        # Pickle finds classes by name, which leads to the base.
+        build, arguments, *state = base.__reduce_ex__(self, 2)
+        return _rebuild, tuple(base if x is made else x for x in (build, *arguments)), *state
 
     vars(call)["__signature__"] = _signature(getattr(base, name))
     members = {name: call, "__reduce_ex__": reduce, "__slots__": (), "plain_class": base}
@@ -43,8 +44,8 @@ def _subclass(base: type) -> type:
     return made
 
 
-def _blank(base: type) -> Any:
-    return object.__new__(_subclass(base))
+def _rebuild(build: Callable[..., Any], *arguments: Any) -> Any:
+    return with_mask_and_dim(build(*arguments))
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -57,19 +58,18 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 def _call(risk: Callable[..., Tensor], losses: Any, *arguments: Any, **keywords: Any) -> Tensor:
     """Call the risk once for each slice along ``dim``, on the entries that count."""
     given = {k: value for k, value in keywords.items() if value is not None or k not in _KEYWORDS}
-    if all(takes(risk, name) for name in _KEYWORDS if name in given):
+    fits = getattr(losses, "ndim", 1) == 1 or any(takes(risk, name) for name in _KEYWORDS)
+    if fits and all(takes(risk, name) for name in _KEYWORDS if name in given):
         return risk(losses, *arguments, **given)
     dim = given.pop("dim", None)
-    dims = tuple(range(losses.ndim)) if dim is None else (dim,) if isinstance(dim, int) else dim
+    dims = np.atleast_1d(range(losses.ndim) if dim is None else dim).tolist()
 
     def slices(values: Any) -> Tensor:
         full = torch.as_tensor(values, device=losses.device).expand(losses.shape)
-        return full.movedim(tuple(dims), tuple(range(-len(dims), 0))).flatten(-len(dims))
+        return full.movedim(dims, tuple(range(-len(dims), 0))).flatten(-len(dims))
 
     masks = slices(given.pop("mask", True)).bool()
-    columns = {
-        k: slices(v) for k, v in given.items() if k in ("weights", "groups") and v is not None
-    }
+    columns = {k: slices(given[k]) for k in ("weights", "groups") if given.get(k) is not None}
     rows, values = slices(losses), []
     for place in np.ndindex(masks.shape[:-1]):
         kept = masks[place]

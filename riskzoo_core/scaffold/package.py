@@ -16,7 +16,7 @@ from riskzoo_core.files import atomic
 
 def write_plugin(folder: Path, kind: str) -> str:
     """Write a package with one component, named after the folder, and return that name."""
-    group = kind_named(kind)
+    group, noun = kind_named(kind), KINDS[kind_named(kind)]
     name = folder.name.lower().replace("-", "_").removeprefix("riskzoo_")
     module, title = f"riskzoo_{name}", name.title().replace("_", "")
     if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name) or keyword.iskeyword(title):
@@ -34,15 +34,11 @@ def write_plugin(folder: Path, kind: str) -> str:
         "distribution": module.replace("_", "-"),
         "title": title,
         "group": group,
-        "noun": KINDS[group],
+        "noun": noun,
         "interface": INTERFACE_VERSION,
         "version": metadata.version("riskzoo-core"),
     }
-    files = {
-        "pyproject.toml": "pyproject",
-        f"{module}.py": KINDS[group],
-        f"tests/test_{name}.py": "tests",
-    }
+    files = {"pyproject.toml": "pyproject", f"{module}.py": noun, f"tests/test_{name}.py": "tests"}
     with atomic(folder) as draft:
         (draft / "tests").mkdir(parents=True)
         for path, template in files.items():

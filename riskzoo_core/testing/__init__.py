@@ -2,7 +2,7 @@
 
 Each check tests one promise, and the traits that a component declares choose which apply::
 
-    @pytest.mark.parametrize("check", checks_for("cvar:alpha=0.2"), ids=str)
+    @pytest.mark.parametrize("check", checks_for("my_risk:c=0.2"), ids=str)
     def test_conformance(check):
         check()
 """

@@ -1,19 +1,19 @@
 """The promises of a dataset."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from riskzoo_core import registry
-from riskzoo_core.testing.fixtures import require, small_data
+from riskzoo_core.testing.fixtures import Promise, require, small_data
 from riskzoo_core.traits import traits_of
 
 _MOST_ROWS = 256
 
 
-def promises(spec: str) -> list[Callable[[str], None]]:
+def promises(spec: str) -> list[Promise]:
     fixed = "fixed_rows" in traits_of(_build(spec))
     return [gives_valid_splits, repeats_with_its_seed, *([] if fixed else [varies_with_its_seed])]
 
@@ -23,11 +23,12 @@ def _build(spec: str) -> Any:
     return registry.resolve(spec, "datasets", {"dataset": small_data(classification=True)})
 
 
-def _contents(spec: str, seed: int) -> list[Tensor]:
-    contents = []
-    for split in _build(spec).load(seed).splits.values():
-        contents += [split.inputs[torch.arange(min(len(split), _MOST_ROWS))], split.targets]
-    return contents
+def _same_rows(spec: str, *seeds: int) -> bool:
+    def contents(seed: int) -> Iterator[Tensor]:
+        for split in _build(spec).load(seed).splits.values():
+            yield from (split.inputs[torch.arange(min(len(split), _MOST_ROWS))], split.targets)
+
+    return all(map(torch.equal, *map(contents, seeds)))
 
 
 def gives_valid_splits(spec: str) -> None:
@@ -40,10 +41,8 @@ def gives_valid_splits(spec: str) -> None:
 
 
 def repeats_with_its_seed(spec: str) -> None:
-    same = map(torch.equal, _contents(spec, 1), _contents(spec, 1))
-    require(all(same), "the same seed gave other rows")
+    require(_same_rows(spec, 1, 1), "the same seed gave other rows")
 
 
 def varies_with_its_seed(spec: str) -> None:
-    same = map(torch.equal, _contents(spec, 1), _contents(spec, 2))
-    require(not all(same), "two seeds gave the same rows; if they must, declare 'fixed_rows'")
+    require(not _same_rows(spec, 1, 2), "two seeds gave the same rows; declare 'fixed_rows'")

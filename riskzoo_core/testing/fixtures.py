@@ -1,10 +1,14 @@
 """What the checks share: small data, and assertions that ``python -O`` does not remove."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from riskzoo_core.data import Data, Split
+
+Promise = Callable[[str], None]
 
 
 def require(condition: object, complaint: str) -> None:
@@ -15,9 +19,10 @@ def require(condition: object, complaint: str) -> None:
 def require_close(
     actual: Tensor, expected: Tensor, complaint: str, tolerance: float = 1e-7
 ) -> None:
+    require(actual.shape == expected.shape, f"{complaint} (in shape)")
     same = torch.allclose(actual.double(), expected.double(), tolerance, tolerance)
     gap = (actual.detach() - expected.detach()).abs().max()
-    require(actual.shape == expected.shape and same, f"{complaint} (off by {gap:.3g})")
+    require(same, f"{complaint} (off by {gap:.3g})")
 
 
 def small_data(classification: bool) -> Data:

@@ -1,19 +1,16 @@
 """The promises of a model."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from riskzoo_core.components import build_model
 from riskzoo_core.errors import RiskzooError
-from riskzoo_core.testing.fixtures import require, require_close
-
-_OUTPUTS = 3
+from riskzoo_core.testing.fixtures import Promise, require, require_close
 
 
-def promises(spec: str) -> list[Callable[[str], None]]:
+def promises(spec: str) -> list[Promise]:
     _build(spec)
     return [gives_a_row_of_outputs, reloads_from_its_weights]
 
@@ -21,26 +18,21 @@ def promises(spec: str) -> list[Callable[[str], None]]:
 def _build(spec: str) -> tuple[nn.Module, Tensor]:
     """Build for a table or, if the model refuses one, for small images."""
     try:
-        return _build_for(spec, (5,))
+        return build_for(spec, (5,)), torch.rand(2, 5)
     except RiskzooError:
-        return _build_for(spec, (3, 32, 32))
+        return build_for(spec, (3, 32, 32)), torch.rand(2, 3, 32, 32)
 
 
-def _build_for(spec: str, shape: tuple[int, ...]) -> tuple[nn.Module, Tensor]:
-    context = {
-        "input_shape": shape,
-        "in_features": math.prod(shape),
-        "out_features": _OUTPUTS,
-        "classes": tuple("abc"),
-        "pretrained": False,
-    }
-    return build_model(spec, context).eval(), torch.rand(2, *shape)
+def build_for(spec: str, shape: tuple[int, ...], outputs: int = 3) -> nn.Module:
+    context = {"input_shape": shape, "in_features": math.prod(shape), "out_features": outputs}
+    classes = tuple("abc") if outputs > 1 else None
+    return build_model(spec, context | {"classes": classes, "pretrained": False}).eval()
 
 
 def gives_a_row_of_outputs(spec: str) -> None:
     model, inputs = _build(spec)
     outputs = model(inputs)
-    require(outputs.shape == (2, _OUTPUTS), f"2 rows of 3 classes gave {tuple(outputs.shape)}")
+    require(outputs.shape == (2, 3), f"2 rows of 3 classes gave {tuple(outputs.shape)}")
     require(outputs.requires_grad, "its outputs have no gradient")
 
 

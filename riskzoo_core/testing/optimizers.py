@@ -2,59 +2,65 @@
 
 import io
 import json
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from riskzoo_core import registry
-from riskzoo_core.components import OptimizerPlan, build_model
+from riskzoo_core.arguments import takes
+from riskzoo_core.components import OptimizerPlan
 from riskzoo_core.errors import RiskzooError
 from riskzoo_core.protocols import OptimizerChooser, RiskOptimizer, Solver
 from riskzoo_core.specs import parse_spec
-from riskzoo_core.testing.fixtures import require, require_close, small_data
+from riskzoo_core.testing.fixtures import Promise, require, require_close, small_data
+from riskzoo_core.testing.models import build_for
 from riskzoo_core.training.problem import Problem
+from riskzoo_core.traits import has_plain_step
 
 _BATCH = 128
 
 
-def promises(spec: str) -> list[Callable[[str], None]]:
+def promises(spec: str) -> list[Promise]:
     factory = registry.load(parse_spec(spec)[0], "optimizers")
     if isinstance(factory, Solver | OptimizerChooser):
         return [lowers_the_loss]
-    return [lowers_the_loss, steps_along_its_objective, resumes_from_its_state]
+    plain = [steps_along_its_objective] if has_plain_step(factory) else []
+    return [lowers_the_loss, *plain, resumes_from_its_state]
+
+
+class _SquaredError(nn.MSELoss):
+    traits, degree = frozenset({"convex", "smooth", "nonnegative"}), 2
+
+    def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return super().forward(outputs.flatten(), targets)
 
 
 class _Trial:
     """The optimizer on a small regression, under the first registered risk that it accepts."""
 
     def __init__(self, spec: str) -> None:
-        rows = small_data(classification=False).splits["train"]
+        rows, loss = (
+            small_data(classification=False).splits["train"],
+            _SquaredError(reduction="none"),
+        )
         groups = torch.from_numpy(rows.groups["side"] == "right").long()
-        self.model = nn.Linear(3, 1)
-        nn.init.constant_(self.model.weight, 0.1)
-        nn.init.zeros_(self.model.bias)
-        factory = registry.load(parse_spec(spec)[0], "optimizers")
-        if own := getattr(factory, "example_model", None):
-            self.model = build_model(
-                own, {"input_shape": (3,), "in_features": 3, "out_features": 1}
-            )  # type: ignore[assignment]
-            self.model.eval()
+        own = getattr(registry.load(parse_spec(spec)[0], "optimizers"), "example_model", None)
+        torch.default_generator.manual_seed(0)
+        self.model = build_for(own, (3,), 1) if own else nn.Linear(3, 1)
         for name in registry.names("functionals"):
             with suppress(RiskzooError):
-                risk = registry.as_risk(name)
-                self.problem = Problem(
-                    risk, self.model, rows.inputs, rows.targets, "squared", _BATCH, groups=groups
-                )
+                arguments = registry.new_risk(name), self.model, rows.inputs, rows.targets, loss
+                self.problem = Problem(*arguments, _BATCH, groups=groups)
                 self.plan = OptimizerPlan(spec, self.problem)
                 break
         else:
-            raise AssertionError("it accepts none of the registered risks on a linear regression")
-        self.adam = torch.optim.Adam(self.model.parameters(), lr=0.05)
-        solver = isinstance(self.plan.factory, Solver)
-        self.optimizer: Any = self.plan.build(**({} if solver else {"optimizer": self.adam}))
+            raise AssertionError("it accepts none of the registered risks on a regression")
+        parameters = [] if isinstance(self.plan.factory, Solver) else [*self.model.parameters()]
+        self.adam: Any = parameters and torch.optim.Adam(parameters, lr=0.05)
+        self.optimizer = self.plan.build(optimizer=self.adam)
 
     def losses(self, rows: Tensor) -> Tensor:
         outputs = self.model(self.problem.inputs[rows])
@@ -68,9 +74,11 @@ class _Trial:
             if own_backward:
                 self.optimizer.objective(self.losses(rows), rows).backward()
                 self.adam.step()
+            elif takes(self.optimizer.step, "closure"):
+                self.optimizer.step(self.losses(rows), rows, closure=partial(self.losses, rows))
             else:
                 self.optimizer.step(self.losses(rows), rows)
-        return self.model.weight.detach()
+        return nn.utils.parameters_to_vector(self.model.parameters()).detach()
 
 
 def lowers_the_loss(spec: str) -> None:

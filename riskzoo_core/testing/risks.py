@@ -2,23 +2,23 @@
 
 import inspect
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
-from riskzoo_core import registry
 from riskzoo_core.protocols import SpectralRisk
-from riskzoo_core.testing.fixtures import require, require_close
+from riskzoo_core.registry import new_risk
+from riskzoo_core.testing.fixtures import Promise, require, require_close
 from riskzoo_core.traits import Trait, traits_of
 from riskzoo_core.weights import example_weights
 
 _SLACK = 1e-7
 
 
-def promises(spec: str) -> list[Callable[[str], None]]:
-    risk = _build(spec)
+def promises(spec: str) -> list[Promise]:
+    risk = new_risk(spec)
     keywords = inspect.signature(getattr(risk, "forward", risk)).parameters
     offered = {*traits_of(risk), *keywords, *(["spectrum"] * isinstance(risk, SpectralRisk))}
     optional = {
@@ -43,10 +43,6 @@ def promises(spec: str) -> list[Callable[[str], None]]:
     ]
 
 
-def _build(spec: str) -> Any:
-    return registry.resolve(spec, "functionals")
-
-
 def _groups(losses: Tensor) -> Tensor:
     return (torch.arange(losses.shape[-1]) % 3).expand(losses.shape)
 
@@ -68,12 +64,12 @@ def _samples(repeats: int = 1) -> Iterator[Tensor]:
 
 
 def declares_known_traits(spec: str) -> None:
-    strange = traits_of(_build(spec)) - set(get_args(Trait))
+    strange = traits_of(new_risk(spec)) - set(get_args(Trait))
     require(not strange, f"{sorted(strange)} are not among {', '.join(get_args(Trait))}")
 
 
 def gives_one_finite_number(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in (*_samples(), torch.rand(1), torch.ones(8), torch.rand(8).round()):
         value = _call(risk, losses)
         require(isinstance(value, Tensor) and value.ndim == 0, f"it returned {value!r}")
@@ -81,7 +77,7 @@ def gives_one_finite_number(spec: str) -> None:
 
 
 def leaves_its_input_unchanged(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in _samples():
         before = losses.clone()
         risk(losses, **({"groups": _groups(losses)} if "needs_groups" in traits_of(risk) else {}))
@@ -89,7 +85,7 @@ def leaves_its_input_unchanged(spec: str) -> None:
 
 
 def has_the_right_gradient(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in _samples():
         _, weights = example_weights(lambda leaf: _call(risk, leaf), losses)
         step = 1e-6 * losses.mean()
@@ -102,7 +98,7 @@ def has_the_right_gradient(spec: str) -> None:
 
 
 def ignores_row_order(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in (*_samples(), torch.rand(20, dtype=torch.float64).mul(3).round()):
         order = torch.randperm(len(losses))
         shuffled = _call(risk, losses[order], _groups(losses)[order])
@@ -112,17 +108,17 @@ def ignores_row_order(spec: str) -> None:
 def passes_nan_on(spec: str) -> None:
     losses = torch.rand(20)
     losses[7] = torch.nan
-    require(_call(_build(spec), losses).isnan(), "a NaN loss went unnoticed")
+    require(_call(new_risk(spec), losses).isnan(), "a NaN loss went unnoticed")
 
 
 def survives_pickling(spec: str) -> None:
-    risk, losses = _build(spec), next(_samples())
+    risk, losses = new_risk(spec), next(_samples())
     copy = pickle.loads(pickle.dumps(risk))
     require_close(_call(copy, losses), _call(risk, losses), "a pickled copy gives another value")
 
 
 def is_monotone(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in _samples(4):
         before = _call(risk, losses)
         for row in (losses.argmin(), losses.argsort()[len(losses) // 2], losses.argmax()):
@@ -131,7 +127,7 @@ def is_monotone(spec: str) -> None:
 
 
 def is_convex(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for one in _samples(4):
         for other in (one[torch.randperm(len(one))], one * 2 * torch.rand_like(one), one * 3):
             chord = (_call(risk, one) + _call(risk, other)) / 2
@@ -141,21 +137,21 @@ def is_convex(spec: str) -> None:
 
 
 def is_translation_equivariant(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in _samples():
         complaint = "adding 2.5 to every loss did not add 2.5 to the risk"
         require_close(_call(risk, losses + 2.5), _call(risk, losses) + 2.5, complaint)
 
 
 def is_positively_homogeneous(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in _samples():
         complaint = "tripling every loss did not triple the risk"
         require_close(_call(risk, 3 * losses), 3 * _call(risk, losses), complaint)
 
 
 def ignores_masked_entries(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in _samples():
         padded = torch.cat([losses, losses.new_tensor([torch.nan, 1e9])])
         masked = _call(risk, padded, mask=torch.arange(len(padded)) < len(losses))
@@ -163,7 +159,7 @@ def ignores_masked_entries(spec: str) -> None:
 
 
 def takes_weights_as_repeats(spec: str) -> None:
-    risk = _build(spec)
+    risk = new_risk(spec)
     for losses in _samples():
         counts = torch.randint(1, 4, losses.shape)
         repeated = _call(risk, *(x.repeat_interleave(counts) for x in (losses, _groups(losses))))
@@ -172,13 +168,13 @@ def takes_weights_as_repeats(spec: str) -> None:
 
 
 def reduces_along_dim(spec: str) -> None:
-    risk, losses = _build(spec), torch.rand(4, 11, dtype=torch.float64)
+    risk, losses = new_risk(spec), torch.rand(4, 11, dtype=torch.float64)
     each = torch.stack([_call(risk, row) for row in losses])
     require_close(_call(risk, losses, dim=-1), each, "dim=-1 differs from one call a row")
 
 
 def matches_its_spectrum(spec: str) -> None:
-    risk = _build(spec)
+    risk: Any = new_risk(spec)
     for losses in _samples():
         levels = torch.arange(len(losses) + 1, dtype=torch.float64) / len(losses)
         expected = risk.cumulative_spectrum(levels).diff() @ losses.sort().values

@@ -1,6 +1,5 @@
 """Choosing the checks for a component."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +7,7 @@ import torch
 from riskzoo_core import registry
 from riskzoo_core.specs import parse_spec
 from riskzoo_core.testing import datasets, losses, models, optimizers, risks
+from riskzoo_core.testing.fixtures import Promise
 
 _KINDS = {
     "functionals": risks,
@@ -23,7 +23,7 @@ class Check:
     """One promise of one component. Calling it raises ``AssertionError`` if that is broken."""
 
     spec: str
-    promise: Callable[[str], None]
+    promise: Promise
 
     def __call__(self) -> None:
         with torch.random.fork_rng([]):

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn import functional
 
 from riskzoo_core import Data, Split, registry
 from riskzoo_core.errors import MissingParameterError
@@ -69,6 +70,53 @@ class Forgets(registry.load("first_order")):
         pass
 
 
+class DoublesItsPlainStep(registry.load("first_order")):
+    traits = frozenset({"plain_step"})
+
+    def step(self, losses, indices=None):
+        value = super().step(losses, indices)
+        self.optimizer.step()
+        return value
+
+
+def loss_of_errors(formula, *traits, **members):
+    members["__call__"] = lambda self, outputs, targets: formula(outputs[:, 0] - targets)
+    return type("Planted", (), {"traits": frozenset(traits), **members})
+
+
+def loss_of_classes(formula, *traits, **members):
+    members["__call__"] = lambda self, outputs, targets: formula(outputs, targets, reduction="none")
+    return type("Planted", (), {"traits": frozenset({"classification", *traits}), **members})
+
+
+def smoothed(*arguments, **keywords):
+    return functional.cross_entropy(*arguments, **keywords, label_smoothing=0.01)
+
+
+def slopes(outputs, targets):
+    return 2 * (outputs - targets[:, None])
+
+
+PLANTED_LOSSES = [
+    (loss_of_errors(lambda e: e.square() / len(e)), "gives each row its own loss"),
+    (loss_of_errors(lambda e: e * e.detach()), "has the right gradient"),
+    (loss_of_errors(lambda e: e.square().log1p(), "convex"), "is convex"),
+    (loss_of_errors(lambda e: e.abs() + e.square(), "convex", "smooth"), "is smooth"),
+    (loss_of_errors(lambda e: e.exp() - e - 1.1, "nonnegative"), "is nonnegative"),
+    (loss_of_errors(lambda e: e.cosh().log(), degree=2), "scales by its degree"),
+    (
+        loss_of_errors(torch.square, derivatives=lambda _, x, y: (slopes(x, y), torch.ones(()))),
+        "declares the right derivatives",
+    ),
+    (
+        loss_of_errors(torch.square, tangent_plane=lambda _, x, y, d: (slopes(x + d, y), 0 * y)),
+        "lies above its tangent planes",
+    ),
+    (loss_of_classes(functional.nll_loss, "shift_invariant"), "is shift invariant"),
+    (loss_of_classes(smoothed, "no_minimum"), "has no minimum"),
+]
+
+
 @pytest.mark.parametrize(
     ("kind", "component", "promise"),
     [
@@ -81,6 +129,8 @@ class Forgets(registry.load("first_order")):
         ("dataset", DrawsAfresh, "repeats with its seed"),
         ("dataset", AlwaysTheSame, "varies with its seed"),
         ("optimizer", Forgets, "resumes from its state"),
+        ("optimizer", DoublesItsPlainStep, "steps along its objective"),
+        *(("loss", *planted) for planted in PLANTED_LOSSES),
     ],
 )
 def test_check_finds_a_planted_fault_and_no_other(cli, fresh_registry, kind, component, promise):
@@ -89,3 +139,34 @@ def test_check_finds_a_planted_fault_and_no_other(cli, fresh_registry, kind, com
     assert result.exit_code == 1
     (line,) = result.stdout.splitlines()
     assert line.startswith(f"FAILED   planted {promise}: ")
+
+
+class Projects(registry.load("first_order")):
+    def step(self, losses, indices=None):
+        value = super().step(losses, indices)
+        for parameter in self.optimizer.param_groups[0]["params"]:
+            parameter.detach().clamp_(min=0)
+        return value
+
+
+class LooksAhead(registry.load("first_order")):
+    def __init__(self, optimizer, risk, model, groups, warn):
+        super().__init__(optimizer, risk, groups, warn)
+        assert isinstance(model, torch.nn.Module)
+
+    def step(self, losses, indices=None, *, closure):
+        return super().step((losses + closure()) / 2, indices)
+
+
+@pytest.mark.parametrize(
+    ("kind", "component"),
+    [
+        ("optimizer", Projects),
+        ("optimizer", LooksAhead),
+        ("loss", loss_of_errors(lambda e: functional.huber_loss(e, 0 * e, "none", 0.01), "smooth")),
+        ("loss", loss_of_errors(lambda e: e.exp() - e, "convex", "smooth", "nonnegative")),
+    ],
+)
+def test_check_accepts_an_honest_component(cli, fresh_registry, kind, component):
+    fresh_registry.register(kind, "honest", component)
+    assert cli("check", "honest").stdout.startswith("ok")

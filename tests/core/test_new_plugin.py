@@ -25,6 +25,7 @@ def scaffold(cli, tmp_path, monkeypatch, fresh_registry):
     ("kind", "arguments"),
     [
         ("risk", ["minority_group", "--risk", "my_thing:c=0.5"]),
+        ("loss", ["minority_group", "--loss", "my_thing:under=2"]),
         ("optimizer", ["minority_group", "--optimizer", "my_thing"]),
         ("dataset", ["my_thing:shift=2"]),
         ("model", ["minority_group", "--model", "my_thing"]),
