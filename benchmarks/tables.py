@@ -79,3 +79,10 @@ def cases() -> Iterator[Case]:
                     partial(encode_with_scikit_learn, frame),
                     target=2,
                 )
+        # The same rows again and again show whether time and memory grow linearly.
+        header, rows = mixed(100_000).iloc[:, [1, 5, 9]].to_csv(index=False).split("\n", 1)
+        for millions in (1, 10):
+            path.write_text(f"{header}\n{rows * 10 * millions}")
+            ours, theirs = partial(read_table, path), partial(pd.read_csv, path)
+            size = f"{millions}M rows, 3 mixed columns"
+            yield Case("read_table", size, ours, "pandas.read_csv", theirs, rounds=1)

@@ -17,8 +17,10 @@ from riskzoo_tables import TableEncoder, Task, as_frame, columns, moments
 
 _SAVED_INDEX = "Unnamed: 0"
 _ID_NAME = re.compile(
-    r"(?i:(.*[_ .])?id|(row[_ ]?)?(index|idx|id|no|nr|num|number)|row)|.*[a-z]I[dD]"
+    r"(?i:(.*[_ .])?(id|no|nr)\.?|row[_ ]?(id|index|names?|num|number)?|index|idx|obs|serial|#)"
+    r"|.*[a-z]I[dD]"
 )
+_LONG_RUN = 20
 
 _log = logging.getLogger(__name__)
 
@@ -107,6 +109,7 @@ class Table:
         chosen = columns.find_columns(frame, self.categorical)
         found = [name for name in features if name not in chosen and _is_id(tables["train"], name)]
         features = [name for name in features if name not in found]
+        _warn_of_counters(frame, features)
         native = self.preprocess == "native"
         encoder = TableEncoder.fit(
             tables["train"], self.target, features, self.task, self.categorical, native, self.base
@@ -179,20 +182,38 @@ class Table:
         """Return each group column's labels in each file, spelt one way in all."""
         groups = {}
         for name in columns.find_columns(self._frames[0], self.groups):
-            both = np.concatenate([columns.labels(f, name, keep_case=True) for f in self._frames])
-            labels = columns.labels(pd.DataFrame({name: both}), name)
+            each = [columns.labels(frame, name) for frame in self._frames]
+            labels = (
+                each[0]
+                if len(each) == 1
+                else columns.labels(as_frame({name: np.concatenate(each)}), name)
+            )
             groups[name] = np.split(labels, [len(self._frames[0])])
         return groups
 
 
 def _is_id(frame: pd.DataFrame, name: str) -> bool:
     """An id tells the order of the rows, which gives away a target that they are sorted by."""
-    if _ID_NAME.fullmatch(name) and frame[name].dropna().is_unique and frame[name].count() > 1:
-        values = columns.parse_column(frame, name).values
-        if not (np.floor(values) < values).any():
-            _log.warning("%r names the rows, so it is not a feature.", name)
-            return True
-    return False
+    if (
+        not _ID_NAME.fullmatch(name)
+        or len(cells := frame[name].dropna()) < 2
+        or not cells.is_unique
+    ):
+        return False
+    values = columns.parse_column(frame, name).values
+    if (np.floor(values) < values).any():
+        return False
+    _log.warning("%r names the rows, so it is not a feature.", name)
+    return True
+
+
+def _warn_of_counters(frame: pd.DataFrame, features: Sequence[str]) -> None:
+    """A count of the rows under another name may be a time, which is a fair feature."""
+    head = frame.iloc[:_LONG_RUN].to_numpy(object).T
+    runs = [[str(k + first) for k in range(_LONG_RUN)] for first in (0, 1)]
+    for name, cells in zip(frame.columns, head, strict=True):
+        if list(map(str, cells)) in runs and name in features:
+            _log.warning("%r counts the rows. If it only names them, pass --id %r.", name, name)
 
 
 def _source(source: Any) -> Any:

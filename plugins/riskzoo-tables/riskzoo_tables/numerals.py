@@ -75,7 +75,7 @@ def converted(cells: Any, mark: str | None, semicolons: bool) -> NDArray[Any] | 
         return None
     found = plain(cells, mark, semicolons) or parse(cells.fill_null(""), mark, semicolons)
     values = found.values
-    if found.unit or found.text.any() or found.ambiguous.any():
+    if found.unit or found.text.any() or found.ambiguous.any() or np.isnan(values).all():
         return None
     if not all(cell.lstrip("-").isdigit() or cell in MISSING_NUMBERS for cell in head):
         return values

@@ -22,6 +22,7 @@ from riskzoo_tables import columns, formats
 from riskzoo_tables.delimited import read_delimited
 
 MAX_TEXT_BYTES = 2 * 2**30
+MAX_COMPRESSION = 500
 
 _PIECE, _KEPT_BYTES = 2**24, 2**28
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
@@ -107,27 +108,23 @@ _UNPACKERS: dict[str, Callable[[Path], Any]] = {
 
 
 def _content(path: Path, name: str) -> bytes:
-    unpack, size, pieces = _UNPACKERS.get(path.suffix.lower()), 0, []
-    if unpack is None and path.is_file():
-        if path.stat().st_size <= MAX_TEXT_BYTES:
-            return path.read_bytes()
-    else:
-        with (
-            unpack(path)
-            if unpack
-            else sys.stdin.buffer
-            if str(path) == "-"
-            else path.open("rb") as file
-        ):
-            while size <= MAX_TEXT_BYTES and (piece := file.read(_PIECE)):
-                size += len(piece)
-                pieces.append(piece)
-                # A large archive is measured before it is kept, so that a refusal needs no memory.
-                if unpack and size > _KEPT_BYTES:
-                    pieces.clear()
-        if size <= MAX_TEXT_BYTES:
-            return unpack(path).read(size) if unpack and not pieces else b"".join(pieces)
-    raise RiskzooError(f"{name} holds more than 2 GiB of text. Save it as Parquet.")
+    unpack, piped = _UNPACKERS.get(path.suffix.lower()), str(path) == "-"
+    stored, limit = 0 if piped else path.stat().st_size, MAX_TEXT_BYTES
+    if unpack:
+        limit = min(limit, max(_KEPT_BYTES, MAX_COMPRESSION * stored))
+    elif 0 < stored <= limit:
+        return path.read_bytes()
+    size, pieces = 0 if unpack else stored, []
+    with unpack(path) if unpack else sys.stdin.buffer if piped else path.open("rb") as file:
+        while size <= limit and (piece := file.read(_PIECE)):
+            size += len(piece)
+            pieces.append(piece)
+            # A large archive is measured before it is kept, so that a refusal needs no memory.
+            if unpack and size > _KEPT_BYTES:
+                pieces.clear()
+    if size > limit:
+        raise RiskzooError(f"{name} holds over {limit >> 20:,} MiB of text. Save it as Parquet.")
+    return unpack(path).read(size) if unpack and size and not pieces else b"".join(pieces)
 
 
 def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:

@@ -88,7 +88,7 @@ def _read(
     if roles.id is None and tables and all(columns.has_column(frame, "id") for frame in tables):
         roles = replace(roles, id="id")
     if roles.id is None and len(tables) > 1:
-        roles = replace(roles, id=shared_key(tables, roles))
+        roles = replace(roles, id=shared_key(tables, roles, data is not None))
         tell(f"Rows are matched by {roles.id or 'their position'}. To name a column, add --id.")
     splits: dict[str | None, dict[str, Outcomes]] = {}
     for name, source in named.items():

@@ -43,40 +43,46 @@ class Roles:
     id: str | None = None
 
 
-def shared_key(tables: Sequence[pd.DataFrame], roles: Roles) -> str | None:
-    """Return a column that names the rows of every table, if their order differs in it.
+def shared_key(tables: Sequence[pd.DataFrame], roles: Roles, with_data: bool) -> str | None:
+    """Return a column that names the rows of every table, if they are not in one order.
 
     Raises:
         RowsDifferError: If a shared column shows another order or other rows, and none is a key.
     """
     results = [*roles.losses, *roles.predictions, *_LOSS_NAMES, *_SCORE_NAMES, *_PREDICTION_NAMES]
-    first, doubt = tables[0], None
-    for name in map(str, first.columns):
-        alone = first[[name]]
-        if name.startswith(("Unnamed: ", "column_")) or not all(
-            columns.has_column(t, name) for t in tables
+    first, keys, doubts = tables[0], [], []
+    for name in first.columns if first.shape[1] > 1 else ():
+        alone = pd.DataFrame(columns=[name])
+        if (
+            name.lower().startswith(("unnamed: ", "column_", "rank"))
+            or not all(columns.has_column(table, name) for table in tables)
+            or any(
+                columns.has_column(alone, stem) or class_columns(alone, stem) for stem in results
+            )
         ):
             continue
-        if any(columns.has_column(alone, stem) or class_columns(alone, stem) for stem in results):
-            continue
         with suppress(RiskzooError):
-            own, *others = (columns.labels(table, name, keep_case=True) for table in tables)
-            if all(np.array_equal(own, other) for other in others):
-                continue
             values = columns.parse_column(first, name).values
-            unique = len(set(own)) == len(own) and not (np.floor(values) < values).any()
-            shuffled = all(np.array_equal(np.sort(own), np.sort(other)) for other in others)
-            if unique and shuffled:
-                return name
+            if (np.floor(values) < values).any():
+                continue
+            own, *others = (columns.labels(table, name, keep_case=True) for table in tables)
+            unique = len(set(own)) == len(own)
+            if all(np.array_equal(own, other) for other in others):
+                if unique:
+                    return None
+            elif all(np.array_equal(np.sort(own), np.sort(other)) for other in others):
+                keys += [name] * unique
+                # Two models may well share a column such as "correct", and differ in it.
+                doubts += [name] * with_data
             # Values that never agree may only be spelt another way, as dates often are.
-            overlap = unique and all(np.isin(own, other).any() for other in others)
-            doubt = name if shuffled or overlap else doubt
-    if doubt:
+            elif unique and all(np.isin(own, other).mean() > 0.5 for other in others):
+                doubts.append(name)
+    if doubts and not keys:
         raise RowsDifferError(
-            f"The tables disagree on {doubt!r} when their rows are matched by position. Name a "
+            f"The tables disagree on {doubts[0]!r} when their rows are matched by position. Name a "
             "column to match them by with --id, or put the rows in one order."
         )
-    return None
+    return next(iter(keys), None)
 
 
 class Sheet:
