@@ -115,7 +115,7 @@ def _as_points(features: Any) -> Tensor:
     points = torch.as_tensor(features).detach().cpu()
     if points.ndim != 2 or not points.numel() or not points.isfinite().all():
         raise RiskzooError("features must be a matrix of finite numbers, with a row an example.")
-    return (points - points[0] if points.is_floating_point() else points).float()
+    return (points - points.median(0).values if points.is_floating_point() else points).float()
 
 
 def _thresholds(values: Tensor, alpha: float) -> tuple[Tensor, Tensor]:

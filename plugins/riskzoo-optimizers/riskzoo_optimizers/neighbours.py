@@ -40,7 +40,7 @@ def _leaves(points: Tensor, rows: Tensor, generator: torch.Generator) -> list[Te
     own = points[rows]
     picked = own[torch.randint(len(rows), (8,), generator=generator)]
     # A blend of differences between rows follows the directions in which the data spreads.
-    direction = torch.randn(8, generator=generator) @ (picked - own.mean(0))
+    direction = torch.randn(8, generator=generator) @ (picked - picked.median(0).values)
     # Every part of a line must be put in the same order.
     rows = rows[(own @ (direction * direction[0].sign().add(0.5).sign())).argsort(stable=True)]
     del own
@@ -52,7 +52,7 @@ def _leaves(points: Tensor, rows: Tensor, generator: torch.Generator) -> list[Te
 def _closer(points: Tensor, rows: Tensor, known: Tensor, far: Tensor) -> tuple[Tensor, Tensor]:
     """Merge the nearest neighbours within a leaf into those already known."""
     own, wanted = points[rows], known.shape[1]
-    own = own - own.mean(0)
+    own = own - own.median(0).values
     within = torch.cdist(own, own).fill_diagonal_(torch.inf)
     near, places = within.topk(min(wanted, len(rows)), largest=False)
     found = rows[places]

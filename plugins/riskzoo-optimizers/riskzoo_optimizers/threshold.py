@@ -1,5 +1,7 @@
 """Following the loss at which the tail begins, from batch to batch."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
@@ -9,6 +11,9 @@ from riskzoo_optimizers.stochastic import Stochastic, tiny
 
 _RATE = 0.05
 _SCALE_RATE = 0.1
+_WILD_SHARE = 0.04
+_WILD_SHARE_OF_DRAWS = 0.2
+_WILD_FACTOR = 30
 
 
 class ThresholdMethod(Stochastic):
@@ -23,7 +28,9 @@ class ThresholdMethod(Stochastic):
         self.alpha = tail_share(alpha)
 
     def first_threshold(self, losses: Tensor) -> Tensor:
-        return losses.sort(descending=True).values[int(self.alpha * (len(losses) - 1))].clone()
+        # Never the largest of several, which may be wild.
+        rank = max(int(self.alpha * (len(losses) - 1)), int(len(losses) > 2))
+        return losses.sort(descending=True).values[rank].clone()
 
     def excess(self, losses: Tensor, importance: Tensor | None = None) -> Tensor:
         """Return how far each loss is above the threshold, and update the scale.
@@ -34,7 +41,12 @@ class ThresholdMethod(Stochastic):
         if "eta" not in state:
             state["eta"] = self.first_threshold(losses)
         excess = losses - state["eta"]
-        distance = (excess.abs() if importance is None else excess.abs() * importance).mean()
+        distances = excess.abs()
+        # A wild loss would fling the threshold far from all the others. A sampler repeats it.
+        share = min(_WILD_SHARE, self.alpha / 2) if importance is None else _WILD_SHARE_OF_DRAWS
+        suspects = min(math.ceil(share * len(losses)), len(losses) - 1)
+        distances.clamp_max_(distances.topk(suspects + 1).values[-1] * _WILD_FACTOR)
+        distance = (distances if importance is None else distances * importance).mean()
         scale = torch.lerp(state.get("scale", distance), distance, _SCALE_RATE)
         state["scale"] = scale.clamp_min_(tiny(losses))
         return excess

@@ -107,7 +107,7 @@ class Spectrum:
         if not self._ignored:
             return values.argsort()
         threshold = np.partition(values, self._ignored)[self._ignored]
-        (rows,) = (values >= threshold - margin).nonzero()
+        rows: Indices = (values >= threshold - margin).nonzero()[0]
         return rows.take(values.take(rows).argsort())
 
     def _densities(self, masses: Floats) -> Floats:
