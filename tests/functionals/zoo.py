@@ -58,7 +58,7 @@ on_both_paths = pytest.mark.parametrize("path", ["host", "device"])
 @contextmanager
 def taking(path):
     """Run the code that an accelerator would, on the CPU, if ``path`` is "device"."""
-    with mock.patch("riskzoo_functionals.sample.is_on_host", return_value=path == "host"):
+    with mock.patch("riskzoo_functionals.batch.is_on_host", return_value=path == "host"):
         yield
 
 

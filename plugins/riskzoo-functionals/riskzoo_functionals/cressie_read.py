@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from riskzoo_core import RiskzooError, format_spec
+from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.risk import COHERENT, percent
-from riskzoo_functionals.sample import Sample
 from riskzoo_functionals.worst_case import DivergenceBall, balanced
 
 _LARGEST_EXPONENT = 700
@@ -52,28 +52,28 @@ class CressieRead(DivergenceBall):
         else:
             raise RiskzooError("cressie_read: give alpha or rho, not both: each sets the radius.")
 
-    def guess(self, sample: Sample, small: Tensor, depth: Tensor) -> Tensor:
+    def guess(self, batch: Batch, small: Tensor, depth: Tensor) -> Tensor:
         return 1 / (depth + math.sqrt(self.k) / (self.k - 1) / small)
 
     def steepest(self, gap: Tensor) -> Tensor:
         return 1 / gap
 
-    def divergence(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
+    def divergence(self, batch: Batch, tilt: Tensor) -> tuple[Tensor, Tensor]:
         power = 1 / (self.k - 1)
-        heights, terms = self._heights(sample.losses * tilt)
-        below = sample.mean(terms)
-        total = sample.mean(terms.mul_(heights))
-        above = sample.mean(terms.mul_(heights))
+        heights, terms = self._heights(batch.losses * tilt)
+        below = batch.mean(terms)
+        total = batch.mean(terms.mul_(heights))
+        above = batch.mean(terms.mul_(heights))
         divergence = power * above.log() - (power + 1) * total.log()
         return divergence, power * (power + 1) * (below / total - total / above)
 
-    def tilted(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
-        heights, sensitivity = self._heights(sample.losses.mul_(tilt))
+    def tilted(self, batch: Batch, tilt: Tensor) -> tuple[Tensor, Tensor]:
+        heights, sensitivity = self._heights(batch.losses.mul_(tilt))
         density = sensitivity * heights
-        above = sample.mean(heights.mul_(density))
+        above = batch.mean(heights.mul_(density))
         log_norm = (above.log() - math.log(self.alpha)) * (1 - 1 / self.k)
         density.mul_((log_norm.exp() / above).detach())
-        return log_norm.expm1() / tilt, balanced(sample, density, sensitivity)
+        return log_norm.expm1() / tilt, balanced(batch, density, sensitivity)
 
     def _heights(self, tilted: Tensor) -> tuple[Tensor, Tensor]:
         """Return each loss's height over the threshold, and its weight divided by that height."""

@@ -1,10 +1,10 @@
 """Conditional value at risk."""
 
-from riskzoo_functionals.rank_weighted import Window
+from riskzoo_functionals.rank_weighted import BetweenLevels
 from riskzoo_functionals.risk import COHERENT, percent
 
 
-class CVaR(Window):
+class CVaR(BetweenLevels):
     """The mean of the worst `alpha` fraction of the losses.
 
     Also called the superquantile or expected shortfall (Rockafellar and Uryasev, 2000). An
@@ -25,7 +25,7 @@ class CVaR(Window):
         super().__init__()
         self.alpha = self.checked("alpha", alpha, above=0, most=1)
 
-    def window(self) -> tuple[float, float]:
+    def levels(self) -> tuple[float, float]:
         return 1 - self.alpha, 1.0
 
     @property

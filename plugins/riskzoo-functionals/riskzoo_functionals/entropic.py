@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.closed_form import differentiate
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk, traits_where
-from riskzoo_functionals.sample import Sample
 
 
 class Entropic(Risk):
@@ -30,25 +30,25 @@ class Entropic(Risk):
         super().__init__()
         self.t = self.checked("t", t)
 
-    def evaluate(self, sample: Sample) -> Tensor:
-        limits = torch.finfo(sample.losses.dtype)
+    def evaluate(self, batch: Batch) -> Tensor:
+        limits = torch.finfo(batch.losses.dtype)
         if abs(self.t) < limits.tiny / limits.eps:
-            return mean_loss(sample)
-        return differentiate(self._formula, sample)
+            return mean_loss(batch)
+        return differentiate(self._formula, batch)
 
-    def _formula(self, sample: Sample) -> tuple[Tensor, Callable[[], Tensor]]:
-        losses, most = sample.losses, torch.finfo(sample.losses.dtype).max
+    def _formula(self, batch: Batch) -> tuple[Tensor, Callable[[], Tensor]]:
+        losses, most = batch.losses, torch.finfo(batch.losses.dtype).max
         t = max(-most, min(self.t, most))
-        peak = (sample.largest(losses) if t > 0 else sample.smallest(losses)).nan_to_num()
-        tilted = sample.filled(losses - peak, 0).mul_(t).exp_()
-        total = sample.mean(tilted)
+        peak = (batch.largest(losses) if t > 0 else batch.smallest(losses)).nan_to_num()
+        tilted = batch.filled(losses - peak, 0).mul_(t).exp_()
+        total = batch.mean(tilted)
         value = peak.add(total.log(), alpha=1 / t)
-        if not (sample.on_host and abs(t) * float(abs(value.numpy(force=True)).min()) > 0.1):
+        if not (batch.on_host and abs(t) * float(abs(value.numpy(force=True)).min()) > 0.1):
             # A small tilt magnifies the rounding of the logarithm, so measure again from nearby.
-            nearby = sample.filled(losses.detach() - value.detach(), 0).mul_(t).expm1_()
-            excess = sample.mean(nearby).detach()
+            nearby = batch.filled(losses.detach() - value.detach(), 0).mul_(t).expm1_()
+            excess = batch.mean(nearby).detach()
             value = value.add(excess.log1p().where(excess.abs() < 0.5, 0), alpha=1 / t)
-        return value, lambda: sample.shares_(tilted, total)
+        return value, lambda: batch.shares_(tilted, total)
 
     @property
     def traits(self) -> frozenset[str]:

@@ -4,8 +4,8 @@ import math
 
 from torch import Tensor
 
+from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.risk import COHERENT, percent
-from riskzoo_functionals.sample import Sample
 from riskzoo_functionals.worst_case import DivergenceBall
 
 
@@ -31,23 +31,23 @@ class EVaR(DivergenceBall):
         super().__init__()
         self.alpha = self.checked("alpha", alpha, above=0, most=1)
 
-    def guess(self, sample: Sample, small: Tensor, depth: Tensor) -> Tensor:
+    def guess(self, batch: Batch, small: Tensor, depth: Tensor) -> Tensor:
         # An outlier takes most of the weight once its term outgrows the number of the others.
-        return small.minimum(0.7 * math.log(1 + sample.losses.shape[-1]) / depth)
+        return small.minimum(0.7 * math.log(1 + batch.losses.shape[-1]) / depth)
 
     def steepest(self, gap: Tensor) -> Tensor:
         return (40 - math.log(self.alpha)) / gap
 
-    def divergence(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
-        terms = (sample.losses * tilt).exp_()
-        total = sample.mean(terms)
-        first = sample.mean(terms.mul_(sample.losses)) / total * tilt
-        second = sample.mean(terms.mul_(sample.losses)) / total * tilt * tilt
+    def divergence(self, batch: Batch, tilt: Tensor) -> tuple[Tensor, Tensor]:
+        terms = (batch.losses * tilt).exp_()
+        total = batch.mean(terms)
+        first = batch.mean(terms.mul_(batch.losses)) / total * tilt
+        second = batch.mean(terms.mul_(batch.losses)) / total * tilt * tilt
         return first - total.log(), second - first * first
 
-    def tilted(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
-        terms = (sample.losses * tilt).exp_()
-        total = sample.mean(terms)
+    def tilted(self, batch: Batch, tilt: Tensor) -> tuple[Tensor, Tensor]:
+        terms = (batch.losses * tilt).exp_()
+        total = batch.mean(terms)
         return (total.log() - math.log(self.alpha)) / tilt, terms / total.detach()
 
     @property

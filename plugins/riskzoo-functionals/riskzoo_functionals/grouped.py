@@ -10,11 +10,9 @@ import torch
 from torch import Tensor
 
 from riskzoo_core import RiskzooError, intersect
-from riskzoo_functionals.closed_form import differentiate
-from riskzoo_functionals.risk import COHERENT, Risk
-from riskzoo_functionals.sample import (
+from riskzoo_functionals.batch import (
+    Batch,
     Dim,
-    Sample,
     as_losses,
     as_rows,
     beside,
@@ -22,6 +20,8 @@ from riskzoo_functionals.sample import (
     read,
     widest_float,
 )
+from riskzoo_functionals.closed_form import differentiate
+from riskzoo_functionals.risk import COHERENT, Risk
 
 
 class Grouped(Risk):
@@ -49,21 +49,21 @@ class Grouped(Risk):
                 "--group COLUMN on the command line."
             )
         losses = as_losses(losses)
-        sample, defined = read(losses, mask, weights, dim)
-        slots, count = _slots(as_rows(beside(losses, _codes(groups), "groups"), dim), sample)
-        value = differentiate(partial(self._formula, slots, count), sample)
+        batch, defined = read(losses, mask, weights, dim)
+        slots, count = _slots(as_rows(beside(losses, _codes(groups), "groups"), dim), batch)
+        value = differentiate(partial(self._formula, slots, count), batch)
         return value if defined is None else value.where(defined, math.nan)
 
     def _formula(
-        self, slots: Tensor, count: int, sample: Sample
+        self, slots: Tensor, count: int, batch: Batch
     ) -> tuple[Tensor, Callable[[], Tensor]]:
         # These sums add one term at a time, which loses digits in float32.
-        dtype, losses = sample.losses.dtype, sample.losses.to(widest_float(sample.losses))
+        dtype, losses = batch.losses.dtype, batch.losses.to(widest_float(batch.losses))
         zeros = losses.new_zeros(*losses.shape[:-1], count)
-        if sample.weights is not None:
-            weights = sample.weights.to(losses.dtype)
+        if batch.weights is not None:
+            weights = batch.weights.to(losses.dtype)
             masses, losses = zeros.scatter_add(-1, slots, weights), losses * weights
-        elif sample.on_host and not any(slots.stride()[:-1]):
+        elif batch.on_host and not any(slots.stride()[:-1]):
             masses = slots[(0,) * (slots.ndim - 1)].bincount(minlength=count).to(losses.dtype)
         else:
             masses = zeros.scatter_add(-1, slots, torch.ones_like(losses))
@@ -76,7 +76,7 @@ class Grouped(Risk):
         def gradient() -> Tensor:
             shares = (chosen / (number * masses)).to(dtype)
             spread = shares.index_select(0, slots) if slots.ndim == 1 else shares.gather(-1, slots)
-            return spread if sample.weights is None else spread.mul_(sample.weights)
+            return spread if batch.weights is None else spread.mul_(batch.weights)
 
         return (means.where(chosen, 0).sum(-1, keepdim=True) / number).to(dtype), gradient
 
@@ -89,12 +89,12 @@ def _codes(groups: Any) -> Tensor:
     return from_array(codes.reshape(labels.shape), np.int64)
 
 
-def _slots(codes: Tensor, sample: Sample) -> tuple[Tensor, int]:
+def _slots(codes: Tensor, batch: Batch) -> tuple[Tensor, int]:
     """Number the groups of each row from 0, and return a bound on their count."""
     n = codes.shape[-1]
     if not codes.is_floating_point():
         codes = codes.long()
-        if sample.on_host:
+        if batch.on_host:
             least, most = map(int, codes.aminmax())
             if most - least < n:
                 return codes - least if least else codes, most - least + 1

@@ -1,10 +1,10 @@
 """The mean of the best losses."""
 
-from riskzoo_functionals.rank_weighted import Window
+from riskzoo_functionals.rank_weighted import BetweenLevels
 from riskzoo_functionals.risk import percent, traits_where
 
 
-class InvertedCVaR(Window):
+class InvertedCVaR(BetweenLevels):
     """The mean of the best `alpha` fraction of the losses.
 
     It ignores the hardest examples, such as outliers and wrong labels.
@@ -23,7 +23,7 @@ class InvertedCVaR(Window):
         super().__init__()
         self.alpha = self.checked("alpha", alpha, above=0, most=1)
 
-    def window(self) -> tuple[float, float]:
+    def levels(self) -> tuple[float, float]:
         return 0.0, self.alpha
 
     @property

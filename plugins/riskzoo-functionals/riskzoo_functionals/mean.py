@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.rank_weighted import RankWeighted
 from riskzoo_functionals.risk import COHERENT
-from riskzoo_functionals.sample import Sample
 
 
 class Mean(RankWeighted):
@@ -21,12 +21,12 @@ class Mean(RankWeighted):
     def cumulative_spectrum(self, levels: Tensor, /) -> Tensor:
         return levels.clone()
 
-    def evaluate(self, sample: Sample) -> Tensor:
-        return mean_loss(sample)
+    def evaluate(self, batch: Batch) -> Tensor:
+        return mean_loss(batch)
 
 
-def mean_loss(sample: Sample) -> Tensor:
+def mean_loss(batch: Batch) -> Tensor:
     """Return the mean, which many risks become at one end of their parameter's range."""
-    if sample.weights is None:
-        return sample.losses.mean(-1)
-    return sample.mean(sample.losses).squeeze(-1)
+    if batch.weights is None:
+        return batch.losses.mean(-1)
+    return batch.mean(batch.losses).squeeze(-1)

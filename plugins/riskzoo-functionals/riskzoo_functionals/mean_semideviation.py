@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.closed_form import differentiate
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk, traits_where
-from riskzoo_functionals.sample import Sample
 
 
 class MeanSemideviation(Risk):
@@ -31,19 +31,19 @@ class MeanSemideviation(Risk):
         super().__init__()
         self.c = self.checked("c", c, least=0)
 
-    def evaluate(self, sample: Sample) -> Tensor:
-        return differentiate(self._formula, sample) if self.c else mean_loss(sample)
+    def evaluate(self, batch: Batch) -> Tensor:
+        return differentiate(self._formula, batch) if self.c else mean_loss(batch)
 
-    def _formula(self, sample: Sample) -> tuple[Tensor, Callable[[], Tensor]]:
-        mean = sample.mean(sample.losses)
-        excess = sample.filled(sample.losses - mean.nan_to_num(0, 0, 0), 0).relu_()
-        square = sample.mean(excess * excess)
+    def _formula(self, batch: Batch) -> tuple[Tensor, Callable[[], Tensor]]:
+        mean = batch.mean(batch.losses)
+        excess = batch.filled(batch.losses - mean.nan_to_num(0, 0, 0), 0).relu_()
+        square = batch.mean(excess * excess)
         # The root has an infinite slope at 0, where all losses are equal.
         spread = square.clamp(min=torch.finfo(square.dtype).tiny).sqrt()
 
         def gradient() -> Tensor:
-            centred = excess.sub_(sample.mean(excess))
-            return sample.shares_(torch.addcdiv(spread.sign(), centred, spread, value=self.c))
+            centred = excess.sub_(batch.mean(excess))
+            return batch.shares_(torch.addcdiv(spread.sign(), centred, spread, value=self.c))
 
         return mean.addcmul(spread, square.sign(), value=self.c), gradient
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.closed_form import differentiate
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk, traits_where
-from riskzoo_functionals.sample import Sample
 
 
 class MeanVariance(Risk):
@@ -30,15 +30,15 @@ class MeanVariance(Risk):
         super().__init__()
         self.c = self.checked("c", c)
 
-    def evaluate(self, sample: Sample) -> Tensor:
-        return differentiate(self._formula, sample) if self.c else mean_loss(sample)
+    def evaluate(self, batch: Batch) -> Tensor:
+        return differentiate(self._formula, batch) if self.c else mean_loss(batch)
 
-    def _formula(self, sample: Sample) -> tuple[Tensor, Callable[[], Tensor]]:
+    def _formula(self, batch: Batch) -> tuple[Tensor, Callable[[], Tensor]]:
         # An infinite mean is kept out of the deviations, where it would give inf - inf.
-        mean = sample.mean(sample.losses).nan_to_num(0, 0, 0)
-        deviations = sample.filled(sample.losses - mean, 0)
-        value = mean.add(sample.mean(deviations * deviations), alpha=self.c)
-        return value, lambda: sample.shares_(deviations.mul_(2 * self.c).add_(1))
+        mean = batch.mean(batch.losses).nan_to_num(0, 0, 0)
+        deviations = batch.filled(batch.losses - mean, 0)
+        value = mean.add(batch.mean(deviations * deviations), alpha=self.c)
+        return value, lambda: batch.shares_(deviations.mul_(2 * self.c).add_(1))
 
     @property
     def traits(self) -> frozenset[str]:

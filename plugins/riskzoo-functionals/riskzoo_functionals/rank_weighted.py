@@ -6,9 +6,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.ranking import rank_weighted_sum
 from riskzoo_functionals.risk import Risk
-from riskzoo_functionals.sample import Sample
 from riskzoo_functionals.selection import mean_between
 
 ROUNDING = 1e-12
@@ -27,19 +27,19 @@ class RankWeighted(Risk):
         """Return the total weight of the best ``levels`` share of the losses, from 0 to 1."""
         raise NotImplementedError
 
-    def evaluate(self, sample: Sample) -> Tensor:
-        return rank_weighted_sum(sample, self.cumulative_spectrum)
+    def evaluate(self, batch: Batch) -> Tensor:
+        return rank_weighted_sum(batch, self.cumulative_spectrum)
 
 
-class Window(RankWeighted):
-    """The mean of the losses between two levels. A subclass defines :meth:`window`."""
+class BetweenLevels(RankWeighted):
+    """The mean of the losses between two levels. A subclass defines :meth:`levels`."""
 
-    def window(self) -> tuple[float, float]:
+    def levels(self) -> tuple[float, float]:
         """Return the two levels. If they are equal, the losses on both sides count alike."""
         raise NotImplementedError
 
     def cumulative_spectrum(self, levels: Tensor, /) -> Tensor:
-        (low, high), slack = self.window(), rounding_of(levels)
+        (low, high), slack = self.levels(), rounding_of(levels)
         if high - low > 2 * slack:
             rising = (levels - low) / (high - low)
             return rising.where(levels > low + slack, 0).where(levels < high - slack, 1)
@@ -49,7 +49,7 @@ class Window(RankWeighted):
 
     def positions(self, n: int) -> tuple[float, float]:
         """Return the window among ``n`` sorted losses, as positions from 0 to ``n``."""
-        low, high = self.window()
+        low, high = self.levels()
         start, stop = position(low, n), position(high, n)
         if start == stop == math.floor(start):
             return max(start - 1, 0), min(stop + 1, n)
@@ -57,16 +57,16 @@ class Window(RankWeighted):
             return math.floor(start), math.ceil(stop)
         return start, stop
 
-    def evaluate(self, sample: Sample) -> Tensor:
-        if sample.weights is not None:
-            return super().evaluate(sample)
-        n = sample.losses.shape[-1]
-        start, stop = _cached_positions(self, n) if sample.on_host else self.positions(n)
-        return mean_between(sample, start, stop)
+    def evaluate(self, batch: Batch) -> Tensor:
+        if batch.weights is not None:
+            return super().evaluate(batch)
+        n = batch.losses.shape[-1]
+        start, stop = _cached_positions(self, n) if batch.on_host else self.positions(n)
+        return mean_between(batch, start, stop)
 
 
 @lru_cache(maxsize=64)
-def _cached_positions(risk: Window, n: int) -> tuple[float, float]:
+def _cached_positions(risk: BetweenLevels, n: int) -> tuple[float, float]:
     return risk.positions(n)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from riskzoo_functionals.sample import Sample, needs_gradient, widest_float
+from riskzoo_functionals.batch import Batch, needs_gradient, widest_float
 from riskzoo_functionals.selection import weighted_sum
 
 Cumulative = Callable[[Tensor], Tensor]
@@ -19,30 +19,30 @@ _SHORTEST_PACKED = 1 << 10
 _LONGEST_CACHED = 1 << 20
 
 
-def rank_weighted_sum(sample: Sample, cumulative: Cumulative) -> Tensor:
+def rank_weighted_sum(batch: Batch, cumulative: Cumulative) -> Tensor:
     """Give each loss the rise of ``cumulative`` over its slice of [0, 1], and sum."""
-    if not sample.on_host or (sample.weights is not None and needs_gradient(sample.weights)):
-        return weighted_sum(sample, _weights_on_device(sample, cumulative))
-    losses = sample.losses.numpy(force=True)
+    if not batch.on_host or (batch.weights is not None and needs_gradient(batch.weights)):
+        return weighted_sum(batch, _weights_on_device(batch, cumulative))
+    losses = batch.losses.numpy(force=True)
     masses = None
-    if sample.weights is None:
+    if batch.weights is None:
         n = losses.shape[-1]
         compute = _spectrum if n <= _LONGEST_CACHED else _spectrum.__wrapped__
-        if not needs_gradient(sample.losses):
-            ordered = Sample(torch.from_numpy(np.sort(losses)), None, True)
+        if not needs_gradient(batch.losses):
+            ordered = Batch(torch.from_numpy(np.sort(losses)), None, True)
             return weighted_sum(ordered, torch.from_numpy(compute(cumulative, n, losses.dtype)))
         rises = np.tile(compute(cumulative, n, losses.dtype), losses.size // n)
         order, repeats = _sort(losses)
     else:
         order, repeats = _sort(losses)
-        masses = sample.weights.numpy(force=True).take(order)
+        masses = batch.weights.numpy(force=True).take(order)
         levels = _levels(torch.from_numpy(masses).view(losses.shape)).numpy()
         rises = _rises(cumulative, levels, losses.dtype).ravel()
         del levels
     _share_among_ties(rises, repeats, masses)
     weights = np.empty_like(rises)
     weights[order] = rises
-    return weighted_sum(sample, torch.from_numpy(weights.reshape(losses.shape)))
+    return weighted_sum(batch, torch.from_numpy(weights.reshape(losses.shape)))
 
 
 @lru_cache(maxsize=16)
@@ -108,21 +108,21 @@ def _share_among_ties(
         rises[tied] = masses / np.where(pooled > 0, pooled, 1).repeat(sizes) * totals.repeat(sizes)
 
 
-def _weights_on_device(sample: Sample, cumulative: Cumulative) -> Tensor:
+def _weights_on_device(batch: Batch, cumulative: Cumulative) -> Tensor:
     """Use torch alone, never wait for the device, and stay differentiable in the weights."""
-    losses = sample.losses.detach().contiguous()
+    losses = batch.losses.detach().contiguous()
     n, wide = losses.shape[-1], widest_float(losses)
     ordered, order = losses.sort()
     first = torch.searchsorted(ordered, losses)
     end = torch.searchsorted(ordered, losses, right=True)
-    if sample.weights is None:
+    if batch.weights is None:
         rises = cumulative(end.to(wide) / n) - cumulative(first.to(wide) / n)
         return (rises / (end - first).clamp(min=1)).to(losses.dtype)
-    levels = _levels(sample.weights.gather(-1, order))
+    levels = _levels(batch.weights.gather(-1, order))
     heights = cumulative(levels)
     rises = heights.gather(-1, end) - heights.gather(-1, first)
     # A difference of levels would lose a run's mass where it is tiny.
     run = first.clamp(max=n - 1)
-    masses = sample.weights.to(wide)
+    masses = batch.weights.to(wide)
     pooled = torch.zeros_like(levels).scatter_add(-1, run, masses).gather(-1, run)
     return (rises * (masses / pooled.where(pooled > 0, 1))).to(losses.dtype)

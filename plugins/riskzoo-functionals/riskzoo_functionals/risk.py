@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from riskzoo_core import RiskzooError, format_spec, number
-from riskzoo_functionals.sample import Dim, Sample, as_losses, read
+from riskzoo_functionals.batch import Batch, Dim, as_losses, read
 
 
 class Risk(nn.Module):
@@ -15,8 +15,8 @@ class Risk(nn.Module):
     name: ClassVar[str]
     parameter_names: ClassVar[tuple[str, ...]] = ()
 
-    def evaluate(self, sample: Sample) -> Tensor:
-        """Reduce the last axis of the sample's losses."""
+    def evaluate(self, batch: Batch) -> Tensor:
+        """Reduce the last axis of the batch's losses."""
         raise NotImplementedError
 
     def forward(
@@ -30,8 +30,8 @@ class Risk(nn.Module):
             weights: How many rows each example stands for. Broadcasts to the losses.
             dim: The dimensions to reduce. By default all of them.
         """
-        sample, defined = read(as_losses(losses), mask, weights, dim, compact=True)
-        value = self.evaluate(sample)
+        batch, defined = read(as_losses(losses), mask, weights, dim, compact=True)
+        value = self.evaluate(batch)
         return value if defined is None else value.where(defined, math.nan)
 
     @property

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from riskzoo_functionals.sample import Sample, needs_gradient, widest_float
+from riskzoo_functionals.batch import Batch, needs_gradient, widest_float
 
 _LONGEST_SORTED = 1 << 10
 _LONGEST_DOT = 1 << 12
@@ -19,11 +19,11 @@ _PIECE = 1 << 20
 _SHORTEST_PROBED = 1 << 13
 
 
-def mean_between(sample: Sample, start: float, stop: float) -> Tensor:
+def mean_between(batch: Batch, start: float, stop: float) -> Tensor:
     """Average the unweighted losses from position ``start`` to ``stop``."""
-    losses = sample.losses
-    if not sample.on_host:
-        return weighted_sum(sample, _weights_on_device(losses.detach(), start, stop))
+    losses = batch.losses
+    if not batch.on_host:
+        return weighted_sum(batch, _weights_on_device(losses.detach(), start, stop))
     array = losses.numpy(force=True)
     if needs_gradient(losses):
         weigh = (
@@ -31,14 +31,14 @@ def mean_between(sample: Sample, start: float, stop: float) -> Tensor:
             if array.ndim == 1 and len(array) <= _LONGEST_SORTED
             else _weights_on_host
         )
-        return weighted_sum(sample, torch.from_numpy(weigh(array, start, stop)))
+        return weighted_sum(batch, torch.from_numpy(weigh(array, start, stop)))
     return torch.from_numpy(np.asarray(_value_on_host(array, start, stop), array.dtype))
 
 
-def weighted_sum(sample: Sample, weights: Tensor) -> Tensor:
+def weighted_sum(batch: Batch, weights: Tensor) -> Tensor:
     """Sum the weighted losses. An infinite loss of zero weight adds nothing; NaN always counts."""
-    losses = sample.losses
-    if sample.on_host:
+    losses = batch.losses
+    if batch.on_host:
         # A dot product is one autograd node, but a long one loses digits that a sum keeps.
         if losses.ndim == 1 and losses.numel() <= _LONGEST_DOT:
             value = losses.dot(weights)

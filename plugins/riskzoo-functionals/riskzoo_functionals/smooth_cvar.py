@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.risk import percent, traits_where
 from riskzoo_functionals.roots import find_root
-from riskzoo_functionals.sample import Sample
 from riskzoo_functionals.value_at_risk import ValueAtRisk
 from riskzoo_functionals.worst_case import WorstCase, balanced
 
@@ -40,14 +40,14 @@ class SmoothCVaR(WorstCase):
         self.temperature = self.checked("temperature", temperature, above=0)
         self._quantile = ValueAtRisk(alpha).evaluate
 
-    def solve(self, sample: Sample) -> tuple[Tensor, Tensor]:
+    def solve(self, batch: Batch) -> tuple[Tensor, Tensor]:
         # However cold it is, eta lies within a few dozen temperatures of the quantile.
-        quantile = self._quantile(sample.detached()).unsqueeze(-1)
-        finite = sample.losses.nan_to_num(0, 0, 0)
-        quantile = quantile.where(quantile.isfinite(), sample.smallest(finite))
+        quantile = self._quantile(batch.detached()).unsqueeze(-1)
+        finite = batch.losses.nan_to_num(0, 0, 0)
+        quantile = quantile.where(quantile.isfinite(), batch.smallest(finite))
         del finite
-        scores = sample.losses.sub_(quantile).div_(self.temperature)
-        fixed = sample.detached()
+        scores = batch.losses.sub_(quantile).div_(self.temperature)
+        fixed = batch.detached()
         odds = math.log(self.alpha) - math.log1p(-self.alpha)
 
         def imbalance(shift: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,13 +56,13 @@ class SmoothCVaR(WorstCase):
             slope = (mass - fixed.mean(inside.pow_(2))) / (mass * (1 - mass))
             return mass.logit() - odds, slope
 
-        reach = torch.full_like(quantile, _SATURATION + abs(odds))
-        shift = find_root(imbalance, torch.zeros_like(reach), -reach, reach, sample.on_host)
-        excess = sample.mean(softplus(scores.add_(shift), threshold=_SATURATION))
+        limit = torch.full_like(quantile, _SATURATION + abs(odds))
+        shift = find_root(imbalance, torch.zeros_like(limit), -limit, limit, batch.on_host)
+        excess = batch.mean(softplus(scores.add_(shift), threshold=_SATURATION))
         value = quantile + self.temperature * (excess / self.alpha - shift)
         inside = scores.sigmoid_()
         sensitivity = (1 - inside).mul_(inside)
-        return value, balanced(sample, inside.div_(self.alpha), sensitivity)
+        return value, balanced(batch, inside.div_(self.alpha), sensitivity)
 
     @property
     def description(self) -> str:

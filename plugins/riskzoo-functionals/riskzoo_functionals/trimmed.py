@@ -1,10 +1,10 @@
 """The trimmed mean."""
 
-from riskzoo_functionals.rank_weighted import Window
+from riskzoo_functionals.rank_weighted import BetweenLevels
 from riskzoo_functionals.risk import percent, traits_where
 
 
-class Trimmed(Window):
+class Trimmed(BetweenLevels):
     """The mean without the best and the worst `alpha` fraction of the losses.
 
     Args:
@@ -21,7 +21,7 @@ class Trimmed(Window):
         super().__init__()
         self.alpha = self.checked("alpha", alpha, least=0, most=0.5)
 
-    def window(self) -> tuple[float, float]:
+    def levels(self) -> tuple[float, float]:
         return self.alpha, 1 - self.alpha
 
     @property

@@ -4,11 +4,11 @@ import math
 
 from torch import Tensor
 
-from riskzoo_functionals.rank_weighted import Window, position, rounding_of
+from riskzoo_functionals.rank_weighted import BetweenLevels, position, rounding_of
 from riskzoo_functionals.risk import percent, traits_where
 
 
-class ValueAtRisk(Window):
+class ValueAtRisk(BetweenLevels):
     """The smallest loss that at most an `alpha` fraction of the losses exceed.
 
     This is the ``1 - alpha`` quantile, without interpolation. Its gradient rests on one example,

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from riskzoo_core import RiskzooError
+from riskzoo_functionals.batch import Batch, is_eager, needs_gradient, widest_float
 from riskzoo_functionals.mean import mean_loss
 from riskzoo_functionals.risk import Risk
 from riskzoo_functionals.roots import find_root
-from riskzoo_functionals.sample import Sample, is_eager, needs_gradient, widest_float
 from riskzoo_functionals.selection import weighted_sum
 
 _BALANCING_STEPS = 8
@@ -20,34 +20,34 @@ class WorstCase(Risk):
 
     alpha: float
 
-    def solve(self, sample: Sample) -> tuple[Tensor, Tensor]:
+    def solve(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the value, and each example's weight as a multiple of its usual one.
 
         The losses are detached, and this may overwrite them. The value is the dual objective at
-        its minimum, so that its gradient in the sample's weights is the risk's.
+        its minimum, so that its gradient in the batch's weights is the risk's.
         """
         raise NotImplementedError
 
-    def evaluate(self, sample: Sample) -> Tensor:
+    def evaluate(self, batch: Batch) -> Tensor:
         if self.alpha == 1:
-            return mean_loss(sample)
-        losses, wide = sample.losses.detach(), widest_float(sample.losses)
+            return mean_loss(batch)
+        losses, wide = batch.losses.detach(), widest_float(batch.losses)
         shares = None
-        if sample.weights is not None:
-            shares = sample.weights.to(wide)
+        if batch.weights is not None:
+            shares = batch.weights.to(wide)
             shares = shares / shares.sum(-1, keepdim=True)
-        precise = Sample(losses.to(wide, copy=True), shares, sample.on_host, sample.padded)
+        precise = Batch(losses.to(wide, copy=True), shares, batch.on_host, batch.padded)
         value, density = self.solve(precise)
 
-        if not (sample.on_host and math.isfinite(losses.sum().item())):
-            peak = sample.largest(losses)
+        if not (batch.on_host and math.isfinite(losses.sum().item())):
+            peak = batch.largest(losses)
             density = density.where(peak.isfinite(), _spread_over(losses == peak, precise))
             # The worst case cannot avoid a loss of -inf if too few examples are left.
             finite = precise.mean((losses != -math.inf).to(wide)) >= self.alpha
             value = value.where(finite, -math.inf).where(peak.isfinite(), peak)
-        if sample.on_host and not needs_gradient(sample.losses):
+        if batch.on_host and not needs_gradient(batch.losses):
             return value.squeeze(-1).to(losses.dtype)
-        linear = weighted_sum(sample, precise.shares_(density).to(losses.dtype))
+        linear = weighted_sum(batch, precise.shares_(density).to(losses.dtype))
         offset = (value.squeeze(-1) - linear.detach()).nan_to_num(0, math.inf, -math.inf)
         result = (linear + offset).to(losses.dtype)
         if result.requires_grad and is_eager():
@@ -70,15 +70,15 @@ class DivergenceBall(WorstCase):
     The two methods see losses scaled to lie from -1 to 0.
     """
 
-    def divergence(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
+    def divergence(self, batch: Batch, tilt: Tensor) -> tuple[Tensor, Tensor]:
         """Return the divergence of the tilted weights, and its slope in ``log(tilt)``."""
         raise NotImplementedError
 
-    def tilted(self, sample: Sample, tilt: Tensor) -> tuple[Tensor, Tensor]:
+    def tilted(self, batch: Batch, tilt: Tensor) -> tuple[Tensor, Tensor]:
         """Return what :meth:`solve` does, at this tilt. This too may overwrite the losses."""
         raise NotImplementedError
 
-    def guess(self, sample: Sample, small: Tensor, depth: Tensor) -> Tensor:
+    def guess(self, batch: Batch, small: Tensor, depth: Tensor) -> Tensor:
         """Guess the tilt from EVaR's in a small ball, and from the mean's depth below 0."""
         raise NotImplementedError
 
@@ -86,13 +86,13 @@ class DivergenceBall(WorstCase):
         """Return a tilt that leaves no weight to a loss ``gap`` below the worst."""
         raise NotImplementedError
 
-    def solve(self, sample: Sample) -> tuple[Tensor, Tensor]:
-        peak, limits = sample.largest(sample.losses), torch.finfo(sample.losses.dtype)
-        gaps = sample.losses.copy_(sample.filled(sample.losses.sub_(peak), 0))
+    def solve(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        peak, limits = batch.largest(batch.losses), torch.finfo(batch.losses.dtype)
+        gaps = batch.losses.copy_(batch.filled(batch.losses.sub_(peak), 0))
         spare = gaps.nan_to_num(0, 0, 0)
         scale = spare.amin(-1, keepdim=True).neg().clamp(min=limits.tiny)
         gaps.div_(scale).clamp_min_(-(limits.max**0.25))
-        scaled = Sample(gaps, sample.weights, sample.on_host)
+        scaled = Batch(gaps, batch.weights, batch.on_host)
         fixed, radius = scaled.detached(), -math.log(self.alpha)
         mean = fixed.mean(spare)
         variance = fixed.mean(spare.sub_(mean).div_(scale).pow_(2)) + limits.eps**2
@@ -110,30 +110,30 @@ class DivergenceBall(WorstCase):
             return (divergence / radius).log().masked_fill(saturated, 0), slope / divergence
 
         low, high = start.clamp(max=0) - 8, self.steepest(gap).log()
-        log_tilt = find_root(imbalance, start, low, high, sample.on_host)
-        worst = gaps == 0 if not sample.on_host or saturated.any() else None
+        log_tilt = find_root(imbalance, start, low, high, batch.on_host)
+        worst = gaps == 0 if not batch.on_host or saturated.any() else None
         value, density = self.tilted(scaled, log_tilt.exp())
         if worst is not None:
             density = density.where(~saturated, _spread_over(worst, fixed))
         return peak + scale * value.masked_fill(saturated, 0), density
 
 
-def balanced(sample: Sample, density: Tensor, sensitivity: Tensor) -> Tensor:
+def balanced(batch: Batch, density: Tensor, sensitivity: Tensor) -> Tensor:
     """Make a density's mean exactly 1, as the last step of the dual variable would.
 
     Where the weights jump at a threshold, this gives the boundary example its fraction.
     """
-    fixed = sample.detached()
+    fixed = batch.detached()
     for _ in range(_BALANCING_STEPS):
         step = (1 - fixed.mean(density)) / fixed.mean(sensitivity)
         density.add_(sensitivity.mul_(step.nan_to_num(0, 0, 0)))
-        if sample.on_host and density.min().item() >= 0:
+        if batch.on_host and density.min().item() >= 0:
             return density
         # Several examples lie at the threshold. Those that reached zero stay there.
         sensitivity.masked_fill_(density.clamp_min_(0) == 0, 0)
     return density.div_(fixed.mean(density))
 
 
-def _spread_over(chosen: Tensor, sample: Sample) -> Tensor:
-    flags = chosen.to(sample.losses.dtype)
-    return flags.div_(sample.detached().mean(flags))
+def _spread_over(chosen: Tensor, batch: Batch) -> Tensor:
+    flags = chosen.to(batch.losses.dtype)
+    return flags.div_(batch.detached().mean(flags))

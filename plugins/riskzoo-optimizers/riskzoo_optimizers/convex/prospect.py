@@ -69,7 +69,7 @@ class Prospect(LinearSolver):
         classifies = linear.source.classifies
         rate = (_FIRST_RATE_FOR_CLASSES if classifies else _FIRST_RATE_FOR_NUMBERS) / bend
         steps = math.ceil(n / batch_size)
-        tables, history, center = _Tables(linear, certificate.best), [], np.ones(n)
+        memory, history, center = _Memory(linear, certificate.best), [], np.ones(n)
         previous = certificate.upper
         for _ in range(epochs):
             width, average = self.smoothing * certificate.scale, np.zeros(n)
@@ -77,19 +77,19 @@ class Prospect(LinearSolver):
             marks = (np.arange(n) + random.random()) / n
             drawn = random.permutation(np.searchsorted(chances.cumsum()[:-1], marks))
             for batch in np.array_split(drawn, steps):
-                densities = linear.spectrum.project(tables.losses / width + center).densities
+                densities = linear.spectrum.project(memory.losses / width + center).densities
                 counts = np.bincount(batch)
                 (rows,) = counts.nonzero()
-                tables.step(rows, densities, counts[rows] / (len(batch) * chances[rows]), rate)
+                memory.step(rows, densities, counts[rows] / (len(batch) * chances[rows]), rate)
                 average += densities / steps
-            value = linear.objective(tables.coefficients)
-            certificate.offer(tables.coefficients, value)
+            value = linear.objective(memory.coefficients)
+            certificate.offer(memory.coefficients, value)
             # No one rate suits all data, as the sharpness of the risk's kinks is unknown.
             rate *= 1.2 if value < previous else 0.5
             if value <= certificate.upper + certificate.scale:
                 previous, center = value, average
             else:
-                previous, tables = certificate.upper, _Tables(linear, certificate.best)
+                previous, memory = certificate.upper, _Memory(linear, certificate.best)
             history.append(certificate.upper * linear.unit)
         return history, center
 
@@ -101,7 +101,7 @@ def _curvature(linear: LinearProblem) -> float:
     return float(linear.masses @ found.second.sum(1).numpy()) or 1.0
 
 
-class _Tables:
+class _Memory:
     """The coefficients, and what each row's loss and weighted slope were when it was last seen."""
 
     def __init__(self, linear: LinearProblem, coefficients: Floats) -> None:

@@ -15,7 +15,7 @@ from riskzoo_core import RiskzooError
 Dim = int | Sequence[int] | None
 
 
-class Sample:
+class Batch:
     """Losses in float32 or float64, one distribution along the last axis.
 
     Attributes:
@@ -31,10 +31,10 @@ class Sample:
     ) -> None:
         self.losses, self.weights, self.on_host, self.padded = losses, weights, on_host, padded
 
-    def detached(self) -> "Sample":
-        """Return the same sample, outside autograd."""
+    def detached(self) -> "Batch":
+        """Return the same batch, outside autograd."""
         weights = None if self.weights is None else self.weights.detach()
-        return Sample(self.losses.detach(), weights, self.on_host, self.padded)
+        return Batch(self.losses.detach(), weights, self.on_host, self.padded)
 
     def mean(self, values: Tensor) -> Tensor:
         """Average one value an example, keeping the last axis."""
@@ -148,20 +148,20 @@ def as_rows(tensor: Tensor, dim: Dim) -> Tensor:
 
 def read(
     losses: Tensor, mask: Any, weights: Any, dim: Dim, compact: bool = False
-) -> tuple[Sample, Tensor | None]:
+) -> tuple[Batch, Tensor | None]:
     """Fold the mask into the weights, and say which rows have a value. None means all.
 
     With ``compact``, masked losses may be dropped instead.
     """
     on_host, rows = is_on_host(losses), as_rows(losses, dim)
     if mask is None and weights is None:
-        return Sample(rows, None, on_host), None
+        return Batch(rows, None, on_host), None
     if mask is not None:
         mask = as_rows(beside(losses, mask, "mask"), dim).bool()
         if compact and on_host and weights is None and not any(mask.stride()[:-1]):
             kept = np.flatnonzero(mask.numpy()[(0,) * (mask.ndim - 1)])
             if len(kept):
-                return Sample(rows.index_select(-1, torch.from_numpy(kept)), None, True), None
+                return Batch(rows.index_select(-1, torch.from_numpy(kept)), None, True), None
     if weights is None:
         weights = mask.to(losses.dtype)
     else:
@@ -176,14 +176,14 @@ def read(
             found = largest if smallest >= 0 else smallest
             raise RiskzooError(f"weights must be finite and at least 0, not {found:g}.")
         if smallest > 1e-9 and largest < 1e9:
-            return Sample(rows, weights, on_host), None
+            return Batch(rows, weights, on_host), None
     # A row without a value is computed on stand-ins, through which no gradient flows.
     defined = (least >= 0) & (most > 0) & (most < math.inf)
     counts = (weights > 0) & defined
     # Dividing by a power of two keeps sums of weights in range and rounds nothing.
     unit = most.where(defined, 1).log2().floor().exp2()
     weights = (weights / unit).where(counts, (~defined).to(weights.dtype))
-    return Sample(rows.where(counts, 0), weights, on_host, True), defined.squeeze(-1)
+    return Batch(rows.where(counts, 0), weights, on_host, True), defined.squeeze(-1)
 
 
 def from_array(array: NDArray[Any], dtype: DTypeLike) -> Tensor:
