@@ -105,6 +105,7 @@ class _Batch:
         self.targets = padded([rows.targets for rows in splits]).flatten()
         self.loss = registry.as_loss(predictor.loss)
         real = padded([torch.ones(len(rows), dtype=torch.bool) for rows in splits])
+        self.outputs = inputs.new_zeros(len(predictor.classes or [0]), *real.shape)
         self.parts, position = [], 0
         for risk, equal in groupby(trial.risk for trial in trials):
             models = slice(position, position := position + len(list(equal)))
@@ -112,15 +113,19 @@ class _Batch:
 
     def evaluate(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """Return each model's objective and its gradient."""
-        outputs = parameters.new_empty(parameters.shape[1], len(parameters), self.inputs.shape[2])
-        for output, weights in zip(outputs, parameters.unbind(1), strict=True):
+        # A loss that depends only on the difference of two logits needs only one of them.
+        binary = parameters.shape[1] == 2 and "shift_invariant" in traits_of(self.loss)
+        directions = parameters.diff(dim=1) if binary else parameters
+        moving = self.outputs[-directions.shape[1] :]
+        for output, weights in zip(moving, directions.unbind(1), strict=True):
             torch.bmm(weights[:, None], self.inputs, out=output[:, None])
-        flat = outputs.flatten(1).T
-        losses = self.loss(flat, self.targets).view_as(outputs[0])
-        slopes = loss_derivatives(self.loss, flat, self.targets).first.T.reshape(outputs.shape)
+        flat = self.outputs.flatten(1).T
+        losses = self.loss(flat, self.targets).view_as(moving[0])
+        slopes = loss_derivatives(self.loss, flat, self.targets).first.T[-len(moving) :].reshape(moving.shape)
         values = []
         for risk, models, keywords in self.parts:
             value, weights = example_weights(risk, losses[models], dim=-1, **keywords)
             slopes[:, models].mul_(weights)
             values.append(value)
-        return torch.cat(values), slopes.transpose(0, 1) @ self.inputs.mT
+        gradients = slopes.transpose(0, 1) @ self.inputs.mT
+        return torch.cat(values), torch.cat([-gradients, gradients], 1) if binary else gradients
