@@ -1,13 +1,15 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from riskzoo_core import registry
 from riskzoo_experiments import reproduce
+from riskzoo_experiments.paper import reproduction
 from riskzoo_experiments.paper.published import printed_tables
-from riskzoo_experiments.paper.reproduction import is_miss
+from riskzoo_experiments.paper.findings import is_miss
 from riskzoo_experiments.paper.study import studies
 
 COLUMNS = "table dataset noise split objective objective_params metric published status tolerance"
@@ -45,6 +47,34 @@ def test_a_table_as_records(cli):
 def test_a_value_outside_its_tolerance_is_a_miss():
     cell = {"published": 1.0, "tolerance": 0.1}
     assert [is_miss(cell | {"value": value}) for value in (1.05, 0.8, None)] == [False, True, True]
+
+
+def ignoring_risks(found):
+    """Put the mean-loss model in every row but the exact solver's."""
+    first = next(iter(found.study.trained))
+    results = {
+        place: run if place.row == "newton" else found.results[place._replace(row=first)]
+        for place, run in found.results.items()
+    }
+    return replace(found, results=results)
+
+
+def test_the_exit_status_says_whether_the_paper_was_reproduced(cli, monkeypatch):
+    good = reproduce([13], jobs=1)
+    (found,), (table,) = good.findings, good.sections
+    missed = table._replace(records=[record | {"value": 9.0} for record in table.records])
+    swapped = {
+        place._replace(row={"cvar": "entropic", "entropic": "cvar"}.get(place.row, place.row)): run
+        for place, run in found.results.items()
+    }
+    assert not any(replace(good, findings=[replace(found, results=swapped)]).claims().values())
+    for result, status in [
+        (good, 0),
+        (replace(good, sections=[missed]), 1),
+        (replace(good, findings=[ignoring_risks(found)]), 1),
+    ]:
+        monkeypatch.setattr(reproduction, "reproduce", lambda *_, result=result, **__: result)
+        assert cli("reproduce", "--table", 13).exit_code == status
 
 
 @pytest.mark.parametrize(
@@ -101,29 +131,17 @@ def test_the_first_erratum_is_not_imitated(paper):
 
 
 @pytest.mark.slow
-def test_the_claims_that_hold(paper):
-    for noise in (0.2, 0.3, 0.4, 0.8):
-        entropic, mean, cvar = (
-            value(paper, 5, name, "expected", noise) for name in ("entropic", "expected", "cvar")
-        )
-        assert entropic < mean
-        assert cvar > 0.6
-    assert value(paper, 10, "cvar", "accuracy") > 2 * value(paper, 10, "expected", "accuracy")
-    objectives = list(studies()[0].risks)
-    assert min(objectives, key=lambda name: value(paper, 11, name, "minority")) == "cvar"
-    assert max(objectives, key=lambda name: value(paper, 11, name, "majority")) == "cvar"
+def test_the_claims_hold_in_our_results(paper):
+    assert list(paper.claims().values()) == [True] * 15
 
 
 @pytest.mark.slow
-def test_cvar_optimizers_come_close_to_the_exact_solver(paper):
-    tails = {
-        r["objective"]: r["value"]
-        for r in paper.sections[-1].records
-        if (r["split"], r["metric"]) == ("train", "cvar")
-    }
-    for name in ("first_order", "trunc_cvar", "soft_cvar", "ada_cvar"):
-        assert tails[name] == pytest.approx(tails["newton"], rel=0.002)
-    assert tails["mean loss"] > 1.05 * tails["newton"]
+def test_the_claims_fail_for_models_that_ignored_their_risks(paper):
+    claims = replace(paper, findings=list(map(ignoring_risks, paper.findings))).claims()
+    # Equal models tie, which is all that these two ask for.
+    assert [text.partition(": ")[2][:22] for text, holds in claims.items() if holds] == 2 * [
+        "Each model is the best"
+    ]
 
 
 @pytest.mark.slow

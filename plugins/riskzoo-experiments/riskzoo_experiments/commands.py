@@ -167,5 +167,9 @@ def reproduce(
     if report:
         result.write_report(report)
         tell(f"Wrote the tables and figures to {report}")
-    if result.misses() or result.failures():
+    broken = [claim for claim, holds in result.claims().items() if not holds]
+    if result.misses() or result.failures() or broken:
+        tell(
+            f"Not reproduced: {len(result.misses())} cells missed, and {len(broken)} claims failed."
+        )
         raise Exit(1)

@@ -121,7 +121,11 @@ class _Batch:
             torch.bmm(weights[:, None], self.inputs, out=output[:, None])
         flat = self.outputs.flatten(1).T
         losses = self.loss(flat, self.targets).view_as(moving[0])
-        slopes = loss_derivatives(self.loss, flat, self.targets).first.T[-len(moving) :].reshape(moving.shape)
+        slopes = (
+            loss_derivatives(self.loss, flat, self.targets)
+            .first.T[-len(moving) :]
+            .reshape(moving.shape)
+        )
         values = []
         for risk, models, keywords in self.parts:
             value, weights = example_weights(risk, losses[models], dim=-1, **keywords)

@@ -14,18 +14,20 @@ from torch import Tensor
 from riskzoo_assessment import COLOURS, DisplayTable, Section
 from riskzoo_assessment import write_page as write_sections
 from riskzoo_core import Data
-from riskzoo_experiments.paper.reproduction import Findings, Reproduction
-from riskzoo_experiments.paper.text import KEY, caption, pivot
+from riskzoo_experiments.paper.findings import Findings, ResultTable
+from riskzoo_experiments.paper.text import caption, pivot
 from riskzoo_experiments.report import model_plots
 from riskzoo_training import Run
 
 
-def write_page(reproduction: Reproduction, path: Path) -> None:
+def write_page(
+    findings: list[Findings], tables: list[ResultTable], conclusions: list[str], path: Path
+) -> None:
     """Write each study's figures, with its tables folded below them."""
     sections = []
-    for found in reproduction.findings:
+    for found in findings:
         sections.append(Section(found.study.title, figures=list(_figures(found))))
-        for section in reproduction.sections:
+        for section in tables:
             if section.study is found.study:
                 headers, rows = pivot(section.records)
                 header = [" ".join(words) for words in zip(*headers, strict=True)]
@@ -35,7 +37,7 @@ def write_page(reproduction: Reproduction, path: Path) -> None:
     write_sections(
         path,
         "RiskyZoo, reproduced",
-        [reproduction.summary(), KEY, *reproduction.failures()],
+        conclusions,
         sections,
         "The experiments of Wong et al. (2022). Tables and figures carry the paper's numbers.",
     )
@@ -58,11 +60,7 @@ def _figures(found: Findings) -> Iterator[Figure]:
             text = f"Figure {numbers['losses']}. Losses{at}: training in blue, test in orange."
             yield _distributions(runs, text)
     if "steps" in numbers:
-        steps = {
-            row: fmean(run.training["steps"] for run in models)
-            for row in found.study.trained
-            if (models := [run for noise in found.study.datasets for run in found.runs(noise, row)])
-        }
+        steps = {row: fmean(each) for row in found.study.trained if (each := found.steps(row))}
         text = f"Figure {numbers['steps']}. Mean number of steps until the stopping rule is met."
         yield model_plots.bars(steps, "steps", text)
     if "optimizers" in numbers:

@@ -2,104 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import NamedTuple
 
-from riskzoo_assessment import Outcomes, Record, goal_score
+from riskzoo_assessment import Record
 from riskzoo_core import RiskzooError
 from riskzoo_experiments.engine.grid import Progress, run_grid
 from riskzoo_experiments.engine.store import Store
 from riskzoo_experiments.engine.trial import Failure, Trial
-from riskzoo_experiments.paper.published import Printed, printed_tables
+from riskzoo_experiments.paper.claims import CLAIMS
+from riskzoo_experiments.paper.findings import Findings, ResultTable, is_miss
+from riskzoo_experiments.paper.published import printed_tables
 from riskzoo_experiments.paper.study import Place, Study, studies
+from riskzoo_experiments.paper.text import KEY, as_text
 from riskzoo_gradients import choose_device
-from riskzoo_training import Run
 
 SYNTHETIC_TABLES = range(3, 15)
-_GROUPS = ("majority", "minority")
-
-
-@dataclass(frozen=True)
-class Findings:
-    """The models of one study."""
-
-    study: Study
-    trials: dict[Place, Trial]
-    results: dict[Place, Run | Failure]
-
-    def runs(self, noise: float | None, row: str) -> list[Run]:
-        """Return a row's model for each seed, or none if any seed failed."""
-        found = [run for place, run in self.results.items() if place[:2] == (noise, row)]
-        runs = [run for run in found if isinstance(run, Run)]
-        return runs if len(runs) == len(found) else []
-
-    def value(self, noise: float | None, row: str, split: str, metric: str) -> float | None:
-        """Return the mean over the seeds. The paper's ``val`` is our ``test``."""
-        split = "test" if split == "val" else split
-        values = [self._measure(run.outcomes[split], metric) for run in self.runs(noise, row)]
-        return fmean(values) if values and all(map(math.isfinite, values)) else None
-
-    def _measure(self, outcomes: Outcomes, metric: str) -> float:
-        if metric in _GROUPS:
-            return float(outcomes.losses[outcomes.groups["group"] == metric].mean())
-        if metric == "accuracy":
-            return -goal_score(metric, outcomes)
-        return goal_score(self.study.risks[metric], outcomes)
-
-    def table(self, number: int) -> Iterator[Record]:
-        """Give the printed cells with our values. A model of the user's own has no printed row."""
-        printed = printed_tables()[number]
-        for row in self.study.trained:
-            own = [cell for cell in printed if cell.objective == row]
-            for cell in own or [c for c in printed if c.objective == printed[0].objective]:
-                yield self._record(
-                    number, cell.noise, row, cell.split, cell.metric, cell if own else None
-                )
-
-    def untabled(self) -> Iterator[Record]:
-        """Give the results of a study for which the paper prints no numbers."""
-        has_classes = next(iter(self.trials.values())).data.classes
-        metrics = [*(["accuracy"] if has_classes else []), *self.study.risks]
-        for row in self.study.trained:
-            for split in ("train", "test"):
-                yield from (self._record(None, None, row, split, metric) for metric in metrics)
-
-    def _record(
-        self,
-        table: int | None,
-        noise: float | None,
-        row: str,
-        split: str,
-        metric: str,
-        cell: Printed | None = None,
-    ) -> Record:
-        # A pretrained network has no training risk, so its records carry the metric's parameters.
-        risk = self.study.risks.get(self.study.trained[row].get("risk", metric), "")
-        return {
-            "table": table,
-            "dataset": self.study.name if table else self.study.datasets[noise].partition(":")[0],
-            "noise": noise,
-            "split": split,
-            "objective": row,
-            "objective_params": risk.partition(":")[2].replace(",", ";") or None,
-            "metric": metric,
-            "published": cell and cell.value,
-            "status": cell and cell.status,
-            "tolerance": cell and cell.tolerance,
-            "value": self.value(noise, row, split, metric),
-        }
-
-
-class Section(NamedTuple):
-    """A table, or a comparison of optimizers."""
-
-    title: str
-    study: Study
-    records: list[Record]
 
 
 @dataclass(frozen=True)
@@ -107,7 +26,7 @@ class Reproduction:
     """The result of :func:`reproduce`. It prints as tables."""
 
     findings: list[Findings]
-    sections: list[Section]
+    sections: list[ResultTable]
 
     def records(self) -> list[Record]:
         """Return one record a cell: the printed value, its status and tolerance, and ours."""
@@ -116,6 +35,14 @@ class Reproduction:
     def misses(self) -> list[Record]:
         """Return the reproducible cells that lie outside their tolerance."""
         return [record for record in self.records() if is_miss(record)]
+
+    def claims(self) -> dict[str, bool]:
+        """Tell for each tested claim of the paper whether it holds in our own results."""
+        return {
+            f"{found.study.title}: {claim.text}": claim.holds(found)
+            for found in self.findings
+            for claim in CLAIMS.get(found.study.name, [])
+        }
 
     def failures(self) -> list[str]:
         """Describe each model that could not be trained."""
@@ -137,20 +64,21 @@ class Reproduction:
         """Write the tables and the figures as one HTML page."""
         from riskzoo_experiments.paper.page import write_page
 
-        write_page(self, Path(path))
+        write_page(
+            self.findings, self.sections, [*self._conclusions(), *self.failures()], Path(path)
+        )
 
     def __repr__(self) -> str:
-        from riskzoo_experiments.paper.text import as_text
+        return "\n".join([*map(as_text, self.sections), *self._conclusions()])
 
-        return as_text(self)
-
-
-def is_miss(record: Record) -> bool:
-    """Whether a cell should agree with the print and does not."""
-    if record["tolerance"] is None:
-        return False
-    value = record["value"]
-    return value is None or bool(abs(value - record["published"]) > record["tolerance"])
+    def _conclusions(self) -> list[str]:
+        has_print = any(section.study.tables for section in self.sections)
+        lines = [KEY, self.summary()] if has_print else []
+        if claims := self.claims():
+            lines.append(
+                f"{sum(claims.values())} of {len(claims)} tested claims hold in our results."
+            )
+        return lines + [f"Does not hold: {text}." for text, holds in claims.items() if not holds]
 
 
 def reproduce(
@@ -214,7 +142,7 @@ def reproduce(
         study = found.study
         for number in sorted(set(study.tables) & set(tables)):
             title = f"Table {number}. {study.title}"
-            sections.append(Section(title, study, list(found.table(number))))
+            sections.append(ResultTable(title, study, list(found.table(number))))
         if not study.tables:
-            sections.append(Section(study.title, study, list(found.untabled())))
+            sections.append(ResultTable(study.title, study, list(found.untabled())))
     return Reproduction(findings, sections)

@@ -5,8 +5,8 @@ from textwrap import wrap
 
 from riskzoo_assessment import Record, text_table
 from riskzoo_core import registry
+from riskzoo_experiments.paper.findings import ResultTable, is_miss
 from riskzoo_experiments.paper.published import MARKS
-from riskzoo_experiments.paper.reproduction import Reproduction, Section, is_miss
 
 KEY = "Marks: ~ depends on the seed, ! erratum in the paper, X outside the tolerance."
 _SHORT = {
@@ -21,19 +21,14 @@ _SHORT = {
 }
 
 
-def as_text(reproduction: Reproduction) -> str:
-    """Write every table, and how many cells agree."""
-    lines = []
-    for section in reproduction.sections:
-        headers, rows = pivot(section.records)
-        table = text_table(headers + rows, gap=1)
-        lines += [section.title, *wrap(caption(section), 80), *table, ""]
-    if any(section.study.tables for section in reproduction.sections):
-        lines += [KEY, reproduction.summary()]
-    return "\n".join(lines).rstrip()
+def as_text(section: ResultTable) -> str:
+    """Write a table with its title and caption."""
+    headers, rows = pivot(section.records)
+    table = text_table(headers + rows, gap=1)
+    return "\n".join([section.title, *wrap(caption(section), 80), *table, ""])
 
 
-def caption(section: Section) -> str:
+def caption(section: ResultTable) -> str:
     """Name the rows that were scored, and say what the tail sizes mean."""
     splits = " and ".join(dict.fromkeys(record["split"] for record in section.records))
     metrics = dict.fromkeys(record["metric"] for record in section.records)
