@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core import DivergedError, RiskFunctional, Split
+from riskzoo_training.folds import make_folds
 from riskzoo_training.outliers import WILD
 from riskzoo_training.weights import weighted_risk
 
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _AMPLE_ROWS_A_FEATURE = 30
 _FEWEST_ROWS = 20
-_FOLDS = 5
 _AMPLE_HELD_OUT_ROWS = 1000
 _LEAST_GAIN = 0.02
 
@@ -35,22 +35,19 @@ def choose_penalty(
     if classifies:
         # A rare class limits what can be learned, however many other rows there are.
         informative = min(informative, 2 * (len(rows) - int(rows.targets.bincount().max())))
-    units = np.arange(len(rows))
-    if rows.clusters is not None:
-        units = np.unique(rows.clusters, return_inverse=True)[1]
-    if informative >= _AMPLE_ROWS_A_FEATURE * scaled.shape[1] or len(rows) < _FEWEST_ROWS:
+    independent = len(rows if rows.clusters is None else np.unique(rows.clusters))
+    if informative >= _AMPLE_ROWS_A_FEATURE * scaled.shape[1] or len(rows) < _FEWEST_ROWS or independent < 2:
         return 0.0
     targets = rows.targets.cpu().numpy()
-    folds = np.random.default_rng(seed).permutation(units.max() + 1)[units] % _FOLDS
+    classes = targets if classifies else None
     # A wild feature gives a loss that would outweigh all the others, and ask for the most penalty.
     ordinary = (scaled.abs().amax(1) <= WILD).cpu().numpy()
-    parts = []
-    for fold in range(_FOLDS):
-        kept, held = folds != fold, (folds == fold) & ordinary
+    parts: list[tuple[NDArray[np.int64], NDArray[np.int64]]] = []
+    for kept, held in make_folds(len(rows), seed, clusters=rows.clusters, times=rows.times, classes=classes)[::-1]:
         # No penalty helps with a class that the other rows lack.
-        held &= np.isin(targets, targets[kept]) if classifies else True
-        if kept.any() and held.any() and sum(len(h) for _, h in parts) < _AMPLE_HELD_OUT_ROWS:
-            parts.append((np.flatnonzero(kept), np.flatnonzero(held)))
+        judged = held[ordinary[held] & (np.isin(targets[held], targets[kept]) | (not classifies))]
+        if len(judged) and sum(len(each) for _, each in parts) < _AMPLE_HELD_OUT_ROWS:
+            parts.append((kept, judged))
     if not parts:
         return 0.0
     pooled = rows.take(np.concatenate([held for _, held in parts]))
