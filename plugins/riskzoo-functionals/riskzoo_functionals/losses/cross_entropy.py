@@ -1,5 +1,7 @@
 """The usual loss for classes."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,11 +18,20 @@ class CrossEntropy:
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if outputs.ndim == 2 and outputs.stride(0) == 1:
+            if outputs.shape[1] == 2:
+                margins = (outputs[:, 1] - outputs[:, 0]).mul_(_signs(outputs, targets))
+                return functional.softplus(margins, threshold=40)
             # Where each class lies together in memory, torch's kernel for images is much faster.
             return functional.cross_entropy(outputs.T[None], targets[None], reduction="none")[0]
         return functional.cross_entropy(outputs, targets, reduction="none")
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Hessian]:
+        if outputs.shape[1] == 2:
+            signs, first = _signs(outputs, targets), outputs.new_empty(2, len(outputs))
+            torch.sub(outputs[:, 1], outputs[:, 0], out=first[1]).mul_(signs).sigmoid_().mul_(signs)
+            torch.neg(first[1], out=first[0])
+            chances_of = cache(lambda: outputs.T.softmax(0))
+            return first.T, lambda change: _shift(chances_of(), change).T
         # With a row for each class, as torch reduces a short last axis slowly.
         chances = outputs.T.softmax(0)
         return _slopes(chances, targets), lambda change: _shift(chances, change).T
@@ -34,6 +45,11 @@ class CrossEntropy:
         moved /= moved.sum(0)
         depths = moved.xlogy((moved / chances).nan_to_num_(1)).sum(0)
         return _slopes(moved, targets), depths
+
+
+def _signs(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Return 1 for the first of two classes and -1 for the second."""
+    return torch.rsub(targets.to(outputs.dtype), 1, alpha=2)
 
 
 def _slopes(chances: Tensor, targets: Tensor) -> Tensor:
