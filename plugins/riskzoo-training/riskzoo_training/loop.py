@@ -87,7 +87,7 @@ class Loop:
                     f"Training diverged in epoch {len(self.history)}: the objective is "
                     f"{self.history[-1]}. Try a learning rate below {self.lr:g}."
                 )
-            if self.settings.tolerance and self.settings.has_settled(torch.tensor(self.history)):
+            if self.settings.tolerance and self.settings.has_settled(self.history):
                 self.epochs = len(self.history)
             if self.score is not None:
                 self._validate(*self.score())

@@ -36,14 +36,20 @@ def choose_penalty(
         # A rare class limits what can be learned, however many other rows there are.
         informative = min(informative, 2 * (len(rows) - int(rows.targets.bincount().max())))
     independent = len(rows if rows.clusters is None else np.unique(rows.clusters))
-    if informative >= _AMPLE_ROWS_A_FEATURE * scaled.shape[1] or len(rows) < _FEWEST_ROWS or independent < 2:
+    if (
+        informative >= _AMPLE_ROWS_A_FEATURE * scaled.shape[1]
+        or len(rows) < _FEWEST_ROWS
+        or independent < 2
+    ):
         return 0.0
     targets = rows.targets.cpu().numpy()
     classes = targets if classifies else None
     # A wild feature gives a loss that would outweigh all the others, and ask for the most penalty.
     ordinary = (scaled.abs().amax(1) <= WILD).cpu().numpy()
     parts: list[tuple[NDArray[np.int64], NDArray[np.int64]]] = []
-    for kept, held in make_folds(len(rows), seed, clusters=rows.clusters, times=rows.times, classes=classes)[::-1]:
+    for kept, held in make_folds(
+        len(rows), seed, clusters=rows.clusters, times=rows.times, classes=classes
+    )[::-1]:
         # No penalty helps with a class that the other rows lack.
         judged = held[ordinary[held] & (np.isin(targets[held], targets[kept]) | (not classifies))]
         if len(judged) and sum(len(each) for _, each in parts) < _AMPLE_HELD_OUT_ROWS:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from riskzoo_core import Data, Loss, RiskzooError, is_matrix, registry, traits_of, unknown
 from riskzoo_functionals import is_mean
@@ -126,10 +127,10 @@ class Settings:
             min(max(_AMPLE_HELD_OUT_ROWS / rows, 0.1), 0.2) if rows >= _FEWEST_ROWS_TO_SPARE else 0
         )
 
-    def has_settled(self, history: Tensor) -> Tensor:
+    def has_settled(self, history: ArrayLike) -> NDArray[np.bool_]:
         """Apply ``tolerance`` to objectives whose first axis is the epoch."""
-        latest = history[-_EPOCHS_TO_SETTLE:]
-        close = (latest[-1] - latest.mean(0)).abs() < (self.tolerance or 0)
+        latest = np.asarray(history)[-_EPOCHS_TO_SETTLE:]
+        close: NDArray[np.bool_] = abs(latest[-1] - latest.mean(0)) < (self.tolerance or 0)
         return close & (len(latest) == _EPOCHS_TO_SETTLE)
 
     def lr_factor(self, progress: float) -> float:

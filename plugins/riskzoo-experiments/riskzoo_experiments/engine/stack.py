@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -52,6 +53,7 @@ def _has_no_state(risk: RiskFunctional) -> bool:
 
 
 @torch.no_grad()
+@np.errstate(all="ignore")
 def train_stack(trials: Sequence[Trial]) -> list[Run]:
     """Train trials that differ only in their rows, risks and seeds.
 
@@ -60,13 +62,14 @@ def train_stack(trials: Sequence[Trial]) -> list[Run]:
     runs, settings = [trial.fit(epochs=0) for trial in trials], trials[0].settings
     layers = [cast(nn.Linear, run.predictor.model) for run in runs]
     final = torch.stack([torch.column_stack([layer.weight, layer.bias]) for layer in layers])
-    history = final.new_zeros(cast(int, settings.epochs), len(runs))
-    steps = torch.full((len(runs),), len(history))
-    active, moving, batch = torch.arange(len(runs)), final.clone(), _Batch(trials, runs[0])
+    history = np.zeros((cast(int, settings.epochs), len(runs)), np.float32)
+    steps, active = np.full(len(runs), len(history)), np.arange(len(runs))
+    moving, batch = final.clone(), _Batch(trials, runs[0])
     for step in range(len(history)):
-        history[step, active], gradients = batch.evaluate(moving)
+        values, gradients = batch.evaluate(moving)
+        history[step, active] = values.numpy(force=True)
         moving.sub_(gradients, alpha=cast(float, settings.lr))
-        settled = settings.has_settled(history[: step + 1]).cpu()[active]
+        settled = settings.has_settled(history[: step + 1])[active]
         if settled.any():
             final[active], steps[active[settled]] = moving, step + 1
             active, moving = active[~settled], moving[~settled]
@@ -74,13 +77,13 @@ def train_stack(trials: Sequence[Trial]) -> list[Run]:
                 break
             batch = _Batch([trials[index] for index in active.tolist()], runs[0])
     final[active] = moving
-    for run, layer, weights, values, count in zip(
+    for run, layer, weights, objectives, count in zip(
         runs, layers, final, history.T, steps.tolist(), strict=True
     ):
         layer.weight.copy_(weights[:, :-1])
         layer.bias.copy_(weights[:, -1])
         run.training = {"optimizer": trials[0].optimizer, "lr": settings.lr, "epochs": count}
-        run.training |= {"steps": count, "history": values[:count].tolist()}
+        run.training |= {"steps": count, "history": objectives[:count].tolist()}
     # A model whose objective rose is trained again by `fit`, which says what went wrong.
     return [
         run if run.training["history"][-1] <= run.training["history"][0] else trial.fit()
@@ -117,8 +120,7 @@ class _Batch:
         binary = parameters.shape[1] == 2 and "shift_invariant" in traits_of(self.loss)
         directions = parameters.diff(dim=1) if binary else parameters
         moving = self.outputs[-directions.shape[1] :]
-        for output, weights in zip(moving, directions.unbind(1), strict=True):
-            torch.bmm(weights[:, None], self.inputs, out=output[:, None])
+        torch.bmm(directions, self.inputs, out=moving.transpose(0, 1))
         flat = self.outputs.flatten(1).T
         losses = self.loss(flat, self.targets).view_as(moving[0])
         slopes = (
