@@ -112,7 +112,7 @@ class OwnStep(PlainStep):
         step: Callable[..., Tensor] = self.optimizer.step
         own = problem.risk.parameters() if isinstance(problem.risk, nn.Module) else ()
         scale = (1 - self.share_of_mean) / problem.unit
-        hooks = [p.register_hook(lambda g: g * scale) for p in own if p.requires_grad]  # type: ignore[no-untyped-call]
+        hooks = [p.register_hook(lambda g: g * scale) for p in own if p.requires_grad]
         value = step(losses, indices, **({"closure": closure} if takes(step, "closure") else {}))
         for hook in hooks:
             hook.remove()
@@ -125,7 +125,7 @@ class OwnStep(PlainStep):
     def _losses(self, inputs: Tensor, targets: Tensor) -> Tensor:
         problem = self.problem
         trained = {name: p for name, p in problem.model.named_parameters() if p.requires_grad}
-        joined = _Joined.apply(self._finish_gradients, *trained.values())  # type: ignore[no-untyped-call]
+        joined = _Joined.apply(self._finish_gradients, *trained.values())
         weights = dict(zip(trained, joined, strict=True))
 
         def forward(inputs: Tensor, targets: Tensor) -> Tensor:
@@ -143,7 +143,7 @@ class OwnStep(PlainStep):
             losses = forward(inputs, targets)
         everyones: Tensor = across_ranks(lambda gathered: gathered)(losses)
         mean, share = self._weights_of_mean(everyones), self.share_of_mean
-        everyones.register_hook(lambda g: g.lerp(mean.to(g), share) / problem.unit)  # type: ignore[no-untyped-call]
+        everyones.register_hook(lambda g: g.lerp(mean.to(g), share) / problem.unit)
         return everyones
 
     def _finish_gradients(self, gradients: tuple[Tensor | None, ...]) -> list[Tensor | None]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -71,12 +71,12 @@ def train_stack(trials: Sequence[Trial]) -> list[Run]:
         moving.sub_(gradients, alpha=cast(float, settings.lr))
         settled = settings.has_settled(history[: step + 1])[active]
         if settled.any():
-            final[active], steps[active[settled]] = moving, step + 1
-            active, moving = active[~settled], moving[~settled]
+            final[active.tolist()], steps[active[settled]] = moving, step + 1
+            active, moving = active[~settled], moving[torch.from_numpy(~settled)]
             if not len(active):
                 break
             batch = _Batch([trials[index] for index in active.tolist()], runs[0])
-    final[active] = moving
+    final[active.tolist()] = moving
     for run, layer, weights, objectives, count in zip(
         runs, layers, final, history.T, steps.tolist(), strict=True
     ):
@@ -106,9 +106,13 @@ class _Batch:
         inputs = padded([cast(Tensor, rows.inputs) for rows in splits])
         self.inputs = nn.functional.pad(inputs, (0, 1), value=1.0).mT.contiguous()
         self.targets = padded([rows.targets for rows in splits]).flatten()
-        self.loss = registry.as_loss(predictor.loss)
+        self.loss: Any = registry.as_loss(predictor.loss)
+        self.binary = len(predictor.classes or ()) == 2 and hasattr(self.loss, "of_margin")
+        if self.binary:
+            # With the label's sign in the inputs, the loss needs only one output.
+            self.loss = self.loss.of_margin
+            self.inputs *= 1 - 2 * self.targets.view(len(trials), 1, -1)
         real = padded([torch.ones(len(rows), dtype=torch.bool) for rows in splits])
-        self.outputs = inputs.new_zeros(len(predictor.classes or [0]), *real.shape)
         self.parts, position = [], 0
         for risk, equal in groupby(trial.risk for trial in trials):
             models = slice(position, position := position + len(list(equal)))
@@ -116,22 +120,17 @@ class _Batch:
 
     def evaluate(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """Return each model's objective and its gradient."""
-        # A loss that depends only on the difference of two logits needs only one of them.
-        binary = parameters.shape[1] == 2 and "shift_invariant" in traits_of(self.loss)
-        directions = parameters.diff(dim=1) if binary else parameters
-        moving = self.outputs[-directions.shape[1] :]
-        torch.bmm(directions, self.inputs, out=moving.transpose(0, 1))
-        flat = self.outputs.flatten(1).T
-        losses = self.loss(flat, self.targets).view_as(moving[0])
-        slopes = (
-            loss_derivatives(self.loss, flat, self.targets)
-            .first.T[-len(moving) :]
-            .reshape(moving.shape)
-        )
+        outputs = (parameters.diff(dim=1) if self.binary else parameters) @ self.inputs
+        by_output = outputs.transpose(0, 1)
+        flat = by_output.flatten(1).T
+        losses = self.loss(flat, self.targets).view_as(by_output[0])
+        slopes = loss_derivatives(self.loss, flat, self.targets).first.T.reshape(by_output.shape)
         values = []
         for risk, models, keywords in self.parts:
             value, weights = example_weights(risk, losses[models], dim=-1, **keywords)
             slopes[:, models].mul_(weights)
             values.append(value)
         gradients = slopes.transpose(0, 1) @ self.inputs.mT
-        return torch.cat(values), torch.cat([-gradients, gradients], 1) if binary else gradients
+        return torch.cat(values), torch.cat(
+            [-gradients, gradients], 1
+        ) if self.binary else gradients

@@ -43,6 +43,6 @@ class Store:
         if id(data) not in self._fingerprints:
             # Holding the data keeps its id from being reused.
             self._fingerprints[id(data)] = data, fingerprint(data)
-        return self.folder / joblib.hash(
-            repr([config, trial.splits, self._fingerprints[id(data)][1]])
+        return self.folder / str(
+            joblib.hash(repr([config, trial.splits, self._fingerprints[id(data)][1]]))
         )

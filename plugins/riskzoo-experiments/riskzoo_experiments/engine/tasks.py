@@ -11,7 +11,7 @@ from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_training import Run
 
 # A stack is fastest while it fits in the cache.
-_ROWS_A_STACK = 100_000
+_ROWS_A_STACK = 200_000
 # The threads of a Dask worker share torch's random generator, on which a seed's result rests.
 _ONE_AT_A_TIME = Lock()
 

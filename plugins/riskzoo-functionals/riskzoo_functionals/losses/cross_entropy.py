@@ -1,12 +1,20 @@
 """The usual loss for classes."""
 
-from functools import cache
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from riskzoo_functionals.losses.derivatives import Hessian
+
+
+class _Logistic:
+    """Cross-entropy of two classes, from how far the wrong logit lies above the right one."""
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.softplus(outputs[:, 0])
+
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Hessian]:
+        return outputs.sigmoid(), lambda change: change * outputs.sigmoid() * (-outputs).sigmoid()
 
 
 class CrossEntropy:
@@ -15,23 +23,15 @@ class CrossEntropy:
     traits = frozenset(
         {"classification", "convex", "smooth", "nonnegative", "shift_invariant", "no_minimum"}
     )
+    of_margin = _Logistic()
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if outputs.ndim == 2 and outputs.stride(0) == 1:
-            if outputs.shape[1] == 2:
-                margins = (outputs[:, 1] - outputs[:, 0]).mul_(_signs(outputs, targets))
-                return functional.softplus(margins, threshold=40)
             # Where each class lies together in memory, torch's kernel for images is much faster.
             return functional.cross_entropy(outputs.T[None], targets[None], reduction="none")[0]
         return functional.cross_entropy(outputs, targets, reduction="none")
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Hessian]:
-        if outputs.shape[1] == 2:
-            signs, first = _signs(outputs, targets), outputs.new_empty(2, len(outputs))
-            torch.sub(outputs[:, 1], outputs[:, 0], out=first[1]).mul_(signs).sigmoid_().mul_(signs)
-            torch.neg(first[1], out=first[0])
-            chances_of = cache(lambda: outputs.T.softmax(0))
-            return first.T, lambda change: _shift(chances_of(), change).T
         # With a row for each class, as torch reduces a short last axis slowly.
         chances = outputs.T.softmax(0)
         return _slopes(chances, targets), lambda change: _shift(chances, change).T
@@ -45,11 +45,6 @@ class CrossEntropy:
         moved /= moved.sum(0)
         depths = moved.xlogy((moved / chances).nan_to_num_(1)).sum(0)
         return _slopes(moved, targets), depths
-
-
-def _signs(outputs: Tensor, targets: Tensor) -> Tensor:
-    """Return 1 for the first of two classes and -1 for the second."""
-    return torch.rsub(targets.to(outputs.dtype), 1, alpha=2)
 
 
 def _slopes(chances: Tensor, targets: Tensor) -> Tensor:
