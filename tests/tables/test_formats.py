@@ -66,6 +66,11 @@ def test_each_format_gives_the_same_table(tmp_path, name):
     assert read_table(tmp_path / name)["loss"].sum() == 1197.75
 
 
+def test_spaces_part_columns_but_not_the_words_of_one(read):
+    assert read('"g" "y"\n"a b" 1\n"c" 2\n').to_numpy().tolist() == [["a b", "1"], ["c", "2"]]
+    assert read("predicted label\nclass 1\nclass 2\n").shape == (2, 1)
+
+
 def test_a_dash_is_standard_input(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(TEXT.encode())))
     assert_clean(as_frame("-"))

@@ -1,8 +1,6 @@
 """Users' own tables."""
 
-import logging
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,16 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from riskzoo_core import Data, RiskzooError, Split, split_rows, unknown
+from riskzoo_datasets.identifiers import id_columns, warn_of_counters
 from riskzoo_tables import TableEncoder, Task, as_frame, columns, moments
 
 _SAVED_INDEX = "Unnamed: 0"
-_ID_NAME = re.compile(
-    r"(?i:(.*[_ .])?(id|no|nr)\.?|row[_ ]?(id|index|names?|num|number)?|index|idx|obs|serial|#)"
-    r"|.*[a-z]I[dD]"
-)
-_LONG_RUN = 20
-
-_log = logging.getLogger(__name__)
 
 
 class Table:
@@ -94,7 +86,6 @@ class Table:
         frame = self._frames[0]
         if any(whole.empty for whole in self._frames):
             raise RiskzooError("The table has no rows of data.")
-        features = self._features(frame)
         groups = self._groups()
         if self.test is None:
             parts = {name: (frame, rows) for name, rows in self._divide(frame, seed).items()}
@@ -106,56 +97,46 @@ class Table:
             for name, (whole, rows) in parts.items()
         }
         ids = [self._ids(whole) for whole in self._frames]
-        chosen = columns.find_columns(frame, self.categorical)
-        found = [name for name in features if name not in chosen and _is_id(tables["train"], name)]
-        features = [name for name in features if name not in found]
-        _warn_of_counters(frame, features)
-        native = self.preprocess == "native"
-        encoder = TableEncoder.fit(
-            tables["train"], self.target, features, self.task, self.categorical, native, self.base
-        )
-        encoder = replace(encoder, id_column=self.id_column or next(iter(found), None))
+        encoder = self._fit(tables["train"])
+        warn_of_counters(frame, encoder.columns)
         splits = {}
         for name, (whole, rows) in parts.items():
             table, file = tables[name], int(whole is not frame)
             targets, base = encoder.targets(table), encoder.base_predictions(table)
             labels = {column: by_file[file][rows] for column, by_file in groups.items()}
             inputs = encoder.inputs(table, check=bool(file))
-            splits[name] = Split(
-                inputs, targets, labels, ids[file][rows], self._clusters(table), base
-            )
+            clusters = self._clusters(table)
+            splits[name] = Split(inputs, targets, labels, ids[file][rows], clusters, base)
         if self.split_by is not None:
             times = moments(frame, columns.find_column(frame, self.split_by))
-            if times[parts["train"][1]].max() < times[parts["test"][1]].min():
-                splits = {
-                    n: replace(splits[n], times=times[rows]) for n, (_, rows) in parts.items()
-                }
+            by_split = {name: times[rows] for name, (_, rows) in parts.items()}
+            if by_split["train"].max() < by_split["test"].min():
+                splits = {name: replace(splits[name], times=by_split[name]) for name in splits}
         return Data(splits, encoder.classes, encoder)
 
-    def _features(self, frame: pd.DataFrame) -> list[str]:
+    def _fit(self, frame: pd.DataFrame) -> TableEncoder:
         roles = [name for name in (self.split_by, self.cluster, self.id_column) if name is not None]
         target, *others = columns.find_columns(frame, [self.target, *self.drop, *roles])
         if target in others[: len(self.drop)]:
             raise RiskzooError(f"The target {target!r} cannot be dropped.")
         # A saved index would let the model learn from the order of the rows.
         excluded = {target, *others, _SAVED_INDEX}
-        return [name for name in frame.columns if name not in excluded]
+        names = [name for name in frame.columns if name not in excluded]
+        codes = columns.find_columns(frame, self.categorical)
+        ids = id_columns(frame, [name for name in names if name not in codes])
+        features, native = [name for name in names if name not in ids], self.preprocess == "native"
+        encoder = TableEncoder.fit(frame, target, features, self.task, codes, native, self.base)
+        return replace(encoder, id_column=self.id_column or next(iter(ids), None))
 
     def _divide(self, frame: pd.DataFrame, seed: int) -> dict[str, NDArray[np.int64]]:
         if self.split_by is not None:
             name = columns.find_column(frame, self.split_by)
-            found, held = (
-                columns.labels(frame, name, allow_missing=False),
-                np.zeros(len(frame), bool),
-            )
+            found = columns.labels(frame, name, allow_missing=False)
             present = np.unique(found).tolist()
-            asked = pd.DataFrame({name: self.test_values})
-            for value, level in zip(
-                self.test_values, columns.positions(asked, name, present), strict=True
-            ):
-                if level < 0:
-                    raise unknown(f"value of {self.split_by!r}:", value, present)
-                held |= found == present[level]
+            levels = columns.positions(as_frame({name: self.test_values}), name, present)
+            if levels.min() < 0:
+                raise unknown(f"value of {name!r}:", self.test_values[levels.argmin()], present)
+            held = np.isin(found, [present[level] for level in levels])
             if held.all():
                 raise RiskzooError(f"Every {self.split_by!r} is a --test-value; none would train.")
             return {"train": np.flatnonzero(~held), "test": np.flatnonzero(held)}
@@ -183,37 +164,11 @@ class Table:
         groups = {}
         for name in columns.find_columns(self._frames[0], self.groups):
             each = [columns.labels(frame, name) for frame in self._frames]
-            labels = (
-                each[0]
-                if len(each) == 1
-                else columns.labels(as_frame({name: np.concatenate(each)}), name)
-            )
-            groups[name] = np.split(labels, [len(self._frames[0])])
+            if len(each) > 1:
+                both = columns.labels(as_frame({name: np.concatenate(each)}), name)
+                each = np.split(both, [len(each[0])])
+            groups[name] = each
         return groups
-
-
-def _is_id(frame: pd.DataFrame, name: str) -> bool:
-    """An id tells the order of the rows, which gives away a target that they are sorted by."""
-    if (
-        not _ID_NAME.fullmatch(name)
-        or len(cells := frame[name].dropna()) < 2
-        or not cells.is_unique
-    ):
-        return False
-    values = columns.parse_column(frame, name).values
-    if (np.floor(values) < values).any():
-        return False
-    _log.warning("%r names the rows, so it is not a feature.", name)
-    return True
-
-
-def _warn_of_counters(frame: pd.DataFrame, features: Sequence[str]) -> None:
-    """A count of the rows under another name may be a time, which is a fair feature."""
-    head = frame.iloc[:_LONG_RUN].to_numpy(object).T
-    runs = [[str(k + first) for k in range(_LONG_RUN)] for first in (0, 1)]
-    for name, cells in zip(frame.columns, head, strict=True):
-        if list(map(str, cells)) in runs and name in features:
-            _log.warning("%r counts the rows. If it only names them, pass --id %r.", name, name)
 
 
 def _source(source: Any) -> Any:

@@ -93,7 +93,7 @@ def _separator(lines: list[str]) -> str:
     filled = [line.strip() for line in lines if line.strip()]
     if all(" " in line for line in filled) and _even_rows(filled, " ") >= max(len(filled) - 1, 1):
         last = filled[-1].split()
-        if any(map(sheet.is_number, last)) and not re.fullmatch(r"\D+ \d+", filled[-1]):
+        if any(map(sheet.is_number, last)) and not re.fullmatch(r"[^\W\d]+ \d+", filled[-1]):
             return " "
     return _NO_SEPARATOR if any("," in line for line in lines) else ","
 
@@ -187,4 +187,4 @@ def _first_line_of_rows(
             f"{source}, line {skipped + ends[-1] + 1}: {error}. Look for a quotation mark that is "
             "not closed."
         ) from error
-    return np.array(ends[:-1]) + skipped + 1
+    return np.array([skipped + end + 1 for end in ends[:-1]])

@@ -28,7 +28,9 @@ def input_matrix(
 ) -> NDArray[Any]:
     """Return the inputs that :class:`~riskzoo_tables.TableEncoder` describes."""
     need = "It is an input of the model: add it under that name, or train with --drop."
-    names = columns.find_columns(frame, [f.name for f in (*numbers, *categories)], need)
+    names = columns.find_columns(
+        frame, [f.name for f in numbers] + [f.name for f in categories], need
+    )
     if len({number.decimal for number in numbers} - {None}) > 1:
         # The columns of this table say nothing about one another's decimal mark.
         frame = frame.copy(deep=False)

@@ -18,6 +18,7 @@ HEAD_ROWS, FOOT_ROWS = 60, 12
 MAX_COLUMNS, MAX_CELLS = 100_000, 10**9
 
 _SEEN_COLUMNS, _FIRST_YEAR = 100, 1900
+_COMMENTS = ("#", "sep=")
 _NUMBER = re.compile(r"[-+\u2212(]?[$€£¥₹]? ?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s?[%€)]?|[-+]?inf")
 _SUMMARY = re.compile(
     r"(?i)(((grand |sub-? ?)?totals?|sum|summe|gesamt)( ?\(.*\))?|(?P<mean>mean|average|avg)\.?):?"
@@ -74,12 +75,14 @@ def find_header(head: Sequence[Row], source: str) -> tuple[Row, int]:
             if any(map(is_number, rows[k])):
                 break
             # What looked like the header was a title, if this row is fuller or set apart from it.
-            apart = not sizes[k - 1] or rows[top][0].startswith(("#", "sep="))
+            apart = not sizes[k - 1] or rows[top][0].startswith(_COMMENTS)
             if names_numbers(rows[k]) and sizes[k] + apart > sizes[top]:
                 top, start = k, k + 1
             elif k == top + 1 and names_numbers(rows[k]) and _holds_units(rows[k], votes):
                 start = k + 1
-    if left := [k for k in filled if k < start and k != top and rows[k][0][:1] != "#"]:
+    if left := [
+        k for k in filled if k < start and k != top and not rows[k][0].startswith(_COMMENTS)
+    ]:
         _log.warning(
             "%s: %r is left out as a title.", source, " ".join(rows[left[-1]]).strip()[:60]
         )

@@ -96,7 +96,7 @@ def _as_bytes(grey: NDArray[np.float64]) -> NDArray[np.uint8]:
     full = next((top for top in (1, 256, 65536) if high <= top), high)
     if low == high or (low >= 0 and high >= full / 4):
         low, high = 0, full
-    return np.clip((grey - low) / (high - low) * 256, 0, 255).astype(np.uint8)
+    return np.asarray(np.clip((grey - low) / (high - low) * 256, 0, 255), np.uint8)
 
 
 def _on_background(image: Image.Image) -> Image.Image:
