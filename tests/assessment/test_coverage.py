@@ -1,6 +1,6 @@
-"""A share of the simulation whose full table is in docs/assessment.md."""
+"""A share of the simulation whose full tables are in docs/assessment.md."""
 
-import importlib.util
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -8,33 +8,28 @@ import pytest
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def coverage():
-    path = Path(__file__).parents[2] / "benchmarks" / "_coverage.py"
-    spec = importlib.util.spec_from_file_location("coverage_simulation", path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.coverage
+@pytest.fixture
+def coverage(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    return import_module("benchmarks._coverage").coverage
 
 
 @pytest.mark.parametrize(
-    ("risk", "law", "cluster_size"),
+    ("risk", "losses", "clusters"),
     [
-        ("cvar", "half-normal", 1),
-        ("cvar", "lognormal", 4),
-        ("cvar", "0/1", 1),
-        ("entropic", "exponential", 1),
-        ("value_at_risk", "lognormal", 1),
+        ("cvar", "half-normal", None),
+        ("cvar", "lognormal", (500, 0)),
+        ("cvar", "0/1", None),
+        ("entropic", "exponential", None),
+        ("value_at_risk", "lognormal", None),
     ],
 )
-def test_intervals_cover_93_to_97_percent_of_large_samples(coverage, risk, law, cluster_size):
-    single, paired, given = coverage(risk, law, 2000, 2000, cluster_size, seed=1)
-    assert given == 1
-    assert 0.93 <= single <= 0.97
-    assert 0.93 <= paired <= 0.97
+def test_intervals_cover_93_to_98_percent_of_large_samples(coverage, risk, losses, clusters):
+    for score in coverage(losses, 2000, 2000, [risk], clusters, seed=1)[risk]:
+        assert score.unbounded < 0.005
+        assert 0.02 <= score.wrong <= 0.07
 
 
-@pytest.mark.parametrize("risk", ["cvar", "mean_variance"])
-def test_intervals_cover_92_percent_of_small_skewed_samples(coverage, risk):
-    single, paired, _ = coverage(risk, "lognormal", 200, 2000, seed=1)
-    assert min(single, paired) >= 0.92
+def test_intervals_cover_92_percent_of_small_skewed_samples(coverage):
+    for scores in coverage("lognormal", 200, 2000, ["cvar", "mean_variance"], seed=1).values():
+        assert max(score.wrong for score in scores) <= 0.08

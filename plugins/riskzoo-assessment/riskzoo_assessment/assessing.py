@@ -110,7 +110,7 @@ def assess(
     metrics, reference = as_metrics(risks), first if baseline is None else str(baseline)
     # Overflow and NaN show in the results as a reason, so they need no warning.
     with np.errstate(all="ignore"):
-        records, gaps = tabulate(models, metrics, confidence, split, reference)
+        records, gaps = tabulate(models, metrics, confidence, split, reference, max_loss)
     if max_loss is not None:
         records += upper_bounds(models, metrics, max_loss, confidence, split)
     return Assessment(records, gaps, models, metrics, confidence, split, reference)

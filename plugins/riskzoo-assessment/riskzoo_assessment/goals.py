@@ -12,6 +12,6 @@ ACCURACIES = tuple(metrics.ACCURACIES)
 
 def goal_score(goal: RiskFunctional | str, outcomes: Outcomes) -> float:
     """Return a risk, or minus an accuracy, so that lower is better. NaN ranks last."""
-    metric = metrics.Metric(goal)
+    metric = metrics.as_metric(goal)
     value = metric.value(metric.scores(outcomes), metric.groups(outcomes))
     return math.inf if math.isnan(value) else value

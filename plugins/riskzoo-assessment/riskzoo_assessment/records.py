@@ -8,7 +8,7 @@ Record = dict[str, Any]
 
 
 class _Withheld(Record):
-    """A record without an interval. The reason rides along, so that every record has one shape."""
+    """A record with a missing end. The reason rides along, so that all records have one shape."""
 
     reason: str
 
@@ -37,8 +37,19 @@ def record(
 
 
 def reason_of(row: Mapping[str, Any]) -> str | None:
-    """Say why a record that an assessment made has no interval."""
+    """Say why a record that an assessment made lacks one end of its interval, or both."""
     return row.reason if isinstance(row, _Withheld) else None
+
+
+def ends_of(row: Mapping[str, Any]) -> tuple[float, float]:
+    """Return a record's interval, with a missing end as infinite."""
+    low, high = row["low"], row["high"]
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def has_interval(row: Mapping[str, Any]) -> bool:
+    """Whether a record has at least one end of an interval."""
+    return row["low"] is not None or row["high"] is not None
 
 
 def _defined(number: float | None) -> float | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -13,6 +13,7 @@ import numpy as np
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, reason_of
 from riskzoo_assessment.statistics.metrics import Floats, Metric, built_in
+from riskzoo_assessment.statistics.permutation import groups_differ
 from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, unknown, write_text
 from riskzoo_tables import to_csv, to_frame
 
@@ -39,6 +40,7 @@ class Results:
     confidence: float | None
     split: str | None
     baseline: str | None
+    _tested: dict[tuple[str, str | None], bool] = field(default_factory=dict)
 
     def records(self) -> list[Record]:
         """Return each model's records, then the differences, which have the key ``versus``."""
@@ -56,15 +58,30 @@ class Results:
         return text
 
     def withheld(self) -> list[Record]:
-        """Return the records that have no interval, each with a ``reason``."""
+        """Return the records that lack an end of the interval, or both, each with a ``reason``."""
         return [row | {"reason": why} for row in self._records if (why := reason_of(row))]
 
     def gaps(self) -> list[Record]:
         """Return, by model and metric, how far the worst ``group`` is from the best, ``versus``.
 
-        The interval allows for the two having been picked from all pairs.
+        The interval allows for the two having been picked from all pairs. It lies above 0 only if
+        :meth:`groups_differ` agrees.
         """
-        return [copy(row) for row in self._gaps]
+        metrics, found = {metric.name: metric for metric in self.metrics}, []
+        for row in map(copy, self._gaps):
+            if (row["low"] or 0) > 0 and not self.groups_differ(
+                metrics[row["metric"]], row["model"]
+            ):
+                row["low"] = 0.0
+            found.append(row)
+        return found
+
+    def groups_differ(self, metric: Metric, model: str | None) -> bool:
+        """Whether the groups differ by more than chance explains, by a permutation test."""
+        key = metric.name, model
+        if key not in self._tested:
+            self._tested[key] = groups_differ(metric, self.of(model), 1 - (self.confidence or 0.95))
+        return self._tested[key]
 
     def worst_rows(
         self, risk: RiskFunctional | str | None = None, model: str | None = None, count: int = 10

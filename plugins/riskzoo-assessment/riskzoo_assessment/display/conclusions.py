@@ -3,20 +3,22 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 
 from riskzoo_assessment.display.layout import badness, verdict_of
 from riskzoo_assessment.display.numerals import write_number, write_record, write_share
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.records import Record, reason_of
+from riskzoo_assessment.records import Record, ends_of, has_interval, reason_of
 from riskzoo_assessment.result import Results
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
 from riskzoo_assessment.statistics.metrics import Floats, Metric
-from riskzoo_core import intersect
+from riskzoo_core import intersect, numbered
 from riskzoo_functionals import cvar_level, is_mean
 
 _MOST_COMPARED = 4
 _MOST_METRICS = 3
 _MARKED_EXCESS = 1.15
+_EXCESS_SIGNIFICANCE = 0.025
 _DOMINANT_SHARE = 0.25
 _ONE_SIDED_SHARE = 0.7
 
@@ -53,7 +55,7 @@ def verdicts(assessment: Results) -> Iterator[str]:
             own, base = (write_record(rows[m, metric.name, False])[0] for m in (model, baseline))
             if verdict := verdict_of(row):
                 claim = f"{model} is {verdict} than {baseline} on {name}"
-            elif row["low"] is None:
+            elif not has_interval(row):
                 claim = f"{model} and {baseline} cannot be ranked by {name}"
             else:
                 claim = f"{model} and {baseline} do not clearly differ on {name}"
@@ -94,11 +96,17 @@ def _excesses(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
     columns = [(f"{name} =", labels) for name, labels in outcomes.groups.items()]
     if outcomes.correct is not None and outcomes.targets is not None:
         columns.append(("the true class", outcomes.targets))
+    units = (
+        weights if outcomes.clusters is None else np.bincount(numbered(outcomes.clusters), weights)
+    )
+    size = 1 / np.sum(units**2)
     for name, labels in columns:
         codes, names = intersect({name: labels})
         usual, held = np.bincount(codes) / len(codes), np.bincount(codes, weights)
-        chance = np.sqrt(usual * (1 - usual) * (weights @ weights))
-        marked = (held - usual > 3 * chance) & (held > _MARKED_EXCESS * usual)
+        # The binomial chance of so large a share, which every label has had.
+        chance = scipy.special.betainc(size * held, size * (1 - held) + 1, usual)
+        rare = chance < _EXCESS_SIGNIFICANCE / (len(names) * len(columns))
+        marked = rare & (held > _MARKED_EXCESS * usual)
         if marked.any():
             code = np.where(marked, held - usual, 0).argmax()
             yield (
@@ -111,9 +119,12 @@ def _targets_in_tail(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
     targets, predictions = outcomes.targets, outcomes.predictions
     if outcomes.correct is not None or targets is None or predictions is None:
         return
-    if abs(weights @ targets - targets.mean()) > targets.std() / 2:
-        tail, overall = write_number(weights @ targets, 3), write_number(targets.mean(), 3)
-        yield f"the target averages {tail}, against {overall} overall"
+    # Quartiles, since one wild target would decide a mean and a deviation.
+    lower, median, upper = np.quantile(targets, [0.25, 0.5, 0.75])
+    typical = float(np.quantile(targets, 0.5, weights=weights.clip(0), method="inverted_cdf"))
+    if abs(typical - median) > (upper - lower) / 2:
+        tail, overall = write_number(typical, 3), write_number(median, 3)
+        yield f"the median target is {tail}, against {overall} overall"
     for side, rows in (("low", predictions < targets), ("high", predictions > targets)):
         if (share := float(weights @ rows)) > _ONE_SIDED_SHARE:
             yield f"the prediction is too {side} for {write_share(share)}"
@@ -129,15 +140,19 @@ def group_findings(assessment: Results) -> Iterator[str]:
         return
     rows = [r for r in assessment.records() if (r["model"], r["metric"]) == key]
     rows = sorted((r for r in rows if r["group"] is not None and "versus" not in r), key=badness)
-    worst, measured = rows[-1], [row for row in rows if row["low"] is not None]
+    worst, measured = rows[-1], [row for row in rows if has_interval(row)]
     whose = f" for {model}" if len(assessment.outcomes) > 1 else ""
     text = f"The worst group{whose}, by {_phrase(metric)}, is {_group(worst, assessment)}."
     if measured and measured[-1] is not worst:
         text += f" Of the groups with an interval, it is {_group(measured[-1], assessment)}."
     best = _named(gap["versus"], assessment)
     text += f" The gap from the worst to the best, {best}, is {write_record(gap)[0]}"
-    if gap["low"] is not None:
-        text += ", more than chance explains" if gap["low"] > 0 else ", which could be chance"
+    if ends_of(gap)[0] > 0:
+        text += ", more than chance explains"
+    elif len(measured) > 1 and assessment.groups_differ(metric, model):
+        text += ". Its size is uncertain, but the groups differ by more than chance explains"
+    elif len(measured) > 1:
+        text += ", which could be chance"
     yield f"{text}."
 
 
@@ -174,5 +189,6 @@ def _group(row: Record, assessment: Results) -> str:
 def _value(row: Record, assessment: Results) -> str:
     value, low, high = write_record(row)
     if low and assessment.confidence:
-        return f"{value} ({100 * assessment.confidence:g}% interval {low} to {high})"
+        why = f": {reason}" if (reason := reason_of(row)) else ""
+        return f"{value} ({100 * assessment.confidence:g}% interval {low} to {high}{why})"
     return f"{value} (no interval: {reason})" if (reason := reason_of(row)) else value

@@ -6,7 +6,7 @@ from html import escape
 from typing import Any
 
 from riskzoo_assessment.display.numerals import write_number, write_record
-from riskzoo_assessment.records import Record, reason_of
+from riskzoo_assessment.records import Record, ends_of, reason_of
 from riskzoo_assessment.statistics.bounds import BOUND
 from riskzoo_assessment.statistics.metrics import ACCURACIES, Metric, built_in
 from riskzoo_core import RiskzooError
@@ -89,9 +89,10 @@ def label_of(metric: str) -> str:
 
 def verdict_of(row: Record) -> str:
     """Say ``better`` or ``worse`` of a difference whose interval excludes zero."""
-    if "versus" not in row or None in (row["low"], row["high"]) or row["low"] <= 0 <= row["high"]:
+    low, high = ends_of(row)
+    if "versus" not in row or low <= 0 <= high:
         return ""
-    return "better" if (row["low"] > 0) == (row["metric"] in ACCURACIES) else "worse"
+    return "better" if (low > 0) == (row["metric"] in ACCURACIES) else "worse"
 
 
 def badness(row: Record) -> float:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from riskzoo_assessment.records import reason_of
+from riskzoo_assessment.records import ends_of, has_interval, reason_of
 
 _MOST_DIGITS = 9
 
@@ -29,16 +29,21 @@ def write_record(row: Mapping[str, Any]) -> tuple[str, str, str]:
 
     >>> write_record({"value": 1000.123, "low": 1000.08, "high": 1000.17})
     ('1000.12', '1000.08', '1000.17')
+    >>> write_record({"value": 12.34, "low": 5.678, "high": None})
+    ('12.3', '5.7', 'inf')
     """
-    value, low, high = row["value"], row["low"], row["high"]
-    if value is None or low is None or high is None:
+    value, (low, high) = row["value"], ends_of(row)
+    if value is None or not has_interval(row):
         return write_number(value, 3 if reason_of(row) else 4), "", ""
     half_width = min(value - low, high - value) or high - low
+    half_width = half_width if math.isfinite(half_width) else 0.0
     scale, digits = max(abs(value), half_width), 3
     if half_width > 1e-12 * scale:
         needed = math.floor(math.log10(scale)) - math.floor(math.log10(half_width)) + 1
         digits = min(max(digits, needed), _MOST_DIGITS)
-    middle, below, above = (write_number(x, digits, scale) for x in (value, low, high))
+    middle, below, above = (
+        str(x) if math.isinf(x) else write_number(x, digits, scale) for x in (value, low, high)
+    )
     return middle, below, above
 
 

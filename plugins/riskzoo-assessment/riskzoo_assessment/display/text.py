@@ -39,10 +39,13 @@ def as_lines(tables: Sequence[DisplayTable], confidence: float | None, width: in
     key = []
     if confidence and any(cell.detail.startswith("[") for cell in cells):
         key.append(f"[ ] {100 * confidence:g}% interval")
+    if any("inf" in cell.detail for cell in cells if cell.detail.startswith("[")):
+        key.append("inf: tail too heavy to bound")
     if any(cell.mark == "worst" for cell in cells):
         key.append("* worst group")
     if key:
-        blocks.append([Text("   ".join(key), "dim")])
+        line = "   ".join(key)
+        blocks.append([Text(part, "dim") for part in ([line] if len(line) <= width else key)])
     return [line for block in blocks for line in (Text(), *block)][1:]
 
 

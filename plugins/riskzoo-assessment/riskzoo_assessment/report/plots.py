@@ -13,16 +13,17 @@ from riskzoo_assessment.assessing import Assessment, assess
 from riskzoo_assessment.display.conclusions import focus, leading_metrics
 from riskzoo_assessment.display.layout import badness
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.records import Record
+from riskzoo_assessment.records import Record, ends_of, has_interval
 from riskzoo_assessment.report.canvas import COLOURS, add_legend, literal, new_figure
-from riskzoo_assessment.statistics.estimates import ScoreSet
 from riskzoo_assessment.statistics.intervals import critical_value, wilson
-from riskzoo_assessment.statistics.metrics import built_in
+from riskzoo_assessment.statistics.metrics import Floats, built_in
+from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_core import numbered
 
 MOST_MODELS = 4
 MOST_GROUPS = 12
 _ALPHAS = (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
+_OPEN = "An interval that runs to the edge is open: the tail is too heavy to bound."
 _PERCENT = "{:g}%".format
 
 
@@ -98,27 +99,30 @@ def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Fi
     alphas = [alpha for alpha in _ALPHAS if alpha * n >= 10 or alpha >= 0.5]
     risks = [built_in(f"cvar:alpha={alpha}") for alpha in alphas]
     bare = {
-        str(name): Outcomes(rows.losses, clusters=rows.clusters) for name, rows in models.items()
+        str(name): Outcomes(rows.losses, rows.correct, clusters=rows.clusters)
+        for name, rows in models.items()
     }
     records = assess(bare, risks, confidence=confidence).records()
     captions = {
-        "cvar": "The mean loss of the worst rows (CVaR), as the tail shrinks. Lower is better.",
+        "cvar": "The mean loss of the worst rows (CVaR), as the tail shrinks. Lower is better. "
+        + _OPEN,
         "difference": f"The same, minus that of {names[0]}, paired row by row. Where a band lies "
         "wholly below zero the model is better, and wholly above it worse.",
     }
     drawn = {}
     for kind, caption in list(captions.items())[: len(names)]:
         paired = kind == "difference"
-        (figure, axes), handles = new_figure(), []
+        (figure, axes), handles, bands = new_figure(), [], {}
         for name, colour in list(zip(names, COLOURS, strict=False))[paired:]:
             rows = [r for r in records if r["model"] == str(name) and ("versus" in r) == paired]
-            value, low, high = _numbers(rows)
+            value, bands[colour] = _numbers(rows)
             handles += axes.plot(alphas, value, color=colour, marker="o", markersize=3)
-            axes.fill_between(alphas, low, high, color=colour, alpha=0.18, linewidth=0)
         if paired:
             axes.axhline(0, color=COLOURS[0], linewidth=1)
         elif value[0] > 0 and value[-1] > 30 * value[0]:
             _log_axis(axes, "y")
+        for colour, ends in zip(bands, _within(axes, "y", [*bands.values()]), strict=True):
+            axes.fill_between(alphas, *ends, color=colour, alpha=0.18, linewidth=0)
         _log_axis(axes, "x", percent=True)
         axes.invert_xaxis()
         axes.set_xlabel("size of the tail, alpha")
@@ -139,25 +143,42 @@ def _groups(assessment: Assessment, models: list[Any]) -> Figure:
     ranked = sorted((row for (model, _), row in rows.items() if model == best), key=badness)
     groups = [row["group"] for row in ranked[-MOST_GROUPS:]]
     figure, axes = new_figure(height=1.2 + len(groups) * (0.16 + 0.07 * len(models)))
-    handles = []
+    handles, lines = [], []
     for place, (model, colour) in enumerate(zip(models, COLOURS, strict=False)):
-        value, low, high = _numbers([rows[model, group] for group in groups])
+        value, ends = _numbers([rows[model, group] for group in groups])
         heights = np.arange(len(groups)) + 0.2 * ((len(models) - 1) / 2 - place)
-        axes.hlines(heights, low, high, color=colour)
-        faces = np.where(np.isnan(low), "white", colour)
+        lines.append((heights, colour, ends))
+        faces = np.where(np.isnan(ends[0]), "white", colour)
         axes.scatter(value, heights, 22, faces, edgecolors=colour, zorder=3)
         handles += axes.plot([], [], color=colour, marker="o", markersize=4)
+    for (heights, colour, _), ends in zip(
+        lines, _within(axes, "x", [line[2] for line in lines]), strict=True
+    ):
+        axes.hlines(heights, *ends, color=colour)
     axes.set_yticks(range(len(groups)), [literal(group) for group in groups], fontsize=9)
     axes.set(xlabel=literal(metric.words or metric.name), ylim=(-0.6, len(groups) - 0.4))
     if len(columns := list(assessment.of().groups)) == 1:
         axes.set_ylabel(literal(columns[0]))
     axes.locator_params(axis="x", nbins=4)
-    caption = "Groups from the worst down, with intervals. A hollow dot has none."
+    caption = "Groups from the worst down, with intervals. A hollow dot has none. " + _OPEN
     return _finished(figure, handles, models, caption)
 
 
-def _numbers(rows: Sequence[Record]) -> Any:
-    return np.array([[row[key] for row in rows] for key in ("value", "low", "high")], float)
+def _numbers(rows: Sequence[Record]) -> tuple[Floats, Floats]:
+    """Return the values, and the lower and upper ends: infinite if open, NaN with no interval."""
+    ends = [ends_of(row) if has_interval(row) else (np.nan, np.nan) for row in rows]
+    return np.array([row["value"] for row in rows], float), np.array(ends).T
+
+
+def _within(axes: Axes, which: str, ends: list[Floats]) -> Floats:
+    """Fit an axis to the finite ends as well, and draw the open ones in to its edges."""
+    stacked: Floats = np.array(ends)
+    finite = stacked[np.isfinite(stacked)]
+    axes.update_datalim(np.c_[finite, finite], updatex=which == "x", updatey=which == "y")
+    axes.autoscale_view()
+    limits = getattr(axes, f"get_{which}lim")()
+    axes.set(**{f"{which}lim": limits})
+    return np.asarray(stacked.clip(*limits))
 
 
 def _span(models: dict[Any, Outcomes], start: float = 0.02) -> tuple[float, float, bool]:

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from riskzoo_assessment.statistics.estimates import Estimate, ScoreSet, from_spread, obstacle
-from riskzoo_assessment.statistics.intervals import Interval, Spread, subtract
+from riskzoo_assessment.statistics.differences import combined
+from riskzoo_assessment.statistics.estimates import Estimate, Influence, from_spread, obstacle
+from riskzoo_assessment.statistics.intervals import Interval
 from riskzoo_assessment.statistics.metrics import Codes, Floats, Metric
+from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.spread import Spread
 
 
 def estimate_across(
@@ -24,11 +28,12 @@ def estimate_across(
     if _is_largest(value, parts):
         if reason := next((part.reason for part in parts if part.reason), None):
             return Estimate(value, reason=f"{reason} in a group")
-        return Estimate(value, lambda significance: _largest(parts, significance))
-    influence = _influence_within_groups(metric, sample.scores, groups)
-    return from_spread(
-        metric, value, Spread.of(influence, sample.clusters), sample, lambda: influence
-    )
+        return Estimate(value, partial(_largest, parts))
+    slopes = len(groups) * metric.weights(sample.scores, groups)
+    terms = _influence_within_groups(slopes, sample.scores, groups)
+    ends = slopes[sample.scores.argmin()], slopes[sample.scores.argmax()]
+    influence = Influence(sample, lambda: terms, ends)
+    return from_spread(metric, value, Spread.of(terms, sample.clusters), influence)
 
 
 def _is_largest(value: float, parts: Sequence[Estimate]) -> bool:
@@ -47,42 +52,34 @@ def difference_of_largest(
     rivals_a, rivals_b = _rivals(a, significance), _rivals(b, significance)
 
     def between(i: int, j: int) -> Interval:
-        if i == j:
-            return _bounds(paired[i], significance)
-        return subtract(
-            a[i].value, _bounds(a[i], significance), b[j].value, _bounds(b[j], significance)
-        )
+        if i == j and paired[i].interval:
+            return paired[i].bounds(significance)
+        return combined(a[i], b[j], significance)
 
     high = max(between(i, i if i in rivals_b else rivals_b[0])[1] for i in rivals_a)
     low = min(between(j if j in rivals_a else rivals_a[0], j)[0] for j in rivals_b)
     return low, high
 
 
-def _bounds(estimate: Estimate, significance: float) -> Interval:
-    """Return the interval, or the whole line where there is none."""
-    return estimate.interval(significance) if estimate.interval else (-math.inf, math.inf)
-
-
 def _largest(parts: Sequence[Estimate], significance: float) -> Interval:
     rivals = [parts[i] for i in _rivals(parts, significance)]
     # Any rival's lower bound could overshoot, so they share the significance level.
-    low = max(_bounds(part, significance / len(rivals))[0] for part in rivals)
-    return low, max(_bounds(part, significance)[1] for part in rivals)
+    low = max(part.bounds(significance / len(rivals))[0] for part in rivals)
+    return low, max(part.bounds(significance)[1] for part in rivals)
 
 
 def _rivals(parts: Sequence[Estimate], significance: float) -> list[int]:
     """List the groups that could be the worst, starting with the one that seems so."""
     order = sorted(range(len(parts)), key=lambda i: -parts[i].value)
-    floor = _bounds(parts[order[0]], significance)[0]
-    return [i for i in order if _bounds(parts[i], significance)[1] >= floor]
+    floor = parts[order[0]].bounds(significance)[0]
+    return [i for i in order if parts[i].bounds(significance)[1] >= floor]
 
 
-def _influence_within_groups(metric: Metric, scores: Floats, groups: Codes) -> Floats:
+def _influence_within_groups(slopes: Floats, scores: Floats, groups: Codes) -> Floats:
     """Integrate the example weights along each group's sorted scores."""
-    weights = metric.weights(scores, groups)
     order = np.lexsort((scores, groups))
-    slopes = len(scores) * (weights[order][1:] + weights[order][:-1]) / 2
+    between = (slopes[order][1:] + slopes[order][:-1]) / 2
     influence = np.zeros(len(scores))
-    influence[order[1:]] = (slopes * np.diff(scores[order])).cumsum()
+    influence[order[1:]] = (between * np.diff(scores[order])).cumsum()
     means: Floats = np.bincount(groups, influence) / np.bincount(groups)
     return influence - means[groups]

@@ -51,7 +51,7 @@ def upper_bounds(
 
 
 def worst_sample(scores: Floats, largest: float, significance: float) -> Floats:
-    """Return ``n`` sorted scores whose quantiles all exceed the true ones, but for ``significance``.
+    """Return ``n`` sorted scores whose quantiles all exceed the true ones, at this significance.
 
     Half of that goes to the Dvoretzky-Kiefer-Wolfowitz band. The other half goes to exact
     Beta bounds at the largest scores, where that band is far too wide.

@@ -1,23 +1,23 @@
-"""One metric on one sample, or the difference of two, with an interval or the reason for none."""
-
-from __future__ import annotations
+"""One metric on one set of scores, with an interval or the reason for none."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from riskzoo_assessment.statistics.influence import influence_curve
 from riskzoo_assessment.statistics.intervals import (
+    WHOLE_LINE,
     Interval,
-    Spread,
     critical_value,
-    subtract,
-    wilson,
+    share_interval,
 )
-from riskzoo_assessment.statistics.metrics import Codes, Floats, Metric
+from riskzoo_assessment.statistics.metrics import Floats, Metric
+from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.spread import Spread
+from riskzoo_assessment.statistics.tails import Tail
 
 FEWEST_ROWS = 10
 """An interval needs this many independent rows, and this many rows in the risk's tail."""
@@ -26,33 +26,24 @@ _FEWEST_CLUSTERS_IN_TAIL = 5
 _FEWEST_EFFECTIVE_ROWS = 3
 
 
-@dataclass
-class ScoreSet:
-    """One model's scores on some rows.
+@dataclass(frozen=True)
+class Influence:
+    """What each row adds to an estimate's error.
 
     Attributes:
-        clusters: Numbered from 0 without gaps, or None where rows are independent.
-        support: The two scores that occur in the whole split, if there are just two.
+        terms: Gives one number a row.
+        slopes: Of a term in its score, at the least and the largest. 0 where the risk ignores it.
+        stepwise: The scores take few values, so the error is not near the mean of the terms.
     """
 
-    scores: Floats
-    clusters: Codes | None = None
-    support: Interval | None = None
+    sample: ScoreSet
+    terms: Callable[[], Floats]
+    slopes: Interval = (0.0, 0.0)
+    stepwise: bool = False
 
-    @cached_property
-    def ordered(self) -> Floats:
-        return np.sort(self.scores)
-
-    def independent_rows(self, above: float) -> tuple[float, float]:
-        """Return the size of an independent sample that gives the share ``above`` as closely."""
-        n = len(self.scores)
-        if self.clusters is None:
-            return n, math.inf
-        marks = (self.scores > above).astype(float)
-        alone, together = Spread.of(marks), Spread.of(marks, self.clusters)
-        if not together.error > 0:
-            return together.units, together.units - 1
-        return min(n, n * (alone.error / together.error) ** 2), together.units - 1
+    def has_own_tail(self, metric: Metric) -> bool:
+        """Whether the terms may have a far heavier tail than the scores, as their squares do."""
+        return not metric.is_spectral and any(self.slopes) and self.sample.tail.heavy
 
 
 @dataclass(frozen=True)
@@ -61,21 +52,20 @@ class Estimate:
 
     Attributes:
         interval: Maps the significance level on each side to bounds. None if there is a ``reason``.
-        influence: Gives each row's influence, for pairing.
-        stepwise: The scores take few values, so the error is not near a sum of influences.
+        limits: The range in which the true value can lie.
     """
 
     value: float
     interval: Callable[[float], Interval] | None = None
     reason: str | None = None
-    influence: Callable[[], Floats] | None = None
-    stepwise: bool = False
+    influence: Influence | None = None
+    limits: Interval = WHOLE_LINE
 
-
-def two_values(scores: Floats, is_accuracy: bool) -> Interval | None:
-    """Return the two values that all the scores take, as 0/1 losses do."""
-    low, high = (-1.0, 0.0) if is_accuracy else (float(scores.min()), float(scores.max()))
-    return (low, high) if low < high and ((scores == low) | (scores == high)).all() else None
+    def bounds(self, significance: float) -> Interval:
+        """Return the interval within the limits, or the whole line where there is none."""
+        low, high = self.interval(significance) if self.interval else WHOLE_LINE
+        least, most = self.limits
+        return max(low, min(least, self.value)), min(high, max(most, self.value))
 
 
 def estimate(metric: Metric, sample: ScoreSet) -> Estimate:
@@ -88,27 +78,52 @@ def estimate(metric: Metric, sample: ScoreSet) -> Estimate:
     if metric.quantile_level is not None:
         return _of_quantile(metric.quantile_level, sample, value)
     curve = influence_curve(metric, sample.ordered)
-    scores = sample.ordered if sample.clusters is None else sample.scores
-    spread = Spread.of(curve(scores), sample.clusters)
-    if curve.effective_rows() < _FEWEST_EFFECTIVE_ROWS:
+    if (rows := curve.effective_rows()) < _FEWEST_EFFECTIVE_ROWS:
         return Estimate(value, reason="rests on a few rows")
-    return from_spread(metric, value, spread, sample, lambda: curve(sample.scores))
+    scores = sample.ordered if sample.clusters is None else sample.scores
+    influence = Influence(sample, partial(curve, sample.scores), curve.end_slopes())
+    spread = Spread.of(curve(scores), sample.clusters)
+    if not (metric.is_spectral or any(influence.slopes)):
+        # A risk that ignores both ends may be a quantile, whose error comes from a few gaps.
+        spread = replace(spread, freedom=min(spread.freedom, rows / 3))
+    return from_spread(metric, value, spread, influence)
 
 
-def from_spread(
-    metric: Metric, value: float, spread: Spread, sample: ScoreSet, influence: Callable[[], Floats]
-) -> Estimate:
+def from_spread(metric: Metric, value: float, spread: Spread, influence: Influence) -> Estimate:
     """Build the estimate whose error is the mean of its rows' influences."""
+    sample = influence.sample
     if not math.isfinite(spread.error):
         return Estimate(value, reason="error is not finite")
     if spread.error <= 1e-14 * abs(value):
         return Estimate(value, reason="losses are tied")
-    floor = float(sample.ordered[0])
-    return Estimate(
-        value,
-        lambda significance: spread.around(value, significance, metric.is_spectral, floor),
-        influence=influence,
-    )
+    n, ordered = len(sample.scores), sample.ordered
+    if is_rare(np.count_nonzero(ordered != ordered[n // 2]), n):
+        return Estimate(value, reason="rests on a few rows")
+    tail, floor = sample.tail.through(influence.slopes), float(ordered[0])
+    if influence.has_own_tail(metric):
+        tail = Tail.of(np.sort(influence.terms()))
+    interval = partial(spread.around, value, linear=metric.is_spectral, tail=tail, limit=floor)
+    return Estimate(value, interval, None, influence, _limits(metric, value, influence))
+
+
+def is_rare(rows: int | np.integer, among: int | np.integer) -> bool:
+    """Whether so few rows stand out that the sample says little about their kind."""
+    return int(rows) < min(FEWEST_ROWS, int(among) / 2)
+
+
+def _limits(metric: Metric, value: float, influence: Influence) -> Interval:
+    """A risk that rises with the losses is least when all are least, and most when all are most."""
+    (least, most), n = influence.sample.limits, len(influence.sample.scores)
+    monotone = "monotone" in metric.traits
+
+    def constant(score: float) -> float:
+        if math.isinf(score) or "translation_equivariant" in metric.traits:
+            return score
+        return metric.value(np.full(n, score))
+
+    low = constant(least) if monotone or influence.slopes[1] > 0 else -math.inf
+    high = constant(most) if monotone else math.inf
+    return low if low <= value else -math.inf, high if high >= value else math.inf
 
 
 def obstacle(metric: Metric, sample: ScoreSet, value: float) -> str | None:
@@ -134,31 +149,6 @@ def obstacle(metric: Metric, sample: ScoreSet, value: float) -> str | None:
     return None
 
 
-def difference(metric: Metric, a: Estimate, b: Estimate, clusters: Codes | None) -> Estimate:
-    """Subtract two estimates that were made on the same rows in the same order."""
-    value, around_a, around_b = a.value - b.value, a.interval, b.interval
-    if not (around_a and around_b and a.influence and b.influence):
-        return Estimate(value, reason=a.reason or b.reason)
-    first, second = a.influence(), b.influence()
-    spread = Spread.of(first - second, clusters)
-    if not (a.stepwise or b.stepwise):
-        return Estimate(
-            value, lambda significance: spread.around(value, significance, metric.is_spectral)
-        )
-    x, y = Spread.of(first, clusters).error, Spread.of(second, clusters).error
-    correlation = (x * x + y * y - spread.error**2) / (2 * x * y) if x * y > 0 else 0.0
-    if correlation > 0:
-        # Newcombe's continuity correction: rows that happen to agree so far may yet differ.
-        steps = float(np.ptp(first) / first.std() * np.ptp(second) / second.std())
-        correlation = max(correlation - steps / (2 * len(first)), 0)
-    return Estimate(
-        value,
-        lambda significance: subtract(
-            a.value, around_a(significance), b.value, around_b(significance), correlation
-        ),
-    )
-
-
 def _of_two_values(metric: Metric, sample: ScoreSet, support: Interval, value: float) -> Estimate:
     """The risk is a function of one share, so it inherits that share's interval, kinks and all."""
     (low, high), n = support, len(sample.scores)
@@ -166,7 +156,7 @@ def _of_two_values(metric: Metric, sample: ScoreSet, support: Interval, value: f
     size, freedom = sample.independent_rows(low)
 
     def along_interval(significance: float) -> Floats:
-        least, most = wilson(share, size, critical_value(significance, freedom))
+        least, most = share_interval(share, size, critical_value(significance, freedom))
         shares = least + (most - least) * np.arange(9) / 8
         if metric.is_spectral:
             return high - (high - low) * metric.spectrum(1 - shares)
@@ -176,11 +166,11 @@ def _of_two_values(metric: Metric, sample: ScoreSet, support: Interval, value: f
         values = along_interval(significance)
         return min(value, float(values.min())), max(value, float(values.max()))
 
-    def influence() -> Floats:
+    def terms() -> Floats:
         values = along_interval(0.025)
         return sample.scores if values[-1] >= values[0] else -sample.scores
 
-    return Estimate(value, interval, influence=influence, stepwise=True)
+    return Estimate(value, interval, None, Influence(sample, terms, stepwise=True))
 
 
 def _of_quantile(level: float, sample: ScoreSet, value: float) -> Estimate:
@@ -198,6 +188,5 @@ def _of_quantile(level: float, sample: ScoreSet, value: float) -> Estimate:
 
     low, high = interval(0.025)
     slope = (high - low) / (2 * critical_value(0.025, freedom) * error)
-    return Estimate(
-        value, interval, None, lambda: np.where(sample.scores > value, slope, 0), stepwise=True
-    )
+    influence = Influence(sample, lambda: np.where(sample.scores > value, slope, 0), stepwise=True)
+    return Estimate(value, interval, None, influence)

@@ -25,6 +25,20 @@ class Curve:
     def __call__(self, scores: Floats) -> Floats:
         return np.interp(scores, self.scores, self.heights)
 
+    def end_slopes(self) -> tuple[float, float]:
+        """Return the slopes at the least and the largest scores.
+
+        A slope under half the average counts as 0, as the risk then turns away from such rows.
+        """
+        rises, widths = np.diff(self.heights), np.diff(self.scores)
+        untied = widths > 0
+        if not untied.any():
+            return 0.0, 0.0
+        slopes, rows = rises[untied] / widths[untied], np.diff(self.ranks)[untied]
+        average = np.sum(np.abs(slopes) * rows) / rows.sum()
+        least, largest = (float(s) if abs(s) >= average / 2 else 0.0 for s in slopes[[0, -1]])
+        return least, largest
+
     def effective_rows(self) -> float:
         """Count the rows that the risk rests on. The slope at a row is its example weight."""
         widths = np.diff(self.scores)

@@ -3,8 +3,8 @@
 import pickle
 from bisect import bisect
 from collections.abc import Iterable
-from copy import deepcopy
-from functools import cached_property
+from copy import copy, deepcopy
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,8 @@ class Metric:
         self.needs_groups = "needs_groups" in self.traits
         self.is_spectral = callable(getattr(self.risk, "cumulative_spectrum", None))
         self.tail_fraction = float(getattr(self.risk, "tail_fraction", None) or 1.0)
-        self._stateless: Any = None
+        self._working_copy: Any = deepcopy(self.risk)
+        self._initial_state, self._stateless = _state(self._working_copy), False
 
     @property
     def words(self) -> str | None:
@@ -141,13 +142,14 @@ class Metric:
 
     @torch.no_grad()
     def _call(self, scores: Floats, **keywords: Any) -> Any:
-        """Call a copy of the risk, which serves again only if the call left it as it was."""
-        if self._stateless is not None:
-            return self._stateless(torch.from_numpy(scores), **keywords)
-        risk = deepcopy(self.risk)
-        before = _state(risk)
+        """Call a copy of the risk, which serves again only if calls leave it as it was."""
+
+        def unchanged() -> bool:
+            return self._stateless or _state(self._working_copy) == self._initial_state
+
+        risk = self._working_copy if unchanged() else deepcopy(self.risk)
         result = risk(torch.from_numpy(scores), **keywords)
-        self._stateless = risk if _state(risk) == before else None
+        self._stateless = unchanged()
         return result
 
     @cached_property
@@ -167,11 +169,23 @@ def built_in(spec: str) -> str:
     return registry.provided_by(_BUILT_IN, spec)
 
 
+def as_metric(risk: RiskFunctional | str) -> Metric:
+    """Return a metric of one's own, building a spec's risk only once."""
+    if not isinstance(risk, str):
+        return Metric(risk)
+    return copy(_of_spec(risk, tuple((entry, entry.target) for entry in registry.entries())))
+
+
+@lru_cache(maxsize=64)
+def _of_spec(spec: str, _providers: object) -> Metric:
+    return Metric(spec)
+
+
 def as_metrics(risks: Iterable[RiskFunctional | str] | RiskFunctional | str) -> list[Metric]:
     """Drop repeats, and number different risks that share a name, as two lambdas do."""
     listed = [risks] if isinstance(risks, str) or not isinstance(risks, Iterable) else risks
     metrics: dict[str, Metric] = {}
-    for metric in map(Metric, {r if isinstance(r, str) else id(r): r for r in listed}.values()):
+    for metric in map(as_metric, {r if isinstance(r, str) else id(r): r for r in listed}.values()):
         is_named_in_full = metric.is_accuracy or "<" not in getattr(metric.risk, "spec", "<")
         if metric.name in metrics and not is_named_in_full:
             metric.name += f" #{len(metrics) + 1}"

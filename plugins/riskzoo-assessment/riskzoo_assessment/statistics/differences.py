@@ -1,0 +1,68 @@
+"""The difference of two models' estimates, which were made on the same rows in the same order."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riskzoo_assessment.statistics.estimates import Estimate, Influence, is_rare
+from riskzoo_assessment.statistics.intervals import Interval, subtract
+from riskzoo_assessment.statistics.metrics import Floats, Metric
+from riskzoo_assessment.statistics.spread import Spread
+from riskzoo_assessment.statistics.tails import Tail
+
+
+def difference(metric: Metric, a: Estimate, b: Estimate) -> Estimate:
+    """Estimate ``a - b``. Pairing the rows removes what the two errors have in common."""
+    value, limits = a.value - b.value, (a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])
+    if not (a.influence and b.influence):
+        return Estimate(value, reason=a.reason or b.reason)
+    if a.influence.stepwise or b.influence.stepwise:
+        correlation = _correlation(a.influence, b.influence)
+        return Estimate(value, partial(combined, a, b, correlation=correlation), limits=limits)
+    first, second = a.influence.terms(), b.influence.terms()
+    changes = a.influence.sample.minus(b.influence.sample)
+    counting = _counting(first, second)
+    if is_rare(np.count_nonzero(counting & (changes.scores != 0)), np.count_nonzero(counting)):
+        return Estimate(value, reason="too few rows differ")
+    slope = max(map(abs, (*a.influence.slopes, *b.influence.slopes)))
+    lowest, highest = counting[changes.scores.argmin()], counting[changes.scores.argmax()]
+    tail = changes.tail.through((slope * lowest, slope * highest))
+    own_tails = a.influence.has_own_tail(metric), b.influence.has_own_tail(metric)
+    if any(own_tails) and np.isinf(combined(a, b, 0.025)).any():
+        # Such a risk may be infinite, and pairing does not cancel that.
+        return Estimate(value, partial(combined, a, b), limits=limits)
+    if all(own_tails):
+        tail = Tail.of(np.sort(first - second))
+    spread = Spread.of(first - second, changes.clusters)
+    # A model that is better on every row has a difference of known sign, as a loss has.
+    signed = changes.ordered[0] >= 0 or changes.ordered[-1] <= 0
+    limit = 0.0 if signed and "monotone" in metric.traits else None
+    interval = partial(spread.around, value, linear=metric.is_spectral, tail=tail, limit=limit)
+    return Estimate(value, interval, limits=limits)
+
+
+def combined(a: Estimate, b: Estimate, significance: float, correlation: float = 0.0) -> Interval:
+    """Bound ``a - b`` from the two estimates' own intervals."""
+    return subtract(a.value, a.bounds(significance), b.value, b.bounds(significance), correlation)
+
+
+def _counting(first: Floats, second: Floats) -> NDArray[np.bool_]:
+    """Mark the rows that a risk heeds: not those where both influences are flat, at either end."""
+    ignored = np.zeros(len(first), bool)
+    for end in (np.min, np.max):
+        flat = (first == end(first)) & (second == end(second))
+        if np.count_nonzero(flat) > 1:
+            ignored |= flat
+    return ~ignored
+
+
+def _correlation(a: Influence, b: Influence) -> float:
+    first, second = a.terms(), b.terms()
+    x, y, z = (Spread.of(t, a.sample.clusters).error for t in (first, second, first - second))
+    correlation = (x * x + y * y - z * z) / (2 * x * y) if x * y > 0 else 0.0
+    if correlation <= 0:
+        return correlation
+    # Newcombe's continuity correction: rows that happen to agree so far may yet differ.
+    steps = float(np.ptp(first) / first.std() * np.ptp(second) / second.std())
+    return max(correlation - steps / (2 * len(first)), 0)

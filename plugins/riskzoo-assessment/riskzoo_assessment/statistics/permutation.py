@@ -1,0 +1,74 @@
+"""Whether groups differ by more than chance: a permutation test, exact under any tail."""
+
+import math
+
+import numpy as np
+
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.statistics.estimates import FEWEST_ROWS, estimate
+from riskzoo_assessment.statistics.intervals import critical_value
+from riskzoo_assessment.statistics.metrics import Codes, Metric
+from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_core import intersect, numbered
+
+_EXCEEDANCES = 5
+_MOST_SHUFFLES = 5000
+
+
+def groups_differ(metric: Metric, outcomes: Outcomes, significance: float) -> bool:
+    """Test whether some group's value stands out more than when the labels are shuffled.
+
+    The rows that share a cluster and a group move together. Groups too small for an interval are
+    left out of the statistic.
+    """
+    groups = intersect(outcomes.groups)[0]
+    with np.errstate(all="ignore"):
+        influence = estimate(metric, ScoreSet(metric.scores(outcomes))).influence
+    terms = influence.terms() if influence else metric.scores(outcomes)
+    if not np.isfinite(terms).all():
+        return False
+    # Unclipped, one wild value would hide every real difference.
+    clipped = min(2 * int(groups.max() + 1), len(terms) // 50)
+    terms = terms.clip(*np.sort(terms)[[clipped, -1 - clipped]])
+    terms = (terms - terms.mean()) / (np.ptp(terms) or 1)
+    units = np.arange(len(terms))
+    if outcomes.clusters is not None:
+        units = numbered(numbered(outcomes.clusters) * (groups.max() + 1) + groups)
+    totals, sizes = np.bincount(units, terms), np.bincount(units).astype(float)
+    labels = np.empty(len(totals), np.int64)
+    labels[units] = groups
+    judged = np.bincount(labels) >= FEWEST_ROWS
+    if np.count_nonzero(judged) < 2 or not totals.any():
+        return False
+    # Sorted, so that the order of the rows does not matter.
+    order = np.lexsort((sizes, totals))
+    totals, sizes, labels = totals[order], sizes[order], labels[order]
+    columns = [totals, sizes, totals**2, totals * sizes, sizes**2]
+    usual = np.sum(totals**2) / sizes.sum()
+
+    def statistic(labels: Codes) -> float:
+        """The largest squared t of one group against the others.
+
+        A group's variance is its own or the pooled one, whichever is larger: unequal variances are
+        no gap, and a group that lacks the tail is no more certain for that.
+        """
+        total, size, squares, products, size_squares = (
+            np.bincount(labels, column)[judged] for column in columns
+        )
+        means = total / size
+        own = (squares - 2 * means * products + means**2 * size_squares) / size
+        precision = size / np.maximum(own, usual)
+        shares = precision / precision.sum()
+        return float((precision * (means - shares @ means) ** 2 / (1 - shares)).max())
+
+    observed, rng, exceeded = statistic(labels) * (1 - 1e-9), np.random.default_rng(0), 1
+    # Shuffling evens out the groups' variances, which can put the bar below the normal one.
+    if observed < critical_value(significance / 2) ** 2:
+        return False
+    labels = np.sort(labels)
+    for _ in range(min(math.ceil(_EXCEEDANCES / significance), _MOST_SHUFFLES)):
+        rng.shuffle(labels)
+        exceeded += statistic(labels) >= observed
+        if exceeded >= _EXCEEDANCES:
+            return False
+    return True
