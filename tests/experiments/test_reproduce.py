@@ -8,8 +8,8 @@ import pytest
 from riskzoo_core import registry
 from riskzoo_experiments import reproduce
 from riskzoo_experiments.paper import reproduction
-from riskzoo_experiments.paper.published import printed_tables
 from riskzoo_experiments.paper.findings import is_miss
+from riskzoo_experiments.paper.published import printed_tables
 from riskzoo_experiments.paper.study import studies
 
 COLUMNS = "table dataset noise split objective objective_params metric published status tolerance"
