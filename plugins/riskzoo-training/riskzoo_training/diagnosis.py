@@ -24,9 +24,9 @@ _MILDER = (
 )
 
 
-def diagnose(run: Run, rows: Split, unit: float) -> None:
+def diagnose(run: Run, risk: RiskFunctional, rows: Split, unit: float) -> None:
     """Score a trained model on its training rows, and catch a divergence or a collapse."""
-    predictor, risk = run.predictor, registry.new_risk(run.risk)
+    predictor = run.predictor
     outputs, loss = predictor.outputs(rows.inputs, rows.base), registry.as_loss(predictor.loss)
     run.outcomes["train"] = predictor.outcomes(rows, outputs)
     losses = torch.from_numpy(run.outcomes["train"].losses)

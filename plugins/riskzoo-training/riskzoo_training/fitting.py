@@ -38,6 +38,7 @@ def fit(
     callbacks: Sequence[Callback] = (),
     checkpoints: Checkpoints | None = None,
     progress: Callable[[int, int], None] | None = None,
+    trust_solver: bool = False,
 ) -> Run:
     """Train a model on the ``train`` split, choosing the epoch on ``validation`` if there is one.
 
@@ -46,6 +47,7 @@ def fit(
 
     Args:
         progress: Receives the number of finished epochs and the total, where there are epochs.
+        trust_solver: Save the pass over the rows that scores and diagnoses a solver's model.
     """
     if "train" not in data.splits and settings.epochs != 0:
         raise RiskzooError("This dataset has no training rows. Assess a model with --epochs 0.")
@@ -82,7 +84,9 @@ def fit(
             loop.run([*watchers, *callbacks])
             run.training |= loop.diagnostics()
         run.risk = with_state(risk, risk_state(problem.risk))
-        diagnose(run, data.splits["train"], problem.unit)
+        if not (trust_solver and prepared.has_solver):
+            final = problem.risk if run.risk is risk else registry.new_risk(run.risk)
+            diagnose(run, final, data.splits["train"], problem.unit)
         return run
 
 

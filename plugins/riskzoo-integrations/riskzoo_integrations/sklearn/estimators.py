@@ -90,9 +90,10 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         )
         data = Data({"train": rows}, tuple(map(str, range(outputs))) if outputs > 1 else None)
         model = _BlankLinear(X.shape[1], outputs, self.fit_intercept, "cpu", torch.float64)
-        run = fit(data, given, optimizer, model, settings)
         # A constant is an ordinary result of the mean, as under a large penalty.
-        notes = run.notes[:-1] if run.training.get("collapsed") and is_mean(risk) else run.notes
+        plain = is_mean(risk)
+        run = fit(data, given, optimizer, model, settings, trust_solver=plain)
+        notes = run.notes[:-1] if run.training.get("collapsed") and plain else run.notes
         self.diagnostics_ = run.training | {"l2": self.l2, "notes": notes}
         for note in notes:
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
