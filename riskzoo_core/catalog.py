@@ -67,7 +67,7 @@ class Catalog:
     def find(self, name: str, kind: str | None = None) -> Entry:
         """Return the one entry called ``name`` or ``distribution/name``."""
         pool = [entry for entry in self.entries if kind in (None, entry.kind)]
-        matches = [entry for entry in pool if name in (entry.name, entry.full_name)]
+        matches = [e for e in pool if name.endswith(e.name) and name in (e.name, e.full_name)]
         if len(matches) > 1:
             offers = " or ".join(entry.full_name for entry in matches)
             raise RiskzooError(f"{name!r} has {len(matches)} providers. Write {offers}.")
