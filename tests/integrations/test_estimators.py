@@ -166,3 +166,20 @@ def test_bad_parameters_are_named(parameters, message):
 def test_a_sparse_matrix_too_large_to_make_dense_is_refused():
     with pytest.raises(RiskzooError, match="limit"):
         RiskRegressor().fit(sparse.eye(100_000, format="csr"), np.arange(100_000))
+
+
+@pytest.mark.parametrize("loss", ["absolute", lambda outputs, y: (outputs[:, 0] - y).abs()])
+def test_a_loss_is_a_spec_or_a_function(loss):
+    x = np.repeat([[0.0], [1.0]], 5, axis=0)
+    y = 100 * np.array([1, 2, 3, 4, 50, 11, 12, 13, 14, 15.0])
+    assert RiskRegressor(loss=loss).fit(x, y).predict([[0], [1]]) == pytest.approx(
+        [300, 1300], rel=0.01
+    )
+
+
+@pytest.mark.parametrize("optimizer", ["auto", "first_order"])
+def test_a_robust_estimator_ignores_typos(optimizer):
+    x, y = rows(1)
+    clean, y[:3] = LinearRegression().fit(x, y), 1e6
+    model = RiskRegressor("trimmed:alpha=0.05", optimizer=optimizer, epochs=500).fit(x, y)
+    assert np.std(model.predict(x) - clean.predict(x)) < 0.2 * np.std(clean.predict(x))
