@@ -45,7 +45,8 @@ class ThresholdMethod(Stochastic):
         # A wild loss would fling the threshold far from all the others. A sampler repeats it.
         share = min(_WILD_SHARE, self.alpha / 2) if importance is None else _WILD_SHARE_OF_DRAWS
         suspects = min(math.ceil(share * len(losses)), len(losses) - 1)
-        distances.clamp_max_(distances.topk(suspects + 1).values[-1] * _WILD_FACTOR)
+        if not self.counters.get("format_1"):
+            distances.clamp_max_(distances.topk(suspects + 1).values[-1] * _WILD_FACTOR)
         distance = (distances if importance is None else distances * importance).mean()
         scale = torch.lerp(state.get("scale", distance), distance, _SCALE_RATE)
         state["scale"] = scale.clamp_min_(tiny(losses))
