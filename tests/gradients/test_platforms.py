@@ -21,7 +21,8 @@ from gradients.problems import (
 from torch import nn
 
 from riskzoo_core import RiskzooError, backward, registry
-from riskzoo_gradients import accumulate, choose_device, step
+from riskzoo_gradients import accumulate, choose_device
+from riskzoo_gradients.step import Step
 
 
 @pytest.mark.parametrize(
@@ -129,7 +130,8 @@ def test_the_backward_pass_runs_outside_autocast(kind, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_macos_or_newer", lambda *_: True)
     with torch.autocast(kind, torch.float16):
         assert torch.is_autocast_enabled(kind)
-        step._without_autocast(SimpleNamespace(device=torch.device(kind)))
+        result = SimpleNamespace(is_cpu=kind == "cpu", device=torch.device(kind))
+        Step("mean", network(), None, {}).backpropagate(result, last=True)
     assert seen == [False]
 
 

@@ -25,11 +25,13 @@ class Batch:
     length holds one item a row, and anything else is shared by all the rows.
     """
 
+    __slots__ = ("criterion", "first", "inputs", "model", "rows", "targets")
+
     def __init__(
         self, model: nn.Module, criterion: Callable[..., Tensor], inputs: Any, targets: Any
     ) -> None:
         self.model, self.criterion, self.inputs, self.targets = model, criterion, inputs, targets
-        self.first = first_tensor(inputs)
+        self.first = inputs if type(inputs) is Tensor and inputs.ndim else first_tensor(inputs)
         self.rows = self.first.size(0)
 
     @property
@@ -57,7 +59,7 @@ class Batch:
         return Batch(self.model, self.criterion, inputs, self.targets)
 
     def outputs(self) -> Any:
-        if isinstance(self.inputs, Tensor):
+        if self.inputs is self.first:
             return self.model(self.inputs)
         if isinstance(self.inputs, Mapping):
             return self.model(**unmarked(self.inputs))
@@ -67,14 +69,15 @@ class Batch:
         """Return the losses of all the rows, or of a copy of some."""
         batch = self if rows is None else self.take(rows, channels_last)
         outputs = batch.outputs()
-        losses = self.criterion(outputs, unmarked(batch.targets))
+        targets = batch.targets if type(batch.targets) is Tensor else unmarked(batch.targets)
+        losses = self.criterion(outputs, targets)
         if not isinstance(losses, Tensor) or not losses.ndim:
             raise RiskzooError(
                 "The criterion must return a tensor with one loss an example, not a single number. "
                 'Give it reduction="none".'
             )
         if losses.ndim > 1:
-            _refuse_broadcast(outputs, batch.targets, losses)
+            _refuse_broadcast(outputs, targets, losses)
         if not losses.requires_grad and torch.is_grad_enabled():
             raise RiskzooError(
                 "The losses have no gradient. The model needs trainable parameters, and the "
@@ -96,7 +99,7 @@ def _refuse_broadcast(outputs: Any, targets: Any, losses: Tensor) -> None:
 
 
 def first_tensor(inputs: Any) -> Tensor:
-    first = inputs if isinstance(inputs, Tensor) else next(tensors_in(inputs), None)
+    first: Tensor | None = next(tensors_in(inputs), None)
     if first is None or not first.ndim:
         raise RiskzooError(
             "inputs must be a tensor with one row an example, or a tuple or dict of them."

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from riskzoo_core import RiskzooError
+from riskzoo_gradients import launch
 from riskzoo_gradients.batch import Batch, tensors_in
 from riskzoo_gradients.internals import first_missing
 from riskzoo_gradients.probe import ROWS, Profile, probe
@@ -54,12 +55,13 @@ class Planner:
     Attributes:
         share: The part of the rows that had weight when last seen. None if unknown.
         latest: The profile on which the last choice rests.
+        has_peers: Whether there were other processes at the last choice.
         missing: The name of a private part of torch that this version lacks.
     """
 
     def __init__(self, replicated: bool) -> None:
         self.replicated, self.missing = replicated, first_missing(replicated)
-        self.latest, self._probes = Profile(), 0
+        self.latest, self._probes, self.has_peers = Profile(), 0, launch.world_size() > 1
         self.share: float | None = None
         self._profiles: dict[int, Profile] = {}
         self._job: tuple[Any, ...] = ()
@@ -79,6 +81,7 @@ class Planner:
                 self.share = None if declared is None else float(declared)
             self._job, self._rest = job, 0
         if not self._rest:
+            self.has_peers = launch.world_size() > 1
             way = self._fastest(batch)
             if way is not None and way != "skip_zeros":
                 return way

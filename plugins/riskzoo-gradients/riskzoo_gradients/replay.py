@@ -53,14 +53,13 @@ class Replay:
         shares = weights.reshape(-1).split([losses.numel() for losses in self._losses])
         # A micro-batch without weight is repeated only for the state that it leaves to later ones.
         stateful = self.start.changed(random=False)
+        counting = [n in self.penalties or has_weight(value, x, 1) for n, x in enumerate(shares)]
         *earlier, final = range(len(shares))
-        due = [
-            n for n in earlier if stateful or n in self.penalties or has_weight(value, shares[n], 1)
-        ]
-        if self._newest[0].requires_grad:
-            self.backpropagate(not due, shares[final], *self._newest)
-        else:
+        due = [n for n in earlier if stateful or counting[n]]
+        if not self._newest[0].requires_grad:
             due.append(final)
+        elif counting[final] or not due:
+            self.backpropagate(not due, shares[final], *self._newest)
         self._newest, end, repeated = (), self._snapshot(), []
         self.start.restore()
         for n in due:

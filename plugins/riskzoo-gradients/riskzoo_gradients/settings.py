@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_gradients.snapshot import MODULE_INTERNALS, attributes
+from riskzoo_gradients.snapshot import MODULE_INTERNALS
 
 _PLAIN = (bool, int, float, str, type(None), np.generic)
-_HOOKS = sorted(name for name in MODULE_INTERNALS if "ward" in name and name.endswith("hooks"))
+_INTERNALS = sorted(MODULE_INTERNALS)
 _DEPTH = 3
 # Anything larger is taken for data.
 _MOST_ITEMS, _MOST_ELEMENTS = 256, 4096
@@ -43,8 +43,7 @@ class _Reader:
         if isinstance(value, _PLAIN):
             self.facts.append(value)
         elif isinstance(value, Tensor):
-            small = value.layout == torch.strided and value.numel() <= _MOST_ELEMENTS
-            if small and not value.requires_grad and not value.is_meta:
+            if not value.requires_grad and _is_small(value):
                 with suppress(RuntimeError):  # Some types have no sum.
                     self.facts.append(value.sum())
         elif depth and id(value) not in self._seen and not isinstance(value, type | ModuleType):
@@ -61,14 +60,22 @@ class _Reader:
 
     def _read_module(self, module: nn.Module) -> None:
         table, kind = vars(module), type(module)
-        self._read_all(attributes(table).values(), _DEPTH)
-        self._read_all((*module.children(), *module.parameters(False), *module.buffers(False)), 1)
-        for name in _HOOKS:
-            # Not deeper, as the lists that a hook reaches are usually its logs.
-            self._read_all(table[name].values(), 1)
+        self._read_all(
+            [value for name, value in table.items() if name not in MODULE_INTERNALS], _DEPTH
+        )
+        # Submodules, parameters, buffers and hooks. The lists that a hook reaches are its logs.
+        for name in _INTERNALS:
+            if (members := table.get(name)) and isinstance(members, dict):
+                self._read_all(members.values(), 1)
         if id(kind) not in self._seen and not kind.__module__.startswith("torch."):
             self._seen[id(kind)] = kind
             self._read_all((v for k, v in vars(kind).items() if not k.startswith("__")), _DEPTH)
+
+
+def _is_small(tensor: Tensor) -> bool:
+    return (
+        tensor.layout == torch.strided and tensor.numel() <= _MOST_ELEMENTS and not tensor.is_meta
+    )
 
 
 def _contents(value: Any) -> list[Any]:

@@ -29,7 +29,7 @@ class Snapshot:
             for part in owner.modules() if isinstance(owner, nn.Module) else [owner]:
                 for table in (getattr(part, "__dict__", None), getattr(part, "_buffers", None)):
                     if isinstance(table, dict):
-                        self._tables.append((table, saved := attributes(table)))
+                        self._tables.append((table, saved := _attributes(table)))
                         values += saved.values()
             if parameters and isinstance(owner, nn.Module):
                 values += owner.parameters()
@@ -46,7 +46,7 @@ class Snapshot:
         """Tell whether anything differs now. With ``random``, drawing a number counts too."""
         if random and not _same(self.random_state(), self._random):
             return True
-        if not all(_same(attributes(table), saved) for table, saved in self._tables):
+        if not all(_same(_attributes(table), saved) for table, saved in self._tables):
             return True
         if any(tensor.shape != saved.shape for tensor, saved in self._tensors):
             return True
@@ -61,7 +61,7 @@ class Snapshot:
     def restore(self) -> None:
         self.restore_random(self._random)
         for table, saved in self._tables:
-            for name in attributes(table).keys() - saved.keys():
+            for name in _attributes(table).keys() - saved.keys():
                 del table[name]
             table.update(saved)
         for tensor, values in self._tensors:
@@ -72,7 +72,7 @@ class Snapshot:
                 tensor.data.copy_(values)
 
 
-def attributes(table: dict[str, Any]) -> dict[str, Any]:
+def _attributes(table: dict[str, Any]) -> dict[str, Any]:
     """Return a copy of an object's ``vars``, without those that every module has."""
     return {name: value for name, value in table.items() if name not in MODULE_INTERNALS}
 

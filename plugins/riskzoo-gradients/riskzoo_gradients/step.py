@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_core import RiskzooError, registry, require_gradient
-from riskzoo_gradients import launch
 from riskzoo_gradients.batch import Batch
 from riskzoo_gradients.distributed import AcrossRanks, across_ranks
 from riskzoo_gradients.flat import AnyRisk, flat_risk
@@ -25,6 +24,8 @@ from riskzoo_gradients.zero_rows import SkipZeroRows
 
 class Step:
     """One call of ``backward`` or ``accumulate``."""
+
+    __slots__ = ("_value", "across_ranks", "columns", "planner", "replicas", "risk", "scaler")
 
     def __init__(
         self, risk: AnyRisk | str, model: nn.Module, scaler: Any, columns: dict[str, Any]
@@ -69,14 +70,18 @@ class Step:
         """Call the risk, backpropagate it and return it detached."""
         value = flat_risk(self.risk, losses, self.columns)
         require_gradient(self.risk, value)
-        if value.numel() != 1:
+        if value.ndim and value.numel() != 1:
             raise RiskzooError(
                 f"{registry.spec_of(self.risk)} must return one number, not the shape "
                 f"{tuple(value.shape)}."
             )
-        self._value = value
-        with SkipZeroRows() if skip_zeros else nullcontext():
-            self._backward(self.scaled(value), keep_graph)
+        if keep_graph:
+            self._value = value
+        if skip_zeros:
+            with SkipZeroRows():
+                self._backward(self.scaled(value), keep_graph)
+        else:
+            self._backward(value if self.scaler is None else self.scaled(value), keep_graph)
         return value.detach()
 
     def weigh(self, losses: Tensor) -> tuple[Tensor, Tensor]:
@@ -111,15 +116,20 @@ class Step:
             self._backward(total, keep_graph and not last)
 
     def _backward(self, result: Tensor, keep_graph: bool = False) -> None:
-        if self.across_ranks or launch.world_size() == 1:
-            return _without_autocast(result, keep_graph)
-        # Each process takes the risk of its own rows, which is wrong if they share the gradient.
-        self._require_internals()
-        with Exchanges() as exchanges:
-            _without_autocast(result, keep_graph)
-        if exchanges.seen:
-            raise unknown_wrapper("shares its gradient with other processes in another way")
-        return None
+        """Run a backward pass outside autocast, which is meant for forward passes only."""
+        kind = "cpu" if result.is_cpu else result.device.type
+        if torch.is_autocast_enabled(kind):
+            with torch.autocast(kind, enabled=False):
+                self._backward(result, keep_graph)
+        elif self.across_ranks or not self.planner.has_peers:
+            torch.autograd.backward(result, None, keep_graph)
+        else:
+            # Each process takes the risk of its own rows, which is wrong if they share gradients.
+            self._require_internals()
+            with Exchanges() as exchanges:  # type: ignore[no-untyped-call]
+                torch.autograd.backward(result, None, keep_graph)
+            if exchanges.seen:
+                raise unknown_wrapper("shares its gradient with other processes in another way")
 
     def _require_internals(self) -> None:
         if self.planner.missing:
@@ -134,10 +144,3 @@ def has_weight(value: Tensor, weights: Tensor, rows: int) -> Tensor:
     """Flag the rows that count in the gradient."""
     # A risk that is not finite spoils the gradient as in a single pass, for a scaler to see.
     return weights.reshape(rows, -1).any(1) | ~value.isfinite().reshape(())
-
-
-def _without_autocast(result: Tensor, keep_graph: bool = False) -> None:
-    """Run a backward pass outside autocast, which is meant for forward passes only."""
-    kind = result.device.type
-    with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():
-        torch.autograd.backward(result, retain_graph=keep_graph)

@@ -1,16 +1,19 @@
 """Any risk as a torchmetrics metric."""
 
 import math
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry
 from riskzoo_gradients import flat_columns, flat_risk, gather_columns
+
+_BARE = vars(nn.Module())
 
 
 class RiskMetric(Metric):
@@ -28,6 +31,7 @@ class RiskMetric(Metric):
     is_differentiable = False
     higher_is_better = False
     full_state_update = False
+    losses: list[Tensor]
 
     def __init__(self, risk: RiskFunctional | str, **options: Any) -> None:
         super().__init__(**{"dist_sync_fn": _gather, **options})
@@ -53,6 +57,9 @@ class RiskMetric(Metric):
                 ``DistributedSampler`` pads the last batch, then counts once.
         """
         losses = torch.as_tensor(losses).detach()
+        if mask is weights is groups is indices is None:
+            self.losses.append(losses.flatten().clone())
+            return
         given = {"mask": mask, "weights": weights, "groups": groups}
         columns = {"losses": losses.reshape(-1), **flat_columns(losses, given)}
         counts = columns.pop("mask").bool() if mask is not None else None
@@ -81,8 +88,16 @@ class RiskMetric(Metric):
             first[np.unique(indices.cpu(), return_index=True)[1]] = True
             once = first.repeat_interleave(sizes)
             columns = {name: values[once] for name, values in columns.items()}
-        # A copy, so that measuring leaves no trace in a risk with state.
-        return flat_risk(registry.new_risk(self.risk), columns.pop("losses"), columns)
+        return flat_risk(_copy(self.risk), columns.pop("losses"), columns)
+
+
+def _copy(risk: Any) -> Any:
+    """Copy a risk, so that measuring leaves its state alone. Most hold nothing but numbers."""
+    plain = isinstance(risk, nn.Module) and all(
+        isinstance(value, int | float) or (name in _BARE and not value)
+        for name, value in vars(risk).items()
+    )
+    return copy(risk) if plain else deepcopy(risk)
 
 
 def _gather(state: Tensor, group: Any = None) -> list[Tensor]:

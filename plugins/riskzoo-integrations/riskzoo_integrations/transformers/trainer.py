@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from accelerate.utils import broadcast
+from accelerate.utils import broadcast  # type: ignore[import-untyped]
 from torch import Tensor, nn
 from transformers import DataCollatorWithFlattening, Trainer
 
@@ -175,7 +175,7 @@ class RiskTrainer(Trainer):
             raise RiskzooError(f"A batch has no {missing[0]!r}. Set label_names to its labels.")
         labels = inputs[names[0]] if len(names) == 1 else tuple(inputs[name] for name in names)
         if batch.own_loss is None:
-            batch.own_loss = self.criterion is None and self.model.training not in self._usual_in
+            batch.own_loss = self.criterion is None and model.training not in self._usual_in
         # An encoder-decoder makes its decoder's input from the labels.
         hidden = () if batch.own_loss or is_encoder_decoder(self.model) else names
         outputs = model(**{name: value for name, value in inputs.items() if name not in hidden})
@@ -194,7 +194,7 @@ class RiskTrainer(Trainer):
         rest = None
         if batch.own_loss and mask.any():
             rest = rest_of_own_loss(outputs, losses, mask)
-            self._usual_in |= {self.model.training} if rest is None else set()
+            self._usual_in |= {model.training} if rest is None else set()
         examples = self._examples(batch, inputs, labels, losses, mask)
         return examples, [] if rest is None else [rest], outputs
 
