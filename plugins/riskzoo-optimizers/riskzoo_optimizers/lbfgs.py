@@ -62,8 +62,6 @@ class LBFGS(LinearSolver):
             raise UnsuitableError(
                 "It needs a convex risk or, for a regression, one that plays down hard examples."
             )
-        if problem.weights is not None and not takes(problem.risk, "weights"):
-            raise UnsuitableError("It needs a risk that takes the sample weights.")
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         search = _Search(linear)
@@ -93,6 +91,8 @@ class _Search:
         self.keywords: dict[str, Tensor] = {}
         groups, weights = self.problem.groups, self.problem.weights
         if weights is not None:
+            if not takes(self.problem.risk, "weights"):
+                raise UnsuitableError("lbfgs needs a risk that takes the sample weights.")
             self.keywords["weights"] = self.masses
         if "needs_groups" in self.traits and groups is not None:
             self.keywords["groups"] = groups.cpu()[... if weights is None else weights.cpu() > 0]
