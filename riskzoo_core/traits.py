@@ -2,19 +2,9 @@
 
 from typing import Literal
 
-Trait = Literal[
-    "monotone",
-    "convex",
-    "translation_equivariant",
-    "positively_homogeneous",
-    "risk_seeking",
-    "needs_groups",
-    "quantile",
-    "exponential_tilt",
-    "softplus_tail",
-    "cressie_read_ball",
-    "largest_group_mean",
-]
+_Property = Literal["monotone", "convex", "translation_equivariant", "positively_homogeneous"]
+_Formula = Literal["exponential_tilt", "softplus_tail", "cressie_read_ball", "largest_group_mean"]
+Trait = Literal[_Property, _Formula, "risk_seeking", "needs_groups", "quantile"]
 """The traits of a risk."""
 
 

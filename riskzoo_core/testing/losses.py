@@ -21,6 +21,7 @@ def promises(spec: str) -> list[Promise]:
         "no_minimum": has_no_minimum,
         "degree": scales_by_its_degree,
         "derivatives": declares_the_right_derivatives,
+        "of_margin": matches_its_margin_form,
         "tangent_plane": lies_above_its_tangent_planes,
     }
     strange = traits_of(loss) - {"classification", *claims}
@@ -101,3 +102,9 @@ def lies_above_its_tangent_planes(spec: str) -> None:
     slopes, depths = loss.tangent_plane(x, y, change := torch.randn_like(x) / 4)
     planes = loss(x, y) - depths + (slopes * change).sum(1)
     require((planes <= loss(x + change, y) + 1e-9).all(), "a plane cuts the loss")
+
+
+def matches_its_margin_form(spec: str) -> None:
+    loss, x, y = _rows(spec)
+    margins = x[:, :2].diff() * (1 - 2 * (y[:, None] % 2))
+    require_close(loss.of_margin(margins, y % 2), loss(x[:, :2], y % 2), "of_margin differs")

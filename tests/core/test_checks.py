@@ -113,6 +113,10 @@ PLANTED_LOSSES = [
         "lies above its tangent planes",
     ),
     (loss_of_classes(functional.nll_loss, "shift_invariant"), "is shift invariant"),
+    (
+        loss_of_classes(smoothed, of_margin=lambda _, x, y: functional.softplus(x[:, 0])),
+        "matches its margin form",
+    ),
     (loss_of_classes(smoothed, "no_minimum"), "has no minimum"),
 ]
 

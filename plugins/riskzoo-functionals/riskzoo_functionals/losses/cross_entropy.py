@@ -11,7 +11,7 @@ class _Logistic:
     """Cross-entropy of two classes, from how far the wrong logit lies above the right one."""
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return functional.softplus(outputs[:, 0])
+        return functional.softplus(outputs[:, 0], threshold=40)
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Hessian]:
         return outputs.sigmoid(), lambda change: change * outputs.sigmoid() * (-outputs).sigmoid()

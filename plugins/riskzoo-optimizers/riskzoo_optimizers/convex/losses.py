@@ -14,6 +14,7 @@ from riskzoo_functionals import loss_derivatives
 from riskzoo_optimizers.convex.arrays import Floats
 
 Targets = NDArray[Any]
+_MARGIN_FACTORS = np.sqrt(2) * np.array([[1.0], [-1.0]])
 
 
 class LossOfScores:
@@ -30,10 +31,21 @@ class LossOfScores:
         self._reduced = "shift_invariant" in self.traits and outputs > 1
         self.basis: Floats = -scipy.linalg.helmert(outputs) if self._reduced else np.eye(outputs)
         self.offset = 0.0
+        self.of_margin = (
+            getattr(self.function, "of_margin", None) if self.basis.shape == (1, 2) else None
+        )
 
     def values(self, scores: Floats, targets: Targets) -> Floats:
-        losses = self.function(self.outputs(scores), torch.from_numpy(targets))
+        function, outputs, _ = self.evaluation(scores, targets)
+        losses = function(outputs, torch.from_numpy(targets))
         return np.asarray(losses.numpy(force=True), np.float64)
+
+    def evaluation(self, scores: Floats, targets: Targets) -> tuple[Loss, Tensor, Floats | None]:
+        """Return the quickest form of the loss and its argument, and any factor to a margin."""
+        if self.of_margin is None:
+            return self.function, self.outputs(scores), None
+        factors = _MARGIN_FACTORS.take(targets, 0)
+        return self.of_margin, torch.from_numpy(factors * scores), factors
 
     def tangent(self, scores: Floats, targets: Targets, change: Floats) -> tuple[Floats, Floats]:
         """Return a plane under each convex loss that touches it near ``scores + change``.
@@ -69,11 +81,13 @@ class ScoreDerivatives:
     """The derivatives of each row's loss in its scores."""
 
     def __init__(self, loss: LossOfScores, scores: Floats, targets: Targets) -> None:
-        self._loss = loss
-        self._found = loss_derivatives(
-            loss.function, loss.outputs(scores), torch.from_numpy(targets)
-        )
-        self.slopes = loss.contract(self._found.first)
+        function, outputs, factors = loss.evaluation(scores, targets)
+        self._loss, self._factors = loss, factors
+        self._found = loss_derivatives(function, outputs, torch.from_numpy(targets))
+        first = self._found.first
+        self.slopes = loss.contract(first) if factors is None else factors * first.numpy()
 
     def times_hessian(self, change: Floats) -> Floats:
+        if self._factors is not None:
+            return 2 * self._found.second.numpy() * change
         return self._loss.contract(self._found.times_hessian(self._loss.expand(change)))
