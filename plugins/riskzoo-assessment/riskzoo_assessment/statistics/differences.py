@@ -11,6 +11,8 @@ from riskzoo_assessment.statistics.metrics import Floats, Metric
 from riskzoo_assessment.statistics.spread import Spread
 from riskzoo_assessment.statistics.tails import Tail
 
+_ROUNDING = 1e-6
+
 
 def difference(metric: Metric, a: Estimate, b: Estimate) -> Estimate:
     """Estimate ``a - b``. Pairing the rows removes what the two errors have in common."""
@@ -23,7 +25,8 @@ def difference(metric: Metric, a: Estimate, b: Estimate) -> Estimate:
     first, second = a.influence.terms(), b.influence.terms()
     changes = a.influence.sample.minus(b.influence.sample)
     counting = _counting(first, second)
-    if is_rare(np.count_nonzero(counting & (changes.scores != 0)), np.count_nonzero(counting)):
+    differing = np.abs(changes.scores) > _ROUNDING * np.abs(a.influence.sample.scores)
+    if is_rare(np.count_nonzero(counting & differing), np.count_nonzero(counting)):
         return Estimate(value, reason="too few rows differ")
     slope = max(map(abs, (*a.influence.slopes, *b.influence.slopes)))
     lowest, highest = counting[changes.scores.argmin()], counting[changes.scores.argmax()]

@@ -27,7 +27,7 @@ def wilson(share: float | Floats, n: float, z: float) -> tuple[Floats, Floats]:
 def share_interval(share: float, n: float, z: float) -> Interval:
     """Return Wilson's interval, but the exact bound on the side of under ten events.
 
-    Wilson's bound there is wrong in up to one sample of six (Brown, Cai and DasGupta, 2001).
+    Wilson's bound there is wrong in up to one sample of six.
     """
     low, high = map(float, wilson(share, n, z))
     events = n * min(share, 1 - share)

@@ -108,7 +108,7 @@ def _cluster_freedom(sizes: Floats, variances: Floats) -> float:
     """Return Bell and McCaffrey's degrees of freedom, which fall as a few clusters dominate.
 
     They are ``trace(C)**2 / trace(C @ C)`` for the covariance ``C`` of the jackknife's changes,
-    given the clusters' sizes and their totals' variances (Imbens and Kolesár, 2016).
+    given the clusters' sizes and their totals' variances.
     Here ``C = diag(d) + outer(p, q) + outer(q, p)``.
     """
     shares = sizes / sizes.sum()

@@ -1,7 +1,7 @@
 """Allowing for the extreme rows that a sample from a heavy tail usually lacks.
 
 In a generalised Pareto tail of shape ``s``, the gap below the ``j``-th largest value, times ``j``,
-has a mean proportional to ``j ** -s`` (Matthys and Beirlant, 2003). The shape is 0 for an
+has a mean proportional to ``j ** -s``. The shape is 0 for an
 exponential tail and ``1 / index`` for a Pareto tail, and from 1 on the mean is infinite.
 
 The constants were set by simulation: see docs/assessment.md.
@@ -22,6 +22,7 @@ _LARGEST_LOG_LOSS = 40
 _FEWEST_GAPS = 10
 _UNSEEN_RANKS = 4
 _ERRORS, _ERRORS_OF_PART = 1.5, 3.5
+_MOST_ADDED = 0.25
 _LIGHT_SHAPE = 0.2
 _EXTREMES, _ONE_SIDED = 20, 0.75
 
@@ -65,11 +66,8 @@ class Tail:
     def through(self, slopes: Interval) -> "Tail":
         """Return the tail of a function with these slopes at the least and the largest value."""
         slope = slopes[1] if self.upper else slopes[0]
-        return (
-            Tail(abs(slope) * self.margin, self.upper == (slope > 0), self.alone)
-            if slope
-            else Tail()
-        )
+        margin = abs(slope) * self.margin if slope else 0.0
+        return Tail(margin, self.upper == (slope > 0), self.alone)
 
     def allowances(self, error: float) -> Interval:
         """Return what to add, in quadrature, below and above a 95% interval with this error.
@@ -107,7 +105,8 @@ def _fit(descending: Floats) -> tuple[float, float]:
     mean_x, mean_y, mean_xx, mean_xy = (weights * [x, y, x * x, x * y]).cumsum(1)[:, 1:] / total
     variance = mean_xx - mean_x**2
     fitted, error = (mean_xy - mean_x * mean_y) / variance, 1 / np.sqrt(total * variance)
-    shape = fitted + error * np.append(np.full(len(total) - 1, _ERRORS_OF_PART), _ERRORS)
+    # Without the cap, a few dozen rows of any kind would pass for a heavy tail.
+    shape = fitted + np.append(_ERRORS_OF_PART * error[:-1], min(_ERRORS * error[-1], _MOST_ADDED))
     usable = (shape < 1) & (edges[1:][untied][1:] >= min(_FEWEST_GAPS, k))
     shape, mean_x, mean_y = shape[usable].clip(0), mean_x[usable], mean_y[usable]
     gap = np.exp(mean_y - shape * (math.log(_UNSEEN_RANKS) + mean_x))
