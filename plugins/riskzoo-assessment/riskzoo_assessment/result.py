@@ -69,9 +69,8 @@ class Results:
         """
         metrics, found = {metric.name: metric for metric in self.metrics}, []
         for row in map(copy, self._gaps):
-            if (row["low"] or 0) > 0 and not self.groups_differ(
-                metrics[row["metric"]], row["model"]
-            ):
+            metric, claimed = metrics[row["metric"]], (row["low"] or 0) > 0
+            if claimed and not self.groups_differ(metric, row["model"]):
                 row["low"] = 0.0
             found.append(row)
         return found

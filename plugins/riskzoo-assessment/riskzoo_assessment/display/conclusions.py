@@ -64,11 +64,15 @@ def verdicts(assessment: Results) -> Iterator[str]:
         yield f"The table has {len(others) - _MOST_COMPARED} more, none better by this measure."
 
 
+def ranked(assessment: Results, metric: Metric, by_group: bool = False) -> list[Record]:
+    """Return the models' own records, of all rows or of each group, from best to worst."""
+    rows = [r for r in assessment.records() if r["metric"] == metric.name and "versus" not in r]
+    return sorted((row for row in rows if (row["group"] is not None) == by_group), key=badness)
+
+
 def focus(assessment: Results) -> str | None:
     """Return the model that is best by the leading metric."""
-    leading = leading_metrics(assessment)[0].name
-    rows = [r for r in assessment.records() if r["metric"] == leading and r["group"] is None]
-    model: str | None = min((row for row in rows if "versus" not in row), key=badness)["model"]
+    model: str | None = ranked(assessment, leading_metrics(assessment)[0])[0]["model"]
     return model
 
 
@@ -138,8 +142,7 @@ def group_findings(assessment: Results) -> Iterator[str]:
     gap = next((row for row in assessment.gaps() if (row["model"], row["metric"]) == key), None)
     if metric is None or gap is None:
         return
-    rows = [r for r in assessment.records() if (r["model"], r["metric"]) == key]
-    rows = sorted((r for r in rows if r["group"] is not None and "versus" not in r), key=badness)
+    rows = [row for row in ranked(assessment, metric, by_group=True) if row["model"] == model]
     worst, measured = rows[-1], [row for row in rows if has_interval(row)]
     whose = f" for {model}" if len(assessment.outcomes) > 1 else ""
     text = f"The worst group{whose}, by {_phrase(metric)}, is {_group(worst, assessment)}."

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from riskzoo_assessment.assessing import Assessment, assess
-from riskzoo_assessment.display.conclusions import focus, leading_metrics
-from riskzoo_assessment.display.layout import badness
+from riskzoo_assessment.display.conclusions import focus, leading_metrics, ranked
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, ends_of, has_interval
 from riskzoo_assessment.report.canvas import COLOURS, add_legend, literal, new_figure
@@ -45,10 +44,8 @@ def figures(assessment: Assessment) -> dict[str, Figure]:
 
 def shown_models(assessment: Assessment) -> list[Any]:
     """List the baseline, then the best few others."""
-    metric = leading_metrics(assessment)[0].name
-    rows = [r for r in assessment.records() if r["metric"] == metric and r["group"] is None]
-    ranked = [row["model"] for row in sorted(rows, key=badness) if "versus" in row]
-    return [assessment.baseline, *ranked][:MOST_MODELS]
+    models = [row["model"] for row in ranked(assessment, leading_metrics(assessment)[0])]
+    return sorted(models, key=lambda model: model != assessment.baseline)[:MOST_MODELS]
 
 
 def _distribution(models: dict[Any, Outcomes]) -> Figure:
@@ -134,14 +131,9 @@ def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Fi
 def _groups(assessment: Assessment, models: list[Any]) -> Figure:
     metrics = leading_metrics(assessment)
     metric = next((m for m in metrics if not m.needs_groups), metrics[0])
-    rows = {
-        (row["model"], row["group"]): row
-        for row in assessment.records()
-        if row["metric"] == metric.name and row["group"] is not None and "versus" not in row
-    }
+    rows = {(r["model"], r["group"]): r for r in ranked(assessment, metric, by_group=True)}
     best = focus(assessment)
-    ranked = sorted((row for (model, _), row in rows.items() if model == best), key=badness)
-    groups = [row["group"] for row in ranked[-MOST_GROUPS:]]
+    groups = [group for model, group in rows if model == best][-MOST_GROUPS:]
     figure, axes = new_figure(height=1.2 + len(groups) * (0.16 + 0.07 * len(models)))
     handles, lines = [], []
     for place, (model, colour) in enumerate(zip(models, COLOURS, strict=False)):
