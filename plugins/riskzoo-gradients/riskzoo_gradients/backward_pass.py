@@ -77,7 +77,7 @@ def backward(
     way = planner.choose(step.risk, batch) if skip_rows else "plain"
     if way == "tail_only":
         return TwoPasses(step, batch, planner.latest).tail_only()
-    return step.single_pass(batch, way != "plain" and not planner.resting, way == "skip_zeros")
+    return step.single_pass(batch, way != "plain" and not planner.keeps_choice, way == "skip_zeros")
 
 
 def accumulate(

@@ -64,33 +64,33 @@ class Planner:
         self.latest, self._probes, self.has_peers = Profile(), 0, launch.world_size() > 1
         self.share: float | None = None
         self._profiles: dict[int, Profile] = {}
-        self._job: tuple[Any, ...] = ()
-        self._rest, self._too_dense, self._skipping = 0, False, False
+        self._workload: tuple[Any, ...] = ()
+        self._steps_left, self._too_dense, self._skipping = 0, False, False
 
     @property
-    def resting(self) -> bool:
+    def keeps_choice(self) -> bool:
         """Whether the next step will keep this one's way, whatever its share of rows."""
-        return self._rest > 0
+        return self._steps_left > 0
 
     def choose(self, risk: object, batch: Batch) -> Way:
         """Return the fastest exact way to this batch's gradient."""
         declared = getattr(risk, "tail_fraction", None)
-        job = (type(risk).__name__, declared, batch.rows.bit_length())
-        if job != self._job:
-            if job[:2] != self._job[:2]:
+        workload = (type(risk).__name__, declared, batch.rows.bit_length())
+        if workload != self._workload:
+            if workload[:2] != self._workload[:2]:
                 self.share = None if declared is None else float(declared)
-            self._job, self._rest = job, 0
-        if not self._rest:
+            self._workload, self._steps_left = workload, 0
+        if not self._steps_left:
             self.has_peers = launch.world_size() > 1
             way = self._fastest(batch)
             if way is not None and way != "skip_zeros":
                 return way
-            self._rest, self._skipping = _STEPS_BETWEEN_CHOICES, way is not None
+            self._steps_left, self._skipping = _STEPS_BETWEEN_CHOICES, way is not None
         # Choosing takes time, and watching waits for the device, so neither is done every step.
-        self._rest -= 1
+        self._steps_left -= 1
         if self._skipping:
             return "skip_zeros"
-        return "watched" if self._too_dense and not self._rest else "plain"
+        return "watched" if self._too_dense and not self._steps_left else "plain"
 
     def _fastest(self, batch: Batch) -> Way | None:
         """Return None where the ordinary step is the best for a while."""
@@ -145,12 +145,20 @@ class Planner:
         return {
             "profiles": profiles,
             "probes": self._probes,
-            "choice": [self.share, self._job, self._rest, self._too_dense, self._skipping],
+            "choice": [
+                self.share,
+                self._workload,
+                self._steps_left,
+                self._too_dense,
+                self._skipping,
+            ],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._profiles = {key: Profile(**fields) for key, fields in state["profiles"].items()}
-        self.share, self._job, self._rest, self._too_dense, self._skipping = state["choice"]
+        self.share, self._workload, self._steps_left, self._too_dense, self._skipping = state[
+            "choice"
+        ]
         self._probes = state.get("probes", 0)
 
 
