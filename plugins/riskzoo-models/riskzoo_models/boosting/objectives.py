@@ -81,7 +81,7 @@ class Mean:
         """Return how much each row counts. The losses are computed only if asked for."""
         return self.rows.weights
 
-    def derivatives(self, scores: Array, _: object = None) -> tuple[Array, Array]:
+    def derivatives(self, scores: Array) -> tuple[Array, Array]:
         """Return gradients and curvatures, scaled so that a row's average curvature is 1."""
         rows, loss = self.rows, self.rows.problem.loss_function
         outputs = rows.outputs(scores)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from riskzoo_core import DivergedError
 from riskzoo_models.boosting.objectives import Mean, Rows
 from riskzoo_models.boosting.trees import Array, directions, import_lightgbm, side_by_side
+from riskzoo_models.boosting.trend import fit_slopes
 from riskzoo_training import Fold
 
 _ALWAYS = {
@@ -32,12 +33,14 @@ class Grown:
     """Boosters, and what they add to each row's outputs.
 
     Attributes:
+        slopes: The average of their linear fits.
         fitted: From their average.
         held_out: From the booster that did not see the row, or NaN.
         gain: How far the objective fell on the held-out rows.
     """
 
     boosters: list[str]
+    slopes: Array
     rounds: int
     fitted: Array
     held_out: Array
@@ -64,20 +67,21 @@ class Grower:
         ).construct()  # fmt: skip
         self.can_split = any(self.dataset.feature_num_bin(i) > 1 for i in range(features.shape[1]))
 
-    def booster(self, rows: NDArray[np.int64]) -> Booster:
-        return Booster(self, rows)
-
-    def cross_fit(self, folds: Sequence[Fold], most: int, step: int) -> Grown:
+    def cross_fit(
+        self, folds: Sequence[Fold], most: int, step: int, design: Array | None = None
+    ) -> Grown:
         """Grow all folds ``step`` rounds at a time, and keep the round that is best over all.
 
         One count for all folds keeps each from stopping on the luck of its own held-out rows.
+        With a ``design``, each fold starts from its own linear fit to those columns.
         """
         count, held = len(self.rows.targets), np.concatenate([fold.held for fold in folds])
         judge = self.objective(self.rows.take(held))
-        boosters = [Booster(self, fold.train, fold.held) for fold in folds]
+        boosters = [Booster(self, fold.train, fold.held, design) for fold in folds]
         best = [booster.state() for booster in boosters]
-        losses = first = judge.rows.losses(np.concatenate([state.held for state in best]))
-        rounds = gained = 0
+        first = judge.rows.losses(np.zeros((len(held), len(self.directions))))
+        losses = judge.rows.losses(np.concatenate([state.held for state in best]))
+        start, rounds, gained = losses, 0, 0
         for done in range(step, most + step, step) if self.can_split else ():
             states = side_by_side(lambda booster: booster.grow(step), boosters)
             new = judge.rows.losses(np.concatenate([state.held for state in states]))
@@ -85,7 +89,7 @@ class Grower:
                 break
             before, score = judge.score(losses, losses), judge.score(new, losses)
             if score < before:
-                worth = min(abs(score), judge.score(first, losses) - score)
+                worth = min(abs(score), judge.score(start, losses) - score)
                 if before - score > _LEAST_GAIN * worth / _CHECKS_TO_WAIT:
                     gained = done
                 best, losses, rounds = states, new, done
@@ -98,7 +102,9 @@ class Grower:
         held_out[held] = np.concatenate([state.held for state in best])
         if len(held) < count:
             # Folds in time order have seen only the past, so the model is fitted again on all.
-            boosters = [self.booster(np.flatnonzero(np.isfinite(self.rows.offsets[:, 0])))]
+            boosters = [
+                Booster(self, np.flatnonzero(np.isfinite(self.rows.offsets[:, 0])), None, design)
+            ]
             best = [boosters[0].grow(rounds)]
         fitted = np.zeros_like(held_out)
         for booster, state in zip(boosters, best, strict=True):
@@ -106,7 +112,10 @@ class Grower:
             fitted[booster.held] += state.held / len(boosters)
         texts = [booster.text(state.rounds) for booster, state in zip(boosters, best, strict=True)]
         gain = judge.score(first, first) - judge.score(losses, first)
-        return Grown(texts, rounds, fitted @ self.directions, held_out @ self.directions, gain)
+        slopes = np.mean([booster.slopes for booster in boosters], 0)
+        return Grown(
+            texts, slopes, rounds, fitted @ self.directions, held_out @ self.directions, gain
+        )
 
 
 @dataclass(frozen=True)
@@ -119,39 +128,51 @@ class State:
 
 
 class Booster:
-    """LightGBM's booster on some of the rows."""
+    """LightGBM's booster on some of the rows, after a linear fit to any ``design``."""
 
     def __init__(
-        self, grower: Grower, train: NDArray[np.int64], held: NDArray[np.int64] | None = None
+        self,
+        grower: Grower,
+        train: NDArray[np.int64],
+        held: NDArray[np.int64] | None = None,
+        design: Array | None = None,
     ) -> None:
         self.train, self.held = train, train[:0] if held is None else held
-        self.width, self.native = len(grower.directions), None
+        self.objective, self.native = grower.objective(grower.rows.take(train)), None
+        self.slopes = np.zeros((0, len(grower.directions)))
+        if design is None:
+            design = np.zeros((len(grower.rows.targets), 0))
+        else:
+            width = len(grower.directions)
+            self.slopes = fit_slopes(design[train], width, self.objective.derivatives)
+        self.starts = [design[rows] @ self.slopes for rows in (self.train, self.held)]
         if grower.can_split and len(train):
-            self.objective = grower.objective(grower.rows.take(train))
             own = grower.dataset.subset(train.tolist())
             self.native = import_lightgbm().Booster(grower.parameters, own)
             if len(self.held):
                 self.native.add_valid(grower.dataset.subset(self.held.tolist()), "held")
 
     def grow(self, rounds: int) -> State:
-        if self.native is not None:
-            for _ in range(rounds):
-                self.native.update(fobj=self.objective.derivatives)
+        for _ in range(rounds if self.native else 0):
+            self.native.update(fobj=self._derivatives)  # type: ignore[union-attr]
         return self.state()
 
+    def _derivatives(self, scores: Array, _: object) -> tuple[Array, Array]:
+        return self.objective.derivatives(self.starts[0] + scores.reshape(len(self.train), -1))
+
     def state(self) -> State:
-        train, held = (np.zeros((len(rows), self.width)) for rows in (self.train, self.held))
+        train, held = (each.copy() for each in self.starts)
         if self.native is None:
             return State(0, train, held)
         # LightGBM shows its running scores only to a metric.
-        self.native.eval_train(lambda scores, _: _copied(scores, train))
-        self.native.eval_valid(lambda scores, _: _copied(scores, held))
+        self.native.eval_train(lambda scores, _: _add(scores, train))
+        self.native.eval_valid(lambda scores, _: _add(scores, held))
         return State(self.native.current_iteration(), train, held)
 
     def text(self, rounds: int) -> str:
         return self.native.model_to_string(rounds) if self.native and rounds else ""
 
 
-def _copied(scores: Array, destination: Array) -> list[Any]:
-    destination[:] = scores.reshape(destination.shape)
+def _add(scores: Array, destination: Array) -> list[Any]:
+    destination += scores.reshape(destination.shape)
     return []

@@ -15,13 +15,12 @@ from riskzoo_core import Problem, UnsuitableError, traits_of
 from riskzoo_functionals import is_mean
 from riskzoo_models.boosting.model import Boosted
 from riskzoo_models.boosting.objectives import Mean, Robust, Rows, UnderRisk
-from riskzoo_models.boosting.pairs import Pair, find_pairs, with_pairs
+from riskzoo_models.boosting.pairs import with_pairs
+from riskzoo_models.boosting.pilot import explore
 from riskzoo_models.boosting.rounds import Grower, Grown
 from riskzoo_models.boosting.trees import Array, Stage, digest
 from riskzoo_training import Fold, best_constant, make_folds
 
-_PILOT = {"learning_rate": 0.25, "num_leaves": 16, "feature_fraction": 1.0}
-_PILOT_ROUNDS, _PILOT_ROWS, _PILOT_COLUMNS = 40, 50_000, 8
 _FEW_LEAVES = 6
 _EARLY_STOP = 4
 
@@ -106,7 +105,7 @@ def _parameters(model: Boosted, count: int, seed: int) -> dict[str, Any]:
     """Return LightGBM's settings for the first stage, which depend only on the number of rows."""
     leaf = min(max(count // 40, 3), 20)
     # More rows bear larger steps, which keeps the number of rounds from growing with them.
-    rate = 0.05 if count < 5000 else min(0.1 * math.sqrt(max(count / 40_000, 1)), 0.3)
+    rate = 0.05 if count < 1000 else min(0.1 * math.sqrt(max(count / 40_000, 1)), 0.3)
     return {
         "learning_rate": model.rate or rate,
         "num_leaves": model.leaves,
@@ -130,20 +129,22 @@ def _first_stage(
         start = _start(rows, objective is Robust)
     rows = replace(rows, offsets=base + start)
     parameters = _parameters(model, len(problem), problem.seed)
-    pairs = _pairs(features, model, rows, objective, parameters)
+    trend, mostly_linear, pairs = explore(features, model.categorical, rows, objective, parameters)
     crossed = [features.shape[1] + i for i, pair in enumerate(pairs) if pair.kind == "category"]
     columns, categorical = with_pairs(features, pairs), [*model.categorical, *crossed]
 
-    def grow(**changes: int) -> Grown:
+    def grow(with_trend: bool, **changes: int) -> Grown:
         grower = Grower(columns, categorical, rows, objective, parameters | changes)
-        return grower.cross_fit(folds, model.rounds, min(model.rounds, 5))
+        design = trend.design(features) if trend and with_trend else None
+        return grower.cross_fit(folds, model.rounds, min(model.rounds, 5), design)
 
-    grown = grow()
+    grown = grow(mostly_linear)
     # Trees that overfit this soon are too large for the signal, and have left time for another go.
     if grown.rounds * parameters["learning_rate"] <= _EARLY_STOP and model.leaves > _FEW_LEAVES:
-        small = grow(num_leaves=_FEW_LEAVES, min_data_in_leaf=_large_leaf(len(problem)))
+        small = grow(True, num_leaves=_FEW_LEAVES, min_data_in_leaf=_large_leaf(len(problem)))
         grown = max(grown, small, key=lambda each: each.gain)
-    stage = Stage(start, grown.boosters, pairs, rows.offsets + grown.held_out)
+    trend = replace(trend, slopes=grown.slopes.tolist()) if trend and grown.slopes.size else None
+    stage = Stage(start, grown.boosters, pairs, rows.offsets + grown.held_out, trend)
     stage.remember(features, start + grown.fitted)
     return stage
 
@@ -158,22 +159,6 @@ def _start(rows: Rows, robust: bool) -> Array:
         return rows.mean(losses.sqrt() if root else losses)
 
     return best_constant(score, rows.targets, rows.offsets.shape[1]).numpy()
-
-
-def _pairs(
-    features: Array, model: Boosted, rows: Rows, objective: type[Mean], parameters: dict[str, Any]
-) -> list[Pair]:
-    """Fit a rough model, and look among its main features for pairs that explain what it missed."""
-    sample = np.sort(np.random.default_rng(0).permutation(len(features))[:_PILOT_ROWS])
-    features, rows = features[sample], rows.take(sample)
-    grower = Grower(features, model.categorical, rows, objective, parameters | _PILOT)
-    pilot = grower.booster(np.arange(len(sample)))
-    if pilot.native is None:
-        return []
-    gradients = pilot.objective.derivatives(pilot.grow(_PILOT_ROUNDS).train)[0]
-    gains = pilot.native.feature_importance("gain")
-    columns = [int(column) for column in np.argsort(-gains)[:_PILOT_COLUMNS] if gains[column] > 0]
-    return find_pairs(features, columns, model.categorical, gradients.reshape(len(sample), -1))
 
 
 def _correction(problem: Problem, model: Boosted, features: Array, folds: list[Fold]) -> Stage:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from riskzoo_core import RiskzooError
 from riskzoo_models.boosting.pairs import Pair, with_pairs
+from riskzoo_models.boosting.trend import Trend
 
 Array = NDArray[np.float64]
 Item = TypeVar("Item")
@@ -71,7 +72,9 @@ def directions(width: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """The average of several boosters, plus a constant. It never changes, so models share it.
+    """The average of several boosters, plus a constant and a trend.
+
+    It never changes, so models share it.
 
     Attributes:
         boosters: In LightGBM's text format; empty for one without trees.
@@ -83,12 +86,16 @@ class Stage:
     boosters: Sequence[str] = ()
     pairs: Sequence[Pair] = ()
     held_out: Array = field(default_factory=lambda: np.empty((0, 0)))
+    trend: Trend | None = None
     _known: dict[bytes, Array] = field(default_factory=dict, repr=False)
 
     def outputs(self, features: Array) -> Array:
         """Predict. The latest answers are kept, as every model that shares the stage asks."""
+        outputs, along = np.tile(self.start, (len(features), 1)), directions(len(self.start))
+        if self.trend:
+            outputs += self.trend.scores(features) @ along
         if not any(self.boosters) or not len(features):
-            return np.tile(self.start, (len(features), 1))
+            return outputs
         if (known := self._known.get(digest(features))) is not None:
             return known
         columns = with_pairs(features, self.pairs)
@@ -96,8 +103,7 @@ class Stage:
         jobs = [(booster, part) for booster in self._loaded for part in parts]
         found = side_by_side(lambda job: job[0].predict(job[1], num_threads=1), jobs)
         scores = np.concatenate(found).reshape(len(self._loaded), len(features), -1).sum(0)
-        outputs = self.start + scores / len(self.boosters) @ directions(len(self.start))
-        return self.remember(features, outputs)
+        return self.remember(features, outputs + scores / len(self.boosters) @ along)
 
     def remember(self, features: Array, outputs: Array) -> Array:
         """Keep outputs that are already known, and return them."""
@@ -113,7 +119,8 @@ class Stage:
     @cached_property
     def packed(self) -> bytes:
         """The stage as a compressed archive of arrays, which holds no pickle."""
-        text = json.dumps([self.boosters, [astuple(pair) for pair in self.pairs]])
+        pairs, trend = [astuple(pair) for pair in self.pairs], self.trend and astuple(self.trend)
+        text = json.dumps([self.boosters, pairs, trend])
         trees, file = np.frombuffer(text.encode(), np.uint8), io.BytesIO()
         np.savez_compressed(file, start=self.start, held_out=self.held_out, trees=trees)
         return file.getvalue()
@@ -124,10 +131,14 @@ class Stage:
         if (stage := _UNPACKED.get(key)) is None:
             try:
                 with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
-                    boosters, pairs = json.loads(arrays["trees"].tobytes())
+                    boosters, pairs, trend = json.loads(arrays["trees"].tobytes())
                     pairs = [Pair(*pair) for pair in pairs]
                     stage = _UNPACKED[key] = cls(
-                        arrays["start"], boosters, pairs, arrays["held_out"]
+                        arrays["start"],
+                        boosters,
+                        pairs,
+                        arrays["held_out"],
+                        trend and Trend(*trend),
                     )
             except Exception as error:
                 raise ValueError(f"its trees are damaged ({error})") from error
