@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from riskzoo_core.components import (
         OptimizerPlan,
         build_model,
+        model_factory,
         model_preprocessing,
         optimizer_options,
     )
@@ -90,6 +91,7 @@ __all__ = [
     "load_run",
     "members",
     "missing_groups",
+    "model_factory",
     "model_preprocessing",
     "number",
     "numbered",

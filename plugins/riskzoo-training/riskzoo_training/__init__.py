@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from riskzoo_training.fitting import fit
     from riskzoo_training.folds import Fold, make_folds
     from riskzoo_training.loading import fingerprint, load_data
+    from riskzoo_training.predictor import Predictor
     from riskzoo_training.progress import progress_bar
     from riskzoo_training.run_folder import read_manifest, read_outcomes, require_free
     from riskzoo_training.runs import Run, load_run
-    from riskzoo_training.settings import Settings
+    from riskzoo_training.settings import Settings, default_model
     from riskzoo_training.trainer import train
     from riskzoo_training.weights import weighted_risk
 else:
@@ -21,9 +22,11 @@ else:
 
 __all__ = [
     "Fold",
+    "Predictor",
     "Run",
     "Settings",
     "best_constant",
+    "default_model",
     "fingerprint",
     "fit",
     "load_data",

@@ -28,7 +28,7 @@ def predict(
         dataset = _image_dataset(config)
         inputs, files = dataset.read_inputs(Path(source))
         outputs = replace(predictor, transform=dataset.transform).outputs(inputs)
-        return pd.DataFrame({"file": files, **_as_columns(outputs, predictor.classes)})
+        return pd.DataFrame({"file": files, **_as_columns(outputs, predictor)})
     whole = as_frame(source, encoding, keep_empty=True)
     filled = ~empty_rows(whole) if whole.attrs.get("empty_rows") else np.ones(len(whole), bool)
     frame = whole if filled.all() else whole[filled]
@@ -39,7 +39,7 @@ def predict(
     if (failed := (outputs.isnan() | outputs.isposinf()).any(1).nonzero()).numel():
         where = columns.place(frame, int(failed[0]))
         raise RiskzooError(f"{where}: the model gives no finite prediction. Check the row's cells.")
-    found = pd.DataFrame(_as_columns(outputs, predictor.classes), np.flatnonzero(filled))
+    found = pd.DataFrame(_as_columns(outputs, predictor), np.flatnonzero(filled))
     result = found.reindex(pd.RangeIndex(len(whole)))
     for position, name in enumerate(dict.fromkeys(kept)):
         new_name = name
@@ -49,12 +49,12 @@ def predict(
     return result.set_axis(source.index) if isinstance(source, pd.DataFrame) else result
 
 
-def _as_columns(outputs: Tensor, classes: Sequence[str] | None) -> dict[str, Any]:
-    if classes is None:
+def _as_columns(outputs: Tensor, predictor: Predictor) -> dict[str, Any]:
+    if (classes := predictor.classes) is None:
         return {"prediction": outputs[:, 0].numpy()}
     names = (f"probability_{label}" for label in classes)
     shares = dict(zip(names, outputs.softmax(1).numpy().T, strict=True))
-    return {"prediction": np.array(classes)[outputs.argmax(1).numpy()], **shares}
+    return {"prediction": np.array(classes)[predictor.choose(outputs).numpy()], **shares}
 
 
 def _image_dataset(config: Mapping[str, Any]) -> Any:

@@ -1,6 +1,6 @@
 """A model together with the scaling around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -24,6 +24,7 @@ class Predictor:
 
     Attributes:
         model: Takes standardised features and, for regression, gives a standardised target.
+        offsets: Added to the logits to choose a class, but not for probabilities or losses.
     """
 
     model: nn.Module
@@ -31,6 +32,7 @@ class Predictor:
     loss: Loss | str
     classes: tuple[str, ...] | None
     transform: Callable[[Tensor], Tensor] | None = None
+    offsets: Sequence[float] = ()
 
     @property
     def device(self) -> torch.device:
@@ -72,6 +74,10 @@ class Predictor:
             base = base.clamp(min=_LEAST_PROBABILITY).log().to(self.dtype)
         return torch.column_stack([cast(Tensor, inputs), base])
 
+    def choose(self, outputs: Tensor) -> Tensor:
+        """Return the number of each row's predicted class."""
+        return (outputs + outputs.new_tensor(self.offsets) if self.offsets else outputs).argmax(1)
+
     def outcomes(self, split: Split, outputs: Tensor | None = None) -> Outcomes:
         """Score each row of a split, from its ``outputs`` if they are already known."""
         outputs = self.outputs(split.inputs, split.base) if outputs is None else outputs
@@ -80,7 +86,7 @@ class Predictor:
             targets = targets.double()
             truth, predictions = targets.numpy(), outputs[:, 0].numpy()
         else:
-            labels, chosen = np.array(self.classes, dtype=object), outputs.argmax(1)
+            labels, chosen = np.array(self.classes, dtype=object), self.choose(outputs)
             truth, predictions = labels[targets.numpy()], labels[chosen.numpy()]
             correct = (chosen == targets).numpy()
         losses = registry.as_loss(self.loss)(outputs, targets).detach().numpy()

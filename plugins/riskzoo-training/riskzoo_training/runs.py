@@ -107,6 +107,7 @@ class Run:
         preprocessing = {
             "loss": _spec_that_rebuilds(self.predictor.loss),
             "classes": self.predictor.classes,
+            "offsets": self.predictor.offsets,
             "scaling": asdict(self.predictor.scaling),
             "encoder": self.encoder and self.encoder.to_json(),
         }
@@ -171,6 +172,7 @@ def load_run(
                 Scaling(**stored["scaling"]),
                 stored["loss"] or loss or _missing_loss,
                 classes,
+                offsets=stored.get("offsets", ()),
             ),
             stored["encoder"] and TableEncoder.from_json(stored["encoder"]),
             _trained_risk(folder, config["risk"] if risk is None else risk),
