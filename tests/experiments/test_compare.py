@@ -9,11 +9,13 @@ import torch
 from torch import nn
 
 from riskzoo_assessment.goals import goal_score
-from riskzoo_core import Data, RiskzooError, Split, load_run, registry
+from riskzoo_core import Data, Split, load_run, registry
 from riskzoo_experiments import compare
-from riskzoo_experiments.comparison.verdict import change as written_change
+from riskzoo_experiments.comparison.wording import change as written_change
+from riskzoo_functionals.spectral import Spectral
 
-QUICK = {"epochs": 80, "l2": 1e-4, "seeds": 2}
+QUICK = {"model": "linear", "l2": 1e-4, "max_mean_increase": "none"}
+FEW_STEPS = QUICK | {"validation": 0.3, "epochs": 150, "batch_size": 2000, "lr": 0.1}
 TAIL = "cvar:alpha=0.1"
 
 
@@ -46,9 +48,9 @@ def plain_regression():
 
 def test_the_tail_goal_finds_cvar_and_says_so(comparison):
     assert comparison.winner.name == TAIL
-    assert [each.name for each in comparison.baselines] == ["mean", "group_balanced"]
+    assert [each.name for each in comparison.baselines] == ["mean", "group_balanced", "constant"]
     assert comparison.verdict.startswith(f"Training on {TAIL} beats mean-loss training.")
-    assert "also beats the group-balanced mean" in comparison.verdict
+    assert "It beats the linear group-balanced model" in comparison.verdict
     assert max(map(len, str(comparison).splitlines())) <= 80
 
 
@@ -94,7 +96,7 @@ def test_a_validation_win_that_fails_on_test_is_not_called_a_win(minority):
     majority = test.take(np.flatnonzero(test.groups["group"] == "majority"))
     result = compare(with_split(minority, "test", majority), risks=[TAIL], **QUICK)
     assert result.winner.name == TAIL
-    assert result.verdict.startswith("Nothing clearly beats")
+    assert "beats mean-loss" not in result.verdict.removeprefix("Nothing clearly beats mean-loss")
     assert "That is worse" in result.verdict
 
 
@@ -108,18 +110,16 @@ def test_the_baseline_is_tuned_like_the_candidates():
     x = torch.randn(200, 60, generator=generator)
     y = x[:, 0] + 2 * torch.randn(200, generator=generator)
     data = Data({"train": Split(x[:100], y[:100]), "test": Split(x[100:], y[100:])})
-    result = compare(data, "mean", [TAIL], l2=[0, 3], epochs=80)
+    result = compare(data, "mean", [TAIL], "linear", l2=[0, 3])
     assert result.baselines[0].run.config["l2"] == 3
 
 
-def test_a_collapsed_candidate_is_flagged_and_passed_over():
-    result = compare("noisy_labels_no_shift:noise=0.4", TAIL, [TAIL], l2=1e-3, seeds=1)
-    mean, flat = result.standings
-    assert flat.collapsed
-    assert flat.score == pytest.approx(np.log(2), abs=0.01)
-    assert flat.score < mean.score
-    assert "collapsed" in str(result)
-    assert "passed over" in result.verdict
+def test_a_collapsed_model_that_the_goal_rewards_is_not_endorsed():
+    result = compare("noisy_labels_no_shift:noise=0.4", TAIL, [TAIL], "linear", l2=1e-3)
+    assert result.winner.collapsed
+    assert result.winner.score == pytest.approx(np.log(2), abs=0.01)
+    assert result.verdict.startswith("The winner does not clearly beat the best constant.")
+    assert "rewards giving up" in result.verdict
 
 
 def test_own_risks_and_models(minority):
@@ -132,13 +132,19 @@ def test_own_risks_and_models(minority):
     network = nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 1))
     before = network[0].weight.clone()
     risks = [root_mean_square, broken]
-    result = compare(minority, root_mean_square, risks, network, epochs=2, seeds=1)
+    result = compare(minority, root_mean_square, risks, network, epochs=2, validation=0.2)
     assert torch.equal(before, network[0].weight)
     assert {s.name for s in result.standings} == {"mean", "group_balanced", "root_mean_square"}
     assert all("best_epoch" in s.run.training for s in result.standings)
     assert "oops" in result.failures["broken"][0]
-    with pytest.raises(RiskzooError, match="Two risks are called <lambda>"):
-        compare(minority, risks=[lambda x: x.mean(), lambda x: x.max()])
+
+
+def test_risks_that_print_alike_are_both_trained(minority):
+    spectra = [lambda u: torch.ones_like(u), lambda u: 3 * u**2]
+    for risks in [lambda x: x.mean(), lambda x: x.pow(2).mean()], [Spectral(s) for s in spectra]:
+        scores = [each.score for each in compare(minority, risks=risks, **FEW_STEPS).standings]
+        assert len(scores) == 4
+        assert scores[0] < 0.95 * scores[1]
 
 
 def test_a_plugins_risk_keeps_the_spec_it_was_named_by(minority, fresh_registry, tmp_path):
@@ -146,7 +152,7 @@ def test_a_plugins_risk_keeps_the_spec_it_was_named_by(minority, fresh_registry,
         return lambda losses: losses.pow(p).mean().pow(1 / p)
 
     fresh_registry.register("functionals", "power_mean", power_mean)
-    result = compare(minority, risks=["power_mean:p=[1,3]"], out=tmp_path / "best", **QUICK)
+    result = compare(minority, risks=["power_mean:p=[1,3]"], out=tmp_path / "best", **FEW_STEPS)
     scores = {each.name: each.score for each in result.standings}
     assert scores["power_mean:p=1"] == pytest.approx(scores["mean"], rel=1e-3)
     assert load_run(tmp_path / "best").config["risk"] == "power_mean:p=3"
@@ -190,19 +196,19 @@ def test_the_command_saves_a_run_that_evaluate_and_predict_open(cli, tmp_path):
     table, grid, out = tmp_path / "rows.csv", tmp_path / "grid.yaml", tmp_path / "best"
     frame.to_csv(table, index=False)
     grid.write_text(
-        "target: y\ngroup: [site, y]\nseeds: 1\nepochs: 60\nl2: [1e-4, 1e-2]\n"
+        "target: y\ngroup: [site, y]\nmodel: linear\nl2: [1e-4, 1e-2]\ngoal: worst_group\n"
         "risk: [worst_group, {name: cvar, alpha: [0.7, 0.9]}]\n"
     )
     command = ["compare", table, "--config", grid, "--out", out]
     first = cli(*command, "--json")
     records = json.loads(first.stdout)
     names = {"mean", "group_balanced", "worst_group", "cvar:alpha=0.7", "cvar:alpha=0.9"}
-    assert {record["model"] for record in records} == names
-    assert len(list(tmp_path.glob("best.cells/*"))) == 10
+    assert {record["model"] for record in records} == {*names, "constant"}
+    assert len(list(tmp_path.glob("best.cells/*"))) == 5 * (2 * 5 + 1)
 
     run = load_run(out)
     assert run.config["risk"] == records[0]["model"]
-    assert -goal_score("worst_group_accuracy", run.outcomes["test"]) == records[0]["value"]
+    assert goal_score("worst_group", run.outcomes["test"]) == pytest.approx(records[0]["value"])
     assert cli("evaluate", out).exit_code == 0
     predicted = run.predict(frame).prediction.to_numpy()[run.outcomes["test"].ids]
     assert list(predicted) == list(run.outcomes["test"].predictions)
@@ -223,7 +229,7 @@ def test_resuming_never_replaces_another_run(cli, tmp_path):
         (["--goal", "acuracy"], "Did you mean 'accuracy'"),
         (["--goal", "accuracy"], "needs a target that holds classes"),
         (["covariate_shift", "--goal", "worst_group_accuracy"], "needs groups"),
-        (["covariate_shift", "--risk", "worst_group"], "needs groups"),
+        (["covariate_shift", "--goal", "mean", "--risk", "worst_group"], "needs groups"),
         (["--risk", "cvar:alpha=[0.1,2]"], "alpha must be"),
         (["--risk", "human_aligned:a=[{0}],b=[{0}]".format("0," * 200 + "1")], "10,000"),
         (["--optimizer", "newtn"], "Did you mean 'newton'"),
@@ -232,6 +238,8 @@ def test_resuming_never_replaces_another_run(cli, tmp_path):
         (["--l2", "-1"], "l2 must be"),
         (["--validation", "1"], "must be in (0, 1)"),
         (["--epochs", "0"], "at least 1 epoch"),
+        (["--max-mean-increase", "5"], "such as 5%"),
+        (["--model", "linear", "--model", "linear"], "Two models"),
         (["--resume"], "needs the --out"),
         (["--report", "page.pdf"], ".html file"),
     ],
@@ -248,10 +256,8 @@ def test_mistakes_get_one_message_and_leave_nothing(cli, tmp_path, monkeypatch, 
 def test_adult_worst_group_accuracy(data_dir):
     files = {"path": data_dir / "adult-train.csv.gz", "test": data_dir / "adult-test.csv.gz"}
     table = registry.get("table", target="income", groups=["sex", "income"], **files)
-    result = compare(table, risks=["worst_group", TAIL], seeds=1, l2=1e-5)
-    assert result.on_test(result.winner.name, "worst_group_accuracy", "mean")["low"] > 0.15
-    assert result.standings[-1].name == TAIL
-    assert result.standings[-1].collapsed
+    result = compare(table, "worst_group_accuracy")
+    assert result.on_test(result.winner.name, "worst_group_accuracy")["value"] > 0.81
 
 
 def test_a_bound_that_just_excludes_zero_is_not_written_as_zero():

@@ -26,7 +26,7 @@ def compare(
         Option(
             metavar="SPEC",
             help="A risk, accuracy or worst_group_accuracy [default: cvar:alpha=0.1 for numbers; "
-            "for classes accuracy, the worst group's if there are groups].",
+            "for classes accuracy, the worst group's if there are groups or a rare class].",
         ),
     ] = None,
     risk: Annotated[
@@ -36,7 +36,21 @@ def compare(
     optimizer: Annotated[
         list[str] | None, Option(metavar="SPEC", help="Try each risk with this; repeatable.")
     ] = None,
-    model: training_options.Model = None,
+    model: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SPEC",
+            help="A model to try; repeatable [default: linear and boosted; convnet for images].",
+        ),
+    ] = None,
+    max_mean_increase: Annotated[
+        str | None,
+        Option(
+            metavar="X%",
+            help="The most that the goal may add to the mean loss, or none "
+            "[default: 5%; none with --goal].",
+        ),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The winner's run [default: runs/compare-N].")
     ] = None,
@@ -47,10 +61,11 @@ def compare(
     table: table_options.TableOptions,
     shift: training_options.Shifts = None,
     validation: Annotated[
-        float, Option(metavar="X", help="The share of the training rows to choose on.")
-    ] = 0.2,
+        float | None,
+        Option(metavar="X", help="Choose on this share of the rows, not by cross-validation."),
+    ] = None,
     seeds: Annotated[
-        int | None, Option(metavar="N", help="Repeats of each model [default: 3; 1 for images].")
+        int | None, Option(metavar="N", help="Repeats of each model [default: 1].")
     ] = None,
     l2: Annotated[
         list[float] | None, Option("--l2", metavar="X", help="A penalty to tune over; repeatable.")
@@ -64,7 +79,7 @@ def compare(
     as_json: options.Json = False,
     config: options.Config = None,
 ) -> None:
-    """Find the training risk that suits your data and goal, and save the winner."""
+    """Find the model and training risk that suit your data and goal, and save the winner."""
     dataset = table_options.open_dataset(data, table, training.loss)
     destination = training_options.output_folder(out, "compare", not resume)
     report_options.require_free_report(report, overwrite or resume)
@@ -78,6 +93,7 @@ def compare(
                 goal,
                 risk,
                 model,
+                max_mean_increase=max_mean_increase,
                 optimizers=optimizer or (),
                 l2=l2,
                 lr=lr,
@@ -101,8 +117,8 @@ def compare(
     else:
         print(comparison, end="\n\n", flush=True)
     for name, reasons in comparison.failures.items():
-        tell(f"Warning: {len(reasons)} of the models for {name} failed. {reasons[0]}")
-    tell(f"Saved {comparison.winner.name} to {comparison.winner.run.folder}")
+        tell(f"Warning: {len(reasons)} of the fits for {name} failed. {reasons[0]}")
+    tell(f"Saved the winner to {comparison.winner.run.folder}")
     if report:
         comparison.write_report(report)
         tell(f"Wrote {report}")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import count, product
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from riskzoo_assessment import ACCURACIES
 from riskzoo_core import (
     Data,
     RiskFunctional,
@@ -23,18 +23,15 @@ from riskzoo_core import (
     registry,
     traits_of,
 )
+from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, built_in, plain_name
 
-MEAN, BALANCED = "mean", "group_balanced"
-TAIL = "cvar:alpha=0.1"
-MAX_CELLS = 10_000
+MAX_MODELS = 10_000
 
 _FOR_IMAGES = ("cvar:alpha=0.5", "entropic:t=0.5", "entropic:t=-0.5", "entropic:t=-1")
-_BY_RANK = ("cvar:alpha=0.5", TAIL, "trimmed:alpha=0.1", "inverted_cvar:alpha=0.9")
-# Cross-entropy is in nats whatever the data, so these parameters need no scaling.
-_FOR_CLASSES = ("entropic:t=0.5", "mean_variance:c=0.5", "entropic:t=-0.5", "entropic:t=-1")
+_TRIMMED, _INVERTED = "trimmed:alpha=0.1", "inverted_cvar:alpha=0.9"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """A way to train: a risk and, where the user named one, an optimizer."""
 
@@ -46,50 +43,49 @@ class Candidate:
     def of(cls, given: RiskFunctional | str) -> Candidate:
         """A plugin's risk need not remember its parameters, so it keeps the spec it came from."""
         risk = registry.as_risk(given)
-        return cls(risk, registry.spec_of(risk if hasattr(risk, "spec") else given))
+        return cls(risk, plain_name(risk if hasattr(risk, "spec") else given))
 
     @property
     def name(self) -> str:
         return f"{self.spec} by {self.optimizer}" if self.optimizer else self.spec
 
-
-def default_goal(data: Data) -> str:
-    """Aim at the tail for numbers, and for classes at accuracy, the worst group's if any."""
-    if data.classes is None:
-        return TAIL
-    return "worst_group_accuracy" if data.splits["train"].groups else "accuracy"
-
-
-def baseline_names(data: Data) -> list[str]:
-    """What a risk has to beat."""
-    return [MEAN, BALANCED] if data.splits["train"].groups else [MEAN]
+    @property
+    def is_robust(self) -> bool:
+        return "risk_seeking" in traits_of(self.risk)
 
 
 def default_risks(
-    data: Data, goal: RiskFunctional | str, pilot: Callable[[], NDArray[np.float64]]
+    data: Data, goal: Goal, losses: NDArray[np.float64]
 ) -> list[RiskFunctional | str]:
-    """Return risks that stress hard rows, risks that discount them, and the goal itself.
+    """Return the goal itself, and the risks that may serve it better.
 
     Args:
-        pilot: Gives the losses of a mean-loss model, whose scale sets the parameters with units.
+        losses: Those of a mean-loss model, whose scale sets the parameters that have units.
     """
     rows = data.splits["train"]
-    risks: list[RiskFunctional | str] = [] if goal in ACCURACIES else [goal]
-    risks += ["worst_group"] if rows.groups else []
-    if data.classes is None:
-        return [*risks, *_BY_RANK, *_scaled_to(pilot())]
-    return [*risks, *((*_BY_RANK, *_FOR_CLASSES) if is_matrix(rows.inputs) else _FOR_IMAGES)]
+    if data.classes:
+        # Cross-entropy is in nats whatever the data, so these parameters need no scaling.
+        stressing, robust = ["entropic:t=0.5", "mean_variance:c=0.5"], ["entropic:t=-1"]
+    else:
+        # A tilt towards high losses must suit their spread, and one away from them their level.
+        spread, level = losses.std(), np.median(losses)
+        stressing = [*_scaled("mean_variance", "c", 0.25, spread)]
+        robust = [_TRIMMED, *_scaled("entropic", "t", -0.1, level)]
+    if data.classes and not is_matrix(rows.inputs):
+        specs = list(_FOR_IMAGES)
+    elif "needs_groups" in goal.traits:
+        specs = stressing[:1]
+    elif goal.sign < 0 or "risk_seeking" in goal.traits:
+        specs = [*robust, _INVERTED, *stressing[: goal.sign < 0]]
+    else:
+        specs = ["cvar:alpha=0.5", TAIL, *stressing, *robust[: not data.classes]]
+    specs += ["worst_group"] if rows.groups else []
+    return [*([] if goal.sign < 0 else [goal.given]), *map(built_in, specs)]
 
 
-def _scaled_to(losses: NDArray[np.float64]) -> Iterator[str]:
-    """A tilt towards high losses must suit their spread, and one away from them their level."""
-    for name, key, size, scale in [
-        ("entropic", "t", 0.25, losses.std()),
-        ("mean_variance", "c", 0.25, losses.std()),
-        ("entropic", "t", -0.25, losses.mean()),
-    ]:
-        if 0 < scale < math.inf:
-            yield format_spec(name, {key: float(f"{size / scale:.3g}")})
+def _scaled(name: str, key: str, size: float, scale: float) -> Iterator[str]:
+    if 0 < scale < math.inf:
+        yield format_spec(name, {key: float(f"{size / scale:.3g}")})
 
 
 def expand(risk: RiskFunctional | str) -> Iterator[RiskFunctional | str]:
@@ -110,27 +106,44 @@ def expand(risk: RiskFunctional | str) -> Iterator[RiskFunctional | str]:
         yield format_spec(name, dict(zip(given, values, strict=True)))
 
 
-def require_few(count: int) -> None:
+def require_few(number: int) -> None:
     """Refuse a grid that is empty or could not be finished."""
-    if not 0 < count <= MAX_CELLS:
-        raise RiskzooError(f"A grid must hold from 1 to {MAX_CELLS:,} models, not {count:,}.")
+    if not 0 < number <= MAX_MODELS:
+        raise RiskzooError(f"A grid must hold from 1 to {MAX_MODELS:,} models, not {number:,}.")
 
 
 def list_candidates(
     data: Data, risks: Sequence[RiskFunctional | str], optimizers: Sequence[str]
 ) -> list[Candidate]:
-    """Return the baselines, then each risk with each optimizer."""
-    baselines = baseline_names(data)
-    found = {name: Candidate.of(name) for name in baselines}
-    named = [None if optimizer == "auto" else optimizer for optimizer in optimizers] or [None]
+    """Return the mean and, with groups, their balanced mean; then each risk with each optimizer."""
+    baselines = [MEAN, BALANCED] if data.splits["train"].groups else [MEAN]
+    distinct = {name: Candidate.of(built_in(name)) for name in baselines}
     for given in (each for listed in risks for each in expand(listed)):
-        plain = Candidate.of(given)
-        if "needs_groups" in traits_of(plain.risk) and not data.splits["train"].groups:
-            raise missing_groups(plain.spec)
-        for optimizer in [] if plain.spec in baselines else named:
-            candidate = replace(plain, optimizer=optimizer)
-            earlier = found.setdefault(candidate.name, candidate).risk
-            if not (earlier is plain.risk or isinstance(given, str) or hasattr(given, "spec")):
-                raise RiskzooError(f"Two risks are called {plain.spec}. Give each its own `spec`.")
-            require_few(len(found))
-    return list(found.values())
+        candidate = Candidate.of(given)
+        if "needs_groups" in traits_of(candidate.risk) and not data.splits["train"].groups:
+            raise missing_groups(candidate.spec)
+        # Different risks may print alike, as two lambdas do.
+        for number in count(1):
+            spec = candidate.spec if number == 1 else f"{candidate.spec} #{number}"
+            if _same(distinct.setdefault(spec, replace(candidate, spec=spec)).risk, candidate.risk):
+                break
+        require_few(len(distinct))
+    named = [None if optimizer == "auto" else optimizer for optimizer in optimizers] or [None]
+    return [
+        replace(candidate, optimizer=optimizer)
+        for name, candidate in distinct.items()
+        for optimizer in ([None] if name in baselines else dict.fromkeys(named))
+    ]
+
+
+def _same(first: RiskFunctional, second: RiskFunctional) -> bool:
+    """Tell two risks apart by their values on made-up losses."""
+    if first is second:
+        return True
+    losses = torch.linspace(0.1, 2, 1000, dtype=torch.float64).square()
+
+    def value(risk: RiskFunctional) -> float:
+        groups = {"groups": (losses > 1).long()} if "needs_groups" in traits_of(risk) else {}
+        return float(registry.new_risk(risk)(losses.clone(), **groups).detach())
+
+    return value(first) == value(second)

@@ -10,11 +10,11 @@ import numpy as np
 
 from riskzoo_assessment import DisplayCell, DisplayTable, Section, write_report
 from riskzoo_core import is_matrix
-from riskzoo_experiments.comparison.candidates import MEAN, TAIL
-from riskzoo_experiments.comparison.result import Comparison
-from riskzoo_experiments.comparison.text import extent, ranking
-from riskzoo_experiments.comparison.verdict import goal_in_words, verdict
-from riskzoo_experiments.layout import number
+from riskzoo_experiments.comparison.findings import Findings
+from riskzoo_experiments.comparison.goal import MEAN, TAIL
+from riskzoo_experiments.comparison.text import extent, footnotes, ranking
+from riskzoo_experiments.comparison.verdict import verdict
+from riskzoo_experiments.comparison.wording import goal_in_words, number
 from riskzoo_experiments.report import model_plots
 from riskzoo_training import Run
 
@@ -22,15 +22,14 @@ _MOST_PLOTTED = 16
 _SETTLED = 0.01
 
 
-def write_page(comparison: Comparison, path: Path) -> None:
+def write_page(findings: Findings, path: Path) -> None:
     """Write the verdict, the comparison's own sections, and then the usual assessment."""
-    headline, *sentences = verdict(comparison)
     write_report(
-        [comparison.assessment],
+        [findings.assessment],
         path,
         "Which risk suits this data?",
-        [headline, " ".join(sentences)],
-        list(_sections(comparison)),
+        [" ".join(paragraph) for paragraph in verdict(findings)],
+        list(_sections(findings)),
     )
 
 
@@ -43,48 +42,46 @@ def steps_to_converge(run: Run) -> int:
     return int((away.max(initial=0) + 1) * steps // len(history))
 
 
-def _sections(comparison: Comparison) -> Iterator[Section]:
-    yield _ranking(comparison)
-    shown = comparison.standings[:_MOST_PLOTTED]
-    pairs = {s.name: [comparison.on_test(s.name, m)["value"] for m in (MEAN, TAIL)] for s in shown}
+def _sections(findings: Findings) -> Iterator[Section]:
+    yield _ranking(findings)
+    shown = findings.standings[:_MOST_PLOTTED]
+    pairs = {s.name: [findings.on_test(s.name, m)["value"] for m in (MEAN, TAIL)] for s in shown}
     points = {name: (x, y) for name, (x, y) in pairs.items() if None not in (x, y)}
-    steps = {each.name: steps_to_converge(each.run) for each in shown}
+    steps = {s.name: count for s in shown if (count := steps_to_converge(s.run))}
     trade = "Test rows. No candidate is better on both counts than those on the line."
     settled = (
         "Steps until the training objective has settled to 1% of its range. A risk that discounts "
         "hard rows spends its first steps moving from the mean."
     )
     figures = [model_plots.trade(points, "worst 10% of losses", trade)] if points else []
-    figures.append(model_plots.bars(steps, "steps", settled))
+    figures += [model_plots.bars(steps, "steps", settled)] if steps else []
     yield Section("The trade between mean and tail, and steps to convergence", figures=figures)
-    yield _matrix(comparison)
-    data = comparison.winner.cells[0].data
+    yield _matrix(findings)
+    data = findings.winner.family.data
     rows = data.splits["train"]
-    if data.classes and is_matrix(rows.inputs) and rows.inputs.shape[1] == 2:  # type: ignore[attr-defined]
+    planar = all(each.family.features == 2 for each in shown) and is_matrix(rows.inputs)
+    if data.classes and planar and rows.base is None and not rows.inputs.isnan().any():  # type: ignore[attr-defined]
         caption = "Training rows over each model's predicted class; paler means less sure."
         figure = model_plots.boundaries({each.name: each.run for each in shown}, rows, caption)
         yield Section("Decision boundaries", figures=[figure])
 
 
-def _ranking(comparison: Comparison) -> Section:
-    header, *rows = ranking(comparison)
-    for row, each in zip(rows, comparison.standings, strict=True):
-        row.append(f"{each.run.config['l2']:g}")
+def _ranking(findings: Findings) -> Section:
+    header, *rows = ranking(findings)
     text = [
-        f"{extent(comparison)} Goal: {goal_in_words(comparison)}.",
-        "The order comes from the validation rows alone, averaged over the seeds. Every candidate, "
-        "baselines included, was tuned over the same settings. Test results are the first seed's.",
+        f"{extent(findings)} Goal: {goal_in_words(findings)}.",
+        " ".join(["The winner comes first, chosen on held-out rows alone.", *footnotes(findings)]),
         *(
-            f"{len(why)} models for {name} failed. {why[0]}"
-            for name, why in comparison.failures.items()
+            f"{len(why)} fits for {name} failed. {why[0]}"
+            for name, why in findings.failures.items()
         ),
     ]
-    return Section("The candidates", text, [DisplayTable([*header, "l2"], rows)])
+    return Section("The candidates", text, [DisplayTable(header, rows)])  # type: ignore[arg-type]
 
 
-def _matrix(comparison: Comparison) -> Section:
-    matrix = comparison.matrix
-    risks = list(matrix[MEAN])
+def _matrix(findings: Findings) -> Section:
+    matrix = findings.matrix
+    risks = list(matrix[findings.mean.name])
     best = {risk: min(values[risk] for values in matrix.values()) for risk in risks}
 
     def cell(value: float, risk: str) -> DisplayCell:

@@ -1,90 +1,84 @@
-"""Choosing each candidate's settings, and then a candidate, from validation rows alone."""
+"""Choosing the winner, from held-out training rows alone."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from riskzoo_assessment import Outcomes, goal_score
-from riskzoo_core import RiskFunctional, RiskzooError, registry
-from riskzoo_experiments.comparison.candidates import Candidate
-from riskzoo_experiments.engine.trial import Failure, Trial
-from riskzoo_gradients import choose_device
-from riskzoo_training import Run
+from riskzoo_core import RiskzooError
+from riskzoo_experiments.comparison.goal import BALANCED, MEAN, Goal, groups_split_classes
+from riskzoo_experiments.comparison.standing import Standing
+from riskzoo_experiments.comparison.variants import softened, with_threshold
+
+_TIE = 0.01
 
 
 @dataclass(frozen=True)
-class Standing:
-    """A candidate at its best settings.
+class Choice:
+    """The outcome of the selection.
 
     Attributes:
-        cells, runs: One for each seed; none if every setting failed.
-        score: The goal on the validation rows, averaged over the seeds. Lower is better, so an
-            accuracy is negated.
-        failures: Why models of this candidate, at any setting, could not be trained.
+        standings: The winner, and then the others from the best down.
+        mean: The mean-loss model, of any family, that is best on the goal.
+        unlimited: The winner had there been no limit on the mean loss.
     """
 
-    candidate: Candidate
-    cells: Sequence[Trial] = ()
-    runs: Sequence[Run] = ()
-    score: float = math.inf
-    failures: Sequence[str] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.candidate.name
-
-    @property
-    def run(self) -> Run:
-        """The model of the first seed, which is the one that is reported and saved."""
-        return self.runs[0]
-
-    @property
-    def collapsed(self) -> bool:
-        """Whether, under any seed, it ignores its inputs or has given up on classes."""
-        return any(run.training.get("collapsed") for run in self.runs)
-
-    def tested(self, repeat: int = 0) -> Outcomes:
-        """Score one seed's model on the test rows. Nothing that chooses may call this."""
-        run, cell = self.runs[repeat], self.cells[repeat]
-        if "test" not in run.outcomes:
-            run.predictor.model.to(choose_device(cell.settings.device))
-            run.outcomes["test"] = run.predictor.outcomes(cell.data.splits["test"])
-            run.predictor.model.cpu()
-        return run.outcomes["test"]
+    standings: list[Standing]
+    mean: Standing
+    unlimited: Standing
 
 
-def tune(
-    candidate: Candidate,
-    tunings: Sequence[Sequence[Trial]],
-    results: Mapping[Trial, Run | Failure],
-    goal: RiskFunctional | str,
-) -> Standing:
-    """Pick the setting that validates best among those that trained under every seed."""
-    finished = [[results[cell] for cell in cells] for cells in tunings]
-    failures = [each.reason for seeds in finished for each in seeds if isinstance(each, Failure)]
-    complete = []
-    for cells, seeds in zip(tunings, finished, strict=True):
-        runs = [run for run in seeds if isinstance(run, Run)]
-        if len(runs) == len(cells):
-            score = fmean(goal_score(goal, run.outcomes["validation"]) for run in runs)
-            complete.append(Standing(candidate, cells, runs, score, failures))
-    nothing = Standing(candidate, failures=failures)
-    return min(complete, key=lambda each: (each.collapsed, each.score), default=nothing)
+def choose(standings: Sequence[Standing], goal: Goal) -> Choice:
+    """Add the variants that the goal and its limit call for, and pick the winner."""
+    dropped = [each for each in standings if each.dropped]
+    trained = [each for each in standings if not each.dropped]
+    means = {each.family: each for each in trained if each.label == MEAN}
+    least = min(each.mean_loss for each in means.values())
+    most_loss = math.inf if goal.limit is None else least + goal.limit * abs(least)
+    tunes = goal.sign < 0 and groups_split_classes(trained[0].family.data.splits["train"])
+
+    def tuned(standing: Standing) -> Standing:
+        return with_threshold(standing) if tunes and "needs_groups" in goal.traits else standing
+
+    # A baseline is shown as it is, too.
+    found = [each for each in trained if each.label in (MEAN, BALANCED)]
+    found += [variant for each in trained if (variant := tuned(each)) not in found]
+    for family, mean in means.items():
+        costly = [each for each in trained if each.family is family and each.mean_loss > most_loss]
+        blends = (softened(each, mean, most_loss) for each in costly if mean.mean_loss < most_loss)
+        found += sorted((tuned(each) for each in blends if each), key=_score)[:1]
+
+    found.sort(key=_score)
+    within = [each for each in found if each.mean_loss <= most_loss]
+    plain = [each for each in found if each in means.values()]
+    winner = next(each for each in plain if each in within)
+    # A moved threshold keeps the probabilities, so a risk must beat that too.
+    winner = _best([each for each in within if each.candidate is winner.candidate], winner)
+    winner = _best(within, winner)
+    if not math.isfinite(winner.score):
+        raise RiskzooError(f"The goal {goal.name} is not finite for any model.")
+    winner = _unspoiled(winner, within)
+    unlimited = winner if within == found else _unspoiled(_best(found, winner), found)
+    ranked = [winner, *(each for each in found if each is not winner), *dropped]
+    return Choice(ranked, plain[0], unlimited)
 
 
-def rank(standings: Sequence[Standing], goal: RiskFunctional | str) -> list[Standing]:
-    """Order the trained candidates, best first. The first given is the mean-loss baseline.
+def _best(ranked: Sequence[Standing], default: Standing) -> Standing:
+    """Keep the default unless another is ahead of it by more than noise.
 
-    It wins ties, and is the only one that may win although it collapsed.
+    A collapsed model must be so far ahead of the best of the others, too.
     """
-    baseline = standings[0]
-    if not baseline.runs:
-        raise RiskzooError(f"The mean-loss baseline could not be trained. {baseline.failures[0]}")
-    trained = [each for each in standings if each.runs]
-    ranked = sorted(trained, key=lambda each: (each.collapsed and each is not baseline, each.score))
-    if not math.isfinite(ranked[0].score):
-        raise RiskzooError(f"The goal {registry.spec_of(goal)} is not finite for any model.")
-    return ranked
+    ahead = (each for each in ranked if not each.collapsed and each.is_ahead_of(default))
+    best = next(ahead, default)
+    return next((each for each in ranked if each.collapsed and each.is_ahead_of(best)), best)
+
+
+def _unspoiled(best: Standing, ranked: Sequence[Standing]) -> Standing:
+    """A few wild targets can make all models tie on the goal. The typical row then decides."""
+    tied = (each for each in ranked if each.score <= best.score + _TIE * abs(best.score))
+    return next((each for each in tied if each.is_far_better_on_most_rows(best)), best)
+
+
+def _score(standing: Standing) -> tuple[float, float]:
+    return standing.score, standing.mean_loss

@@ -4,129 +4,167 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from riskzoo_assessment import ACCURACIES, Record, goal_score, reason_of, verdict_of
-from riskzoo_experiments.comparison.candidates import MEAN
-from riskzoo_experiments.comparison.result import Comparison
-from riskzoo_experiments.comparison.selection import Standing
-from riskzoo_experiments.layout import number
+from riskzoo_assessment import Record, reason_of, verdict_of
+from riskzoo_experiments.comparison.findings import Findings
+from riskzoo_experiments.comparison.goal import BALANCED, FEWEST_GROUP_ROWS, MEAN
+from riskzoo_experiments.comparison.standing import Standing, rarest_class
+from riskzoo_experiments.comparison.wording import change, in_words, number
+
+_GROUPS_NAMED = 6
+_DISTORTED = 1.02
 
 
-def goal_in_words(comparison: Comparison) -> str:
-    """Name the goal, with what its parameters mean and which way is better."""
-    description = getattr(comparison.goal, "description", None)
-    name = f"{comparison.goal_name} ({description})" if description else comparison.goal_name
-    return f"{name}, {'lower' if comparison.sign > 0 else 'higher'} is better"
-
-
-def change(comparison: Comparison, model: str, metric: str, baseline: str) -> tuple[str, str, str]:
-    """Write a paired difference and its bounds: for a loss, as a share of the baseline's."""
-    difference = comparison.on_test(model, metric, baseline)
-    level = comparison.on_test(baseline, metric)["value"]
-
-    def written(value: float | None) -> str:
-        if value is None:
-            return ""
-        if metric in ACCURACIES:
-            return f"{value:+.3f}"
-        if level is None or level <= 0:
-            return f"{value:+.2g}"
-        share = value / level
-        if abs(difference["value"] or 0) >= 10 * level:
-            return f"{share:+.2g}x"
-        # A bound that just excludes zero decides the verdict, so it must not round to zero.
-        if 1e-5 <= abs(share) < 5e-4 and verdict_of(difference):
-            return f"{100 * share:+.1g}%"
-        return f"{share:+.{int(abs(share) < 0.1)}%}"
-
-    return written(difference["value"]), written(difference["low"]), written(difference["high"])
-
-
-def verdict(comparison: Comparison) -> Iterator[str]:
-    """Give the conclusion a sentence at a time, the headline first."""
-    winner, (mean, *others) = comparison.winner, comparison.baselines
-    if winner is mean:
-        yield "Nothing beats mean-loss training."
-        tested = comparison.on_test(MEAN, comparison.goal_name)
-        level = number(tested["value"])
-        yield f"It did best on the validation rows, and on the test rows the goal is {level}."
-        if reason := reason_of(tested):
-            yield f"The test rows cannot settle it: {reason.rstrip('.')}."
+def verdict(findings: Findings) -> list[list[str]]:
+    """Give the conclusion as paragraphs of sentences. The first is the headline."""
+    winner, mean = findings.winner, findings.mean
+    rivals = [each for each in (mean, *findings.references) if each is not winner]
+    rivals.sort(key=lambda each: findings.aim.score(each.tested()))
+    unbeaten = [each for each in rivals if not _beats(findings, each)]
+    if unbeaten and not unbeaten[0].runs:
+        headline = f"The winner does not clearly beat {in_words(unbeaten[0])}."
+    elif winner is mean:
+        headline = "Nothing beats mean-loss training."
+    elif unbeaten:
+        headline = "Nothing clearly beats mean-loss training."
+    elif winner.label.startswith(MEAN + ","):
+        headline = "Moving the threshold beats plain mean-loss training."
     else:
-        beats = _beats(comparison, mean)
-        yield (
-            f"Training on {winner.name} beats mean-loss training."
-            if beats
-            else "Nothing clearly beats mean-loss training."
+        headline = (
+            f"Training on {winner.candidate and winner.candidate.name} beats mean-loss training."
         )
-        if not beats:
-            yield f"The validation rows chose {winner.name}."
-        yield from _evidence(comparison, mean)
-        if beats:
-            yield from _side_effects(comparison)
-            yield from (_against(comparison, other) for other in others)
-    yield from _cautions(comparison)
+    others = [each for each in findings.baselines if each.label == MEAN and each is not mean]
+    if winner is not mean:
+        others += [each for each in findings.baselines if each.label == BALANCED][:1]
+    # The constant is worth a sentence only where it is a contender.
+    shown = [each for each in (*rivals, *others) if each is not winner]
+    shown = [each for each in shown if each.name != "constant" or each in unbeaten] or rivals
+    evidence = [*_evidence(findings, shown[0]), *(_against(findings, each) for each in shown[1:])]
+    evidence += _within_other_families(findings)
+    paragraphs = [[headline], evidence, [*_costs(findings)], [*_cautions(findings, bool(unbeaten))]]
+    return [paragraph for paragraph in paragraphs if paragraph]
 
 
-def _difference(comparison: Comparison, model: Standing, baseline: Standing) -> Record:
-    return comparison.on_test(model.name, comparison.goal_name, baseline.name)
+def unfit_probabilities(findings: Findings) -> list[str]:
+    """Warn where training for the goal has bent a classifier's probabilities."""
+    winner = findings.winner
+    if not winner.predictor.classes or not winner.candidate or winner.candidate.spec == MEAN:
+        return []
+    own = [s for s in findings.standings if s.family is winner.family and s.label == MEAN]
+    if winner.mean_loss <= _DISTORTED * (own or [findings.mean])[0].mean_loss:
+        return []
+    return [
+        f"Training on {winner.candidate.spec} has bent the probabilities: use them to choose a "
+        "class, but do not read them as chances."
+    ]
 
 
-def _seeds_won(comparison: Comparison, baseline: Standing) -> int:
-    goal, winner = comparison.goal, comparison.winner
-    return sum(
-        goal_score(goal, winner.tested(repeat)) < goal_score(goal, baseline.tested(repeat))
-        for repeat in range(len(winner.runs))
-    )
+def _difference(findings: Findings, model: Standing, baseline: Standing) -> Record:
+    return findings.on_test(model.name, findings.aim.name, baseline.name)
 
 
-def _beats(comparison: Comparison, baseline: Standing) -> bool:
+def _seeds_won(findings: Findings, baseline: Standing) -> int:
+    score, winner = findings.aim.score, findings.winner
+    repeats = range(len(winner.runs))
+    return sum(score(winner.tested(each)) < score(baseline.tested(each)) for each in repeats)
+
+
+def _beats(findings: Findings, baseline: Standing) -> bool:
     """The interval covers the luck of the test rows, and the seeds that of training."""
-    clear = verdict_of(_difference(comparison, comparison.winner, baseline)) == "better"
-    return clear and _seeds_won(comparison, baseline) == len(comparison.winner.runs)
+    clear = verdict_of(_difference(findings, findings.winner, baseline)) == "better"
+    return clear and _seeds_won(findings, baseline) == len(findings.winner.runs)
 
 
-def _with_interval(comparison: Comparison, baseline: Standing) -> str:
-    value, low, high = change(
-        comparison, comparison.winner.name, comparison.goal_name, baseline.name
-    )
-    bounds = f"{100 * comparison.confidence:g}% interval {low} to {high}"
-    return f"{value or 'undefined'}, {bounds if low and high else 'no interval'}"
+def _with_interval(findings: Findings, model: Standing, baseline: Standing) -> str:
+    value, low, high = change(findings, model.name, findings.aim.name, baseline.name)
+    bounds = f"{100 * findings.confidence:g}% interval {low} to {high}"
+    return f"{value or 'undefined'}, {bounds if low else 'no interval'}"
 
 
-def _evidence(comparison: Comparison, mean: Standing) -> Iterator[str]:
-    winner, seeds = comparison.winner, len(comparison.winner.runs)
-    before, after = (comparison.on_test(s.name, comparison.goal_name) for s in (mean, winner))
+def _evidence(findings: Findings, rival: Standing) -> Iterator[str]:
+    """Set the winner against the strongest baseline."""
+    winner, seeds = findings.winner, len(findings.winner.runs)
+    before, after = (findings.on_test(each.name, findings.aim.name) for each in (rival, winner))
+    yield f"The held-out rows chose {in_words(winner)}."
     yield (
-        f"On {after['n']:,} test rows the goal goes from {number(before['value'])} to "
-        f"{number(after['value'])} ({_with_interval(comparison, mean)})"
-        + (f"; better under {_seeds_won(comparison, mean)} of {seeds} seeds." * (seeds > 1) or ".")
+        f"On {after['n']:,} test rows the goal is {number(after['value'])}, against "
+        f"{number(before['value'])} for {in_words(rival)} "
+        f"({_with_interval(findings, winner, rival)})"
+        + (f"; better under {_seeds_won(findings, rival)} of {seeds} seeds." * (seeds > 1) or ".")
     )
-    difference = _difference(comparison, winner, mean)
-    if difference["low"] is None or difference["high"] is None:
+    difference = _difference(findings, winner, rival)
+    if verdict_of(difference) == "worse":
+        yield "That is worse."
+    elif not _beats(findings, rival):
         reason = reason_of(difference)
-        yield "The test rows cannot settle it" + (f": {reason.rstrip('.')}." if reason else ".")
-    elif verdict_of(difference) == "worse":
-        yield "That is worse, so keep the mean loss."
-    elif not _beats(comparison, mean):
-        yield "That could be chance, so the mean loss is a sound choice."
+        settle = f"The test rows cannot settle it: {reason and reason.rstrip('.')}."
+        yield settle if reason else "That could be chance."
 
 
-def _side_effects(comparison: Comparison) -> Iterator[str]:
-    """Say what the choice does to the average row, and to the group that was served worst."""
-    winner, goal = comparison.winner, comparison.goal_name
-    metric = "accuracy" if winner.run.predictor.classes else MEAN
-    words = "accuracy" if metric == "accuracy" else "mean loss"
+def _against(findings: Findings, baseline: Standing) -> str:
+    outcome = "beats" if _beats(findings, baseline) else "does not clearly beat"
+    interval = _with_interval(findings, findings.winner, baseline)
+    return f"It {outcome} {in_words(baseline)} ({interval})."
+
+
+def _within_other_families(findings: Findings) -> Iterator[str]:
+    """Say where a risk helps a family that lost, for those who must use it."""
+    for mean in findings.baselines:
+        if mean.label == MEAN and mean.family is not findings.winner.family:
+            best = next(each for each in findings.standings if each.family is mean.family)
+            if best is not mean and verdict_of(_difference(findings, best, mean)) == "better":
+                yield (
+                    f"Among {mean.family.name} models, {best.label} beats the mean "
+                    f"({_with_interval(findings, best, mean)})."
+                )
+
+
+def _costs(findings: Findings) -> Iterator[str]:
+    """Say what the choice does to the average row and to totals, with and without the limit."""
+    winner, unlimited, mean = findings.winner, findings.unlimited, findings.mean
+    if winner is not mean:
+        yield from _side_effects(findings)
+    yield f"It predicts {_totals(winner)}."
+    yield from unfit_probabilities(findings)
+    if unlimited is not winner:
+        value = findings.on_test(unlimited.name, findings.aim.name)["value"]
+        goal, cost = (
+            change(findings, unlimited.name, m, mean.name)[0] for m in (findings.aim.name, MEAN)
+        )
+        yield (
+            f"Without the limit (--max-mean-increase none), {in_words(unlimited)} wins: the goal "
+            f"is {number(value)} ({goal}), the mean loss changes by {cost}, and it predicts "
+            f"{_totals(unlimited)}."
+        )
+
+
+def _totals(standing: Standing) -> str:
+    (predicted, actual), classes = standing.totals(), standing.predictor.classes
+    if classes:
+        label = classes[rarest_class(standing.family)]
+        return (
+            f"a total probability of {predicted:,.0f} for the {actual:,.0f} rows of class {label}"
+        )
+    targets = standing.family.data.splits["test"].targets
+    ratio = f" ({predicted / actual:.2f} times)" if targets.min() >= 0 < actual else ""
+    return f"a total of {number(predicted)} for an actual {number(actual)}{ratio}"
+
+
+def _side_effects(findings: Findings) -> Iterator[str]:
+    """Follow the average row, and the group that mean-loss training served worst."""
+    winner, mean = findings.winner, findings.mean
+    metric = "accuracy" if winner.predictor.classes else MEAN
 
     def journey(group: str | None) -> str:
-        ends = (comparison.on_test(name, metric, None, group) for name in (MEAN, winner.name))
+        ends = (findings.on_test(each.name, metric, None, group) for each in (mean, winner))
         return "from {} to {}".format(*(number(end["value"]) for end in ends))
 
-    parts = [] if metric == goal else [f"{journey(None)} over all rows"]
+    parts = [] if metric == findings.aim.name else [f"{journey(None)} over all rows"]
     groups = [
         row
-        for row in comparison.assessment.records()
-        if (row["model"], row["metric"]) == (MEAN, metric) and row["group"] is not None
-        if row["value"] is not None
+        for row in findings.assessment.records()
+        if (row["model"], row["metric"], row.get("versus")) == (mean.name, metric, None)
+        if row["value"] is not None and row["group"] is not None
+        if findings.aim.judged is None or row["group"] in findings.aim.judged
     ]
     if groups:
         worst = (min if metric == "accuracy" else max)(groups, key=lambda row: row["value"])
@@ -134,32 +172,38 @@ def _side_effects(comparison: Comparison) -> Iterator[str]:
         name = worst["group"] if further else f"{first}={worst['group']}"
         parts.append(f"{journey(worst['group'])} where it was worst ({name})")
     if parts:
+        words = "accuracy" if metric == "accuracy" else "mean loss"
         yield f"The {words} goes {', and '.join(parts)}."
 
 
-def _against(comparison: Comparison, baseline: Standing) -> str:
-    if baseline is comparison.winner:
-        return "No risk did better than this plain reweighting of the groups."
-    outcome = "also beats" if _beats(comparison, baseline) else "does not clearly beat"
-    return f"It {outcome} the group-balanced mean ({_with_interval(comparison, baseline)})."
-
-
-def _cautions(comparison: Comparison) -> Iterator[str]:
-    winner, mean = comparison.winner, comparison.baselines[0]
+def _cautions(findings: Findings, doubtful: bool) -> Iterator[str]:
+    winner, mean, goal = findings.winner, findings.mean, findings.aim
     if winner.collapsed:
-        yield "It gives nearly the same prediction for every row: the features may hold no signal."
-    elif any(each.collapsed and each.score < winner.score for each in comparison.standings):
-        yield (
-            "A collapsed model scores better still and was passed over: this goal rewards "
-            "giving up, so consider a milder one."
+        cause = (
+            "the features may hold no signal" if winner is mean else "this goal rewards giving up"
         )
-    if winner is mean or not _beats(comparison, mean):
-        rivals = [each for each in comparison.standings[1:] if each is not mean]
-        ahead = [s for s in rivals if verdict_of(_difference(comparison, s, mean)) == "better"]
-        if ahead := [each for each in ahead if not each.collapsed]:
-            best = min(ahead, key=lambda each: goal_score(comparison.goal, each.tested()))
+        yield f"It gives nearly the same prediction for every row: {cause}."
+    if any(each.is_far_better_on_most_rows(winner) for each in findings.standings):
+        yield (
+            "Wild targets pull it away from most rows. If they are mistakes, use --goal "
+            "trimmed:alpha=0.1."
+        )
+    if goal.leaves_out_rows:
+        more = len(goal.small_groups) - _GROUPS_NAMED
+        names = "; ".join(goal.small_groups[:_GROUPS_NAMED]) + f"; and {more:,} more" * (more > 0)
+        if names:
             yield (
-                f"On the test rows {best.name} does better than the mean loss. They must not make "
-                "the choice: if they differ in kind from the training rows, validate on rows like "
-                "them."
+                f"Groups of under {FEWEST_GROUP_ROWS} training rows are too small to judge, and do "
+                f"not count in the goal: {names}."
+            )
+    if (winner is mean or doubtful) and findings.unlimited is winner:
+        rivals = [
+            each for each in findings.standings[1:] if each is not mean and not each.collapsed
+        ]
+        ahead = [s for s in rivals if verdict_of(_difference(findings, s, mean)) == "better"]
+        best = min([winner, *ahead], key=lambda each: goal.score(each.tested()))
+        if best is not winner:
+            yield (
+                f"On the test rows {in_words(best)} does better. They must not make the choice: if "
+                "they differ in kind from the training rows, validate on rows like them."
             )

@@ -64,8 +64,10 @@ def run_grid(
 def _finished(tasks: Sequence[Sequence[Trial]], jobs: int | None) -> Iterator[_Finished]:
     backend, configured = get_active_backend()
     jobs = jobs or configured
-    if jobs is None and type(backend).__name__ != "LokyBackend":
-        jobs = -1
+    if type(backend).__name__ != "LokyBackend":
+        jobs = jobs or -1
+    elif all(task[0].shares_work for task in tasks):
+        jobs = 1
     pending = list(enumerate(tasks))
     started = time.perf_counter()
     while pending and jobs in (None, 1):

@@ -37,6 +37,7 @@ class Store:
 
     def _path(self, trial: Trial) -> Path:
         config, data = trial.config() | {"device": None, "confidence": None}, trial.data
+        config |= {} if trial.rows is None else {"rows": joblib.hash(trial.rows)}
         if not isinstance(trial.model, str):
             weights = {k: v.clone().contiguous() for k, v in trial.model.state_dict().items()}
             config["model"] = repr(trial.model), joblib.hash(save(weights))

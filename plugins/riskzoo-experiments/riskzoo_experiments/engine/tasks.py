@@ -20,7 +20,7 @@ def plan_tasks(trials: Sequence[Trial]) -> Iterator[list[Trial]]:
     """Put trials that can be trained as one stack together, and each other trial by itself."""
     alike: dict[Hashable, dict[int, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
-        if not can_stack(trial):
+        if trial.rows is not None or not can_stack(trial):
             yield [trial]
             continue
         rows = trial.data.splits["train"]

@@ -5,6 +5,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import nn
 
 from riskzoo_core import Data, RiskFunctional
@@ -19,6 +21,8 @@ class Trial:
         model: A spec, or a module of which a copy is trained.
         splits: The splits whose per-example results are kept.
         origin: How the data and the risk were named, for the config of the run.
+        rows: The training rows to fit on, if not all. Folds then need no copies of the data.
+        shares_work: Whether it gains from the trials before it in the same process.
     """
 
     data: Data
@@ -28,6 +32,8 @@ class Trial:
     settings: Settings
     splits: tuple[str, ...] = ("train", "test")
     origin: Mapping[str, Any] = field(default_factory=dict)
+    rows: NDArray[np.int64] | None = None
+    shares_work: bool = False
 
     def config(self) -> dict[str, Any]:
         """Return the options in the form that a run stores them."""
@@ -35,8 +41,10 @@ class Trial:
 
     def fit(self, **changes: Any) -> Run:
         """Train the model, with any changes to the settings."""
-        settings = replace(self.settings, **changes)
-        return fit(self.data, self.risk, self.optimizer, deepcopy(self.model), settings)
+        settings, data = replace(self.settings, **changes), self.data
+        if self.rows is not None:
+            data = replace(data, splits={"train": data.splits["train"].take(self.rows)})
+        return fit(data, self.risk, self.optimizer, deepcopy(self.model), settings)
 
     def finish(self, run: Run) -> Run:
         """Score the splits that are asked for, and free the device for the next model."""

@@ -65,7 +65,8 @@ def boundaries(
     plane = torch.cartesian_prod(ys, xs).flip(1)
     palette = np.array([to_rgb(colour) for colour in COLOURS])
     for axes, run in zip(all_axes, runs.values(), strict=True):
-        chances = run.predictor.outputs(features(plane)).softmax(1).reshape(_PIXELS, _PIXELS, -1)
+        logits = run.predictor.outputs(features(plane)) + torch.tensor(run.predictor.offsets or 0)
+        chances = logits.softmax(1).reshape(_PIXELS, _PIXELS, -1)
         top, classes = (part.numpy() for part in chances.topk(2))
         strength = 0.45 * (top[..., :1] - top[..., 1:])
         image = 1 - strength * (1 - palette[classes[..., 0] % len(COLOURS)])

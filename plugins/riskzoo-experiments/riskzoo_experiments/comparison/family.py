@@ -1,0 +1,214 @@
+"""One kind of model in a comparison: its rows, and the fits that validate a candidate."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from riskzoo_core import Data, Split, is_matrix, model_factory, parse_spec, registry, traits_of
+from riskzoo_experiments.comparison.candidates import Candidate
+from riskzoo_experiments.comparison.goal import Goal, Judge
+from riskzoo_experiments.engine.trial import Trial
+from riskzoo_gradients import choose_device
+from riskzoo_training import Fold, Run, Settings, make_folds
+
+_HELD_OUT = 0.2
+_AMPLE_ROWS_A_FEATURE = 30
+_CELLS_OF_A_SMALL_TABLE = 200_000
+_FULL_BATCH_STEPS = 300
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The settings that are tuned."""
+
+    l2: float = 0.0
+    lr: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A model with the data in the encoding that it asks for.
+
+    On a table, fits on folds validate a candidate, and the final model is fitted on all the
+    training rows. On images, or where the data has validation rows, the validated model is final.
+
+    Attributes:
+        validation: The share of the rows to hold out, in place of cross-validation.
+        origin: How the data and the goal were named, for the config of a run.
+        most_folds: Validate on only so many folds.
+    """
+
+    model: nn.Module | str
+    data: Data
+    goal: Goal
+    settings: Settings
+    seeds: int
+    validation: float | None
+    origin: Mapping[str, Any]
+    most_folds: int | None = None
+
+    @property
+    def name(self) -> str:
+        spec = self.model if isinstance(self.model, str) else type(self.model).__name__
+        return spec.removeprefix("riskzoo-models/")
+
+    @property
+    def is_linear(self) -> bool:
+        kind = model_class(self.model)
+        return kind is nn.Linear or bool(vars(kind).get("is_linear"))
+
+    @property
+    def traits(self) -> frozenset[str]:
+        return traits_of(model_class(self.model))
+
+    @property
+    def refits(self) -> bool:
+        return is_matrix(self.data.splits["train"].inputs) and "validation" not in self.data.splits
+
+    @property
+    def features(self) -> int:
+        return self.data.splits["train"].inputs[torch.arange(1)].numel()
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.data.splits["train"]) * self.features <= _CELLS_OF_A_SMALL_TABLE
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether there are so few rows for each feature that a penalty decides much."""
+        targets = self.data.splits["train"].targets
+        count = len(targets)
+        if self.data.classes:
+            count = min(count, 2 * (count - int(targets.bincount().max())))
+        return count < _AMPLE_ROWS_A_FEATURE * self.features
+
+    @cached_property
+    def held_rows(self) -> Split:
+        """The rows on which candidates are judged, in the order of the fits, without inputs."""
+        rows = self.data.splits.get("validation", self.data.splits["train"])
+        rows = replace(rows, inputs=torch.empty(len(rows), 0))
+        return rows.take(np.concatenate([fold.held for each in self._folds for fold in each]))
+
+    @cached_property
+    def judge(self) -> Judge:
+        return self.goal.judge(self.held_rows)
+
+    def validating(self, candidate: Candidate, tuning: Tuning) -> list[Trial]:
+        """Return the fits whose held-out outputs judge a candidate."""
+        if self._validates_itself or not self.refits:
+            return self.final(candidate, tuning)
+        return [
+            replace(self._trial(candidate, tuning, repeat), rows=fold.train)
+            for repeat, folds in enumerate(self._folds)
+            for fold in folds
+        ]
+
+    def final(self, candidate: Candidate, tuning: Tuning) -> list[Trial]:
+        """Return the fit that is tested, once for each seed."""
+        return [self._trial(candidate, tuning, repeat) for repeat in range(self.seeds)]
+
+    @property
+    def final_is_validated(self) -> bool:
+        return self._validates_itself or not self.refits
+
+    def held_outputs(self, runs: list[Run]) -> Tensor:
+        """Return the outputs for ``held_rows``, from the runs of ``validating``."""
+        if self._validates_itself:
+            return torch.cat([
+                run.predictor.scaling.restore(run.predictor.model.held_out()[fold.held])  # type: ignore[operator]
+                for run, folds in zip(runs, self._folds, strict=True)
+                for fold in folds
+            ])  # fmt: skip
+        rows = self.data.splits.get("validation", self.data.splits["train"])
+        folds = [fold for each in self._folds for fold in each]
+        return torch.cat(
+            [self.outputs(r, rows.take(f.held)) for r, f in zip(runs, folds, strict=True)]
+        )
+
+    def outputs(self, run: Run, rows: Split) -> Tensor:
+        """Predict on the device, and free it again."""
+        run.predictor.model.to(choose_device(self.settings.device))
+        outputs = run.predictor.outputs(rows.inputs, rows.base)
+        run.predictor.model.cpu()
+        return outputs
+
+    def trained_rows(self) -> Split:
+        """Return the rows that the first final model was given."""
+        rows = self.data.splits["train"]
+        whole = self.refits or "validation" in self.data.splits
+        return rows if whole else rows.take(self._folds[0][0].train)
+
+    @property
+    def _validates_itself(self) -> bool:
+        plain = self.validation is None and self.data.splits["train"].weights is None
+        return "cross_fits" in self.traits and self.refits and plain
+
+    @cached_property
+    def _folds(self) -> list[list[Fold]]:
+        """The folds of each seed. Rows of a ``validation`` split are counted within it."""
+        rows, seeds = (
+            self.data.splits["train"],
+            range(self.settings.seed, self.settings.seed + self.seeds),
+        )
+        if "validation" in self.data.splits:
+            return [
+                [Fold(np.arange(len(rows)), np.arange(len(self.data.splits["validation"])))]
+            ] * self.seeds
+        if self.validation is None and self.refits:
+            classes = rows.targets.cpu().numpy() if self.data.classes else None
+            order = {"clusters": rows.clusters, "times": rows.times, "classes": classes}
+            return [make_folds(len(rows), seed, **order)[: self.most_folds] for seed in seeds]
+        numbered = Data({"train": replace(rows, inputs=torch.empty(len(rows), 0), ids=None)})
+        cuts = [
+            numbered.with_validation(self.validation or _HELD_OUT, seed).splits for seed in seeds
+        ]
+        return [[Fold(cut["train"].ids, cut["validation"].ids)] for cut in cuts]  # type: ignore[arg-type]
+
+    @cached_property
+    def _seeds_data(self) -> list[Data]:
+        data = self.goal.for_training(self.data)
+        if self.refits or "validation" in data.splits:
+            return [data] * self.seeds
+        rows = data.splits["train"]
+        cuts = [
+            {"train": rows.take(f.train), "validation": rows.take(f.held)} for (f,) in self._folds
+        ]
+        return [replace(data, splits={**data.splits, **cut}) for cut in cuts]
+
+    def _trial(self, candidate: Candidate, tuning: Tuning, repeat: int) -> Trial:
+        settings = replace(self.settings, **vars(tuning), seed=self.settings.seed + repeat)
+        untold = (settings.epochs, settings.batch_size, candidate.optimizer) == (None, None, None)
+        if (
+            untold
+            and candidate.is_robust
+            and self.data.classes
+            and self.is_linear
+            and self.is_small
+        ):
+            # No solver takes this problem, and on few rows a step costs the same at any batch size.
+            rows = len(self.data.splits["train"])
+            settings = replace(
+                settings, batch_size=rows, epochs=_FULL_BATCH_STEPS, lr=tuning.lr or 0.1
+            )
+        return Trial(
+            self._seeds_data[repeat],
+            candidate.risk,
+            candidate.optimizer or registry.provided_by("riskzoo-optimizers", "auto"),
+            self.model,
+            replace(settings, select=self.goal.metric),
+            ("train",),
+            {**self.origin, "risk": candidate.spec},
+            shares_work="cross_fits" in self.traits,
+        )
+
+
+def model_class(model: nn.Module | str) -> Any:
+    """Return what builds a model, without building it."""
+    return model_factory(parse_spec(model)[0]) if isinstance(model, str) else type(model)

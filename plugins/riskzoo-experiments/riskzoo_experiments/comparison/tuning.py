@@ -1,0 +1,140 @@
+"""Training candidates, each at the settings that do best on held-out rows."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+
+from riskzoo_experiments.comparison.candidates import Candidate
+from riskzoo_experiments.comparison.family import Family, Tuning
+from riskzoo_experiments.comparison.standing import Standing
+from riskzoo_experiments.engine.grid import Progress, run_grid
+from riskzoo_experiments.engine.store import Store
+from riskzoo_experiments.engine.trial import Failure, Trial
+from riskzoo_training import Run
+
+FIRST_PENALTY = 1e-3
+_PENALTY_POWERS = range(-8, 7)
+_LEAST_GAIN = 1e-3
+
+
+@dataclass
+class Tuner:
+    """Runs the fits of one comparison.
+
+    Attributes:
+        l2, lr: The user's values to tune over, if any.
+        prefixes: What comes before a candidate's name, by family.
+        failures: The reasons of the fits that failed, by candidate.
+        fits: How many fits were asked for so far.
+    """
+
+    l2: Sequence[float]
+    lr: Sequence[float]
+    prefixes: dict[str, str]
+    store: Store | None
+    jobs: int | None
+    progress: Progress | None
+    failures: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    fits: int = 0
+
+    def tunings(self, family: Family, l2: float = FIRST_PENALTY) -> list[Tuning]:
+        """Return the settings to try first. Trees have neither."""
+        if "cross_fits" in family.traits and len(self.prefixes) > 1:
+            return [Tuning()]
+        rates: Sequence[float | None] = self.lr or [None]
+        pairs = product(self.l2 or [l2 if family.is_linear else 0.0], rates)
+        return [Tuning(*pair) for pair in dict.fromkeys(pairs)]
+
+    def tune(
+        self, family: Family, candidates: Sequence[Candidate], l2: float, search: bool
+    ) -> list[Standing]:
+        """Return the candidates that could be trained, at their best settings.
+
+        Args:
+            l2: A linear model's penalty, unless the user gave any.
+            search: Whether to go on from it, by powers of ten, for as long as that helps.
+        """
+        # Outliers call for a large penalty only where the risk lets them pull.
+        starts = {each: min(l2, FIRST_PENALTY) if each.is_robust else l2 for each in candidates}
+        plans = [(each, tuning) for each in starts for tuning in self.tunings(family, starts[each])]
+        found = self._validate(family, plans)
+        best = []
+        for candidate in candidates:
+            if tried := [each for each in found if each.candidate is candidate]:
+                # A model that takes many small steps costs too much to search over.
+                solved = "epochs" not in tried[0].run.training
+                if search and solved and family.is_linear and not self.l2:
+                    tried += self._search(candidate, min(tried, key=_merit))
+                best.append(min(tried, key=_merit))
+        return best
+
+    def refit(self, standings: Sequence[Standing]) -> list[Standing]:
+        """Replace the models of the folds by models of all the training rows."""
+        pending = [each for each in standings if not each.family.final_is_validated]
+        trials = [each.family.final(each.candidate, each.tuning) for each in pending]  # type: ignore[arg-type]
+        runs = dict(zip(pending, self._run([each.name for each in pending], trials), strict=True))
+        return [
+            replace(each, runs=found, predictor=found[0].predictor)
+            for each in standings
+            if (found := runs.get(each, each.runs))
+        ]
+
+    def _search(self, candidate: Candidate, start: Standing) -> list[Standing]:
+        tried: list[Standing] = []
+        for way in (1, -1):
+            last, power = start, round(math.log10(start.tuning.l2)) + way
+            while power in _PENALTY_POWERS:
+                step = [(candidate, replace(start.tuning, l2=10.0**power))]
+                tried += (found := self._validate(start.family, step))
+                # An accuracy can stall where the loss still shows the way.
+                if not found or not any(
+                    new < old - _LEAST_GAIN * abs(old)
+                    for new, old in zip(_merit(found[0]), _merit(last), strict=True)
+                ):
+                    break
+                last, power = found[0], power + way
+        return tried
+
+    def _validate(
+        self, family: Family, plans: Sequence[tuple[Candidate, Tuning]]
+    ) -> list[Standing]:
+        names = [self.prefixes[family.name] + candidate.name for candidate, _ in plans]
+        results = self._run(names, [family.validating(*plan) for plan in plans])
+        return [
+            Standing(
+                name,
+                plan[0].name,
+                family,
+                family.held_outputs(runs),
+                runs[0].predictor,
+                *plan,
+                runs,
+            )
+            for name, plan, runs in zip(names, plans, results, strict=True)
+            if runs
+        ]
+
+    def _run(self, names: Sequence[str], batches: Sequence[list[Trial]]) -> list[list[Run]]:
+        """Return each batch's runs, or none for a batch in which a fit failed."""
+        trials, before = [trial for batch in batches for trial in batch], self.fits
+        self.fits += len(trials)
+
+        def report(done: int, _: int) -> None:
+            if self.progress:
+                self.progress(before + done, self.fits)
+
+        results, finished = run_grid(trials, self.store, self.jobs, report), []
+        for name, batch in zip(names, batches, strict=True):
+            found = [results[trial] for trial in batch]
+            if reasons := [each.reason for each in found if isinstance(each, Failure)]:
+                self.failures[name] += reasons
+            finished.append([each for each in found if isinstance(each, Run) and not reasons])
+        return finished
+
+
+def _merit(standing: Standing) -> tuple[float, float]:
+    return standing.score, standing.mean_loss
