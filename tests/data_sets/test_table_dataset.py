@@ -126,3 +126,11 @@ def test_case_never_makes_a_second_group_or_level():
     data = Table(rows, "y", groups="sex", test=rows.assign(sex="MALE")[:1]).load(0)
     assert data.encoder.feature_names == ("sex=F", "sex=Male")
     assert data.splits["test"].groups["sex"].tolist() == ["Male"]
+
+
+def test_fractions_that_are_labels_stay_as_written(tmp_path):
+    (tmp_path / "t.csv").write_text("Version,x,y\n3.1,0.5,1.5\n3.10,0.25,2.5\n3.2,1.5,4.5\n")
+    options = {"groups": "version", "categorical": "version", "test_fraction": 0}
+    data = Table(tmp_path / "t.csv", "y", **options).load(0)
+    assert data.splits["train"].groups["Version"].tolist() == ["3.1", "3.10", "3.2"]
+    assert data.encoder.feature_names == ("x", "Version=3.1", "Version=3.10", "Version=3.2")

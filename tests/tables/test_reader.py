@@ -16,11 +16,11 @@ CLEAN = "name,loss\na,0.5\nb,1200.25\nc,-3\n"
 FRAME = pd.DataFrame({"name": ["a", "b", "c"], "loss": [0.5, 1200.25, -3]})
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=[None, ()], ids=["as text", "converted"])
+def read(tmp_path, request):
     def write_and_read(content, name="table.csv"):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return as_frame(tmp_path / name)
+        return as_frame(tmp_path / name, text=request.param)
 
     return write_and_read
 

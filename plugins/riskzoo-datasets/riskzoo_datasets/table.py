@@ -78,11 +78,7 @@ class Table:
 
     def load(self, seed: int) -> Data:
         # The files are read once, however many seeds are tried. Copies share the list.
-        self._frames[:] = self._frames or [
-            as_frame(source, self.encoding)
-            for source in (self.path, self.test)
-            if source is not None
-        ]
+        self._frames[:] = self._frames or self._read()
         frame = self._frames[0]
         if any(whole.empty for whole in self._frames):
             raise RiskzooError("The table has no rows of data.")
@@ -113,6 +109,11 @@ class Table:
             if by_split["train"].max() < by_split["test"].min():
                 splits = {name: replace(splits[name], times=by_split[name]) for name in splits}
         return Data(splits, encoder.classes, encoder)
+
+    def _read(self) -> list[pd.DataFrame]:
+        roles = filter(None, [self.target, self.split_by, self.cluster, self.id_column])
+        train = as_frame(self.path, self.encoding, text=[*roles, *self.groups, *self.categorical])
+        return [train] if self.test is None else [train, as_frame(self.test, self.encoding)]
 
     def _fit(self, frame: pd.DataFrame) -> TableEncoder:
         roles = [name for name in (self.split_by, self.cluster, self.id_column) if name is not None]

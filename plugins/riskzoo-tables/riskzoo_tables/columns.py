@@ -37,7 +37,7 @@ _log = logging.getLogger(__name__)
 
 def has_column(frame: pd.DataFrame, name: str) -> bool:
     """Tell whether the table has a column of this name, whose case and spaces may differ."""
-    return name in frame.columns or _key(name) in map(_key, frame.columns)
+    return name in frame.columns or name_key(name) in map(name_key, frame.columns)
 
 
 def find_column(frame: pd.DataFrame, name: str) -> str:
@@ -55,9 +55,9 @@ def find_columns(frame: pd.DataFrame, names: Iterable[str], need: str | None = N
     if all(name in frame.columns for name in names):
         return names
     for column in frame.columns:
-        spellings.setdefault(_key(column), []).append(column)
+        spellings.setdefault(name_key(column), []).append(column)
     for name in names:
-        alike = [name] if name in frame.columns else spellings.get(_key(name), [])
+        alike = [name] if name in frame.columns else spellings.get(name_key(name), [])
         if not alike and need:
             raise RiskzooError(f"{source_of(frame)} has no column {name!r}. {need}")
         if not alike:
@@ -99,22 +99,17 @@ def parse_column(frame: pd.DataFrame, name: str, decimal: str | None = None) -> 
 
 def with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
     """Convert the columns of plain numbers, unless that would lose what tells ``007`` from 7."""
-    found, attrs = {}, frame.attrs
-    frame.attrs = {}
-    for k, (_, column) in enumerate(frame.items()):
-        values = None
+    mark, semicolons = frame.attrs.get("decimal"), frame.attrs.get("semicolons", False)
+    for k in [k for k, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]:
+        column, values = frame.iloc[:, k], None
         if isinstance(column.dtype, pd.StringDtype):
-            values = numerals.converted(
-                pa.array(column.array), attrs.get("decimal"), attrs.get("semicolons", False)
-            )
-        elif column.dtype == object and infer_dtype(column) in _NUMERIC:
+            values = numerals.converted(pa.array(column.array), mark, semicolons)
+        # Floats would merge long identifiers.
+        elif infer_dtype(column) in _NUMERIC and column.dropna().abs().max() < 2**53:
             values = pd.to_numeric(column)
-            # Floats would merge long identifiers.
-            values = None if values.dtype.kind == "f" and values.abs().max() >= 2**53 else values
-        found[k] = column if values is None else values
-    converted = pd.DataFrame(found, frame.index, copy=False)
-    converted.columns, converted.attrs = frame.columns, attrs
-    return converted
+        if values is not None:
+            frame.isetitem(k, pd.Series(values, frame.index, copy=False))
+    return frame
 
 
 def stored_numbers(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, NDArray[np.float64]]:
@@ -256,5 +251,6 @@ def source_of(frame: pd.DataFrame) -> str:
     return str(frame.attrs.get("source", "the table"))
 
 
-def _key(name: Hashable) -> str:
+def name_key(name: Hashable) -> str:
+    """Return what the spellings of a column's name have in common."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", str(name))).casefold()

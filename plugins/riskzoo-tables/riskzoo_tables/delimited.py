@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from riskzoo_core import RiskzooError
-from riskzoo_tables import numerals, sheet
+from riskzoo_tables import columns, numerals, sheet
 
 MAX_LINE_LENGTH = 10_000_000
 
@@ -24,8 +24,10 @@ _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 2**17, 12
 _NO_SEPARATOR = "\x1f"
 
 
-def read_delimited(content: bytes, source: str, keep_empty: bool) -> pd.DataFrame:
-    """Read UTF-8 text, and leave every cell as text."""
+def read_delimited(
+    content: bytes, source: str, keep_empty: bool, text: Collection[str] | None
+) -> pd.DataFrame:
+    """Read UTF-8 text, with the arguments of :func:`~riskzoo_tables.as_frame`."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     content = content.rstrip(b"\r\n ") if content.endswith((b"\n\n", b"\n\r\n", b" ")) else content
     lines = _first_lines(content, source)
@@ -55,8 +57,10 @@ def read_delimited(content: bytes, source: str, keep_empty: bool) -> pd.DataFram
         raise RiskzooError(f"{source} is mostly empty or short lines. Remove them.")
     if count <= ends[start]:
         return pd.DataFrame()
-    cells, short = _cells(content, separator, ends[start], count, width, source)
-    cells.attrs = {"source": source, "unit": "line", "decimal": numerals.decimal_mark(body)}
+    mark = numerals.decimal_mark(body)
+    floats = [] if text is None or mark is None else _fractions(header, body, mark, text)
+    cells, short = _cells(content, separator, ends[start], count, width, source, floats, mark)
+    cells.attrs = {"source": source, "unit": "line", "decimal": mark}
     cells.attrs["semicolons"] = separator == ";"
     frame = sheet.trim(header, cells, keep_empty)
     if keep_empty and width > 1 and len(empty := frame.index[sheet.empty_rows(frame)]):
@@ -65,6 +69,21 @@ def read_delimited(content: bytes, source: str, keep_empty: bool) -> pd.DataFram
     for line in frame.index.intersection(list(short)) if short else ():
         raise short[line]
     return frame
+
+
+def _fractions(
+    header: sheet.Row, body: list[list[str]], mark: str, text: Collection[str]
+) -> list[int]:
+    """Return the positions of the columns that start with fractions and need not stay text."""
+    fraction, kept = re.compile(rf"-?\d+[{mark}]\d").match, set(map(columns.name_key, text))
+    names = header or sheet.numbered(len(body[0]))
+    return [
+        k
+        for k, (name, *cells) in enumerate(zip(names, *body[:12], strict=False))
+        if any(cells)
+        and all(map(fraction, filter(None, cells)))
+        and columns.name_key(name) not in kept
+    ]
 
 
 def _text(content: bytes) -> io.TextIOWrapper:
@@ -110,7 +129,14 @@ def _even_rows(lines: Iterable[str], separator: str) -> int:
 
 
 def _cells(
-    content: bytes, separator: str, skipped: int, count: int, width: int, source: str
+    content: bytes,
+    separator: str,
+    skipped: int,
+    count: int,
+    width: int,
+    source: str,
+    floats: list[int],
+    mark: str | None,
 ) -> tuple[pd.DataFrame, dict[int, RiskzooError]]:
     """Return the cells by line, and an error for each short row, unless it proves to be a note."""
     uneven: dict[int, list[str]] = {}
@@ -128,7 +154,8 @@ def _cells(
 
     names, table, quoted = sheet.numbered(width), None, b'"' in content
     types = dict.fromkeys(names, pa.large_string())
-    # Threads and small blocks are faster, but number no uneven row and hold no very long one.
+    typed = types | {names[k]: pa.float64() for k in floats}
+    # The first way is faster, but takes no uneven or very long row and no word among fractions.
     for handler, block in ((None, max(2**20, width << 14)), (set_aside, MAX_LINE_LENGTH)):
         with suppress(pa.ArrowInvalid):
             table = arrow_csv.read_csv(
@@ -143,7 +170,11 @@ def _cells(
                     invalid_row_handler=handler,
                 ),
                 arrow_csv.ConvertOptions(
-                    check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True
+                    check_utf8=False,
+                    column_types=types if handler else typed,
+                    decimal_point=mark or ".",
+                    null_values=[""],
+                    strings_can_be_null=True,
                 ),
             )
             break
@@ -166,7 +197,7 @@ def _cells(
     if table is None or max(wrong.values(), default=0) > width:
         raise next(iter(errors.values()))
     text = pd.StringDtype("pyarrow")
-    frame = table.to_pandas(types_mapper=lambda _: text)
+    frame = table.to_pandas(types_mapper={pa.large_string(): text}.get)
     frame.index = np.delete(lines, list(uneven)) if uneven else lines
     if uneven:
         rest = pd.DataFrame(list(uneven.values()), lines[list(uneven)], names, text)

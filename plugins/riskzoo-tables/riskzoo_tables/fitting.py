@@ -29,11 +29,11 @@ def fit_features(
 ) -> tuple[tuple[Number, ...], tuple[Category, ...]]:
     """Describe the input columns. Empty ones are left out."""
     stored = columns.stored_numbers(frame, names)
-    numbers, categories = [], []
+    numbers, categories, spelling = [], [], {"decimal": frame.attrs.get("decimal")}
     for name in names:
         found: tuple[NDArray[np.float64], dict[str, Any]] | None = None
         if name not in categorical:
-            found = (stored[name], {}) if name in stored else _as_numbers(frame, name)
+            found = (stored[name], spelling) if name in stored else _as_numbers(frame, name)
         if found is None:
             categories.append(_category(frame, name, name in categorical, native))
         elif number := _number(frame, name, *found):

@@ -7,7 +7,7 @@ import logging
 import lzma
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -34,10 +34,15 @@ _log = logging.getLogger(__name__)
 
 def read_table(path: str | Path, encoding: str | None = None) -> pd.DataFrame:
     """Read a file as :func:`as_frame` does, and convert its columns of plain numbers."""
-    return columns.with_numbers(as_frame(path, encoding))
+    return columns.with_numbers(as_frame(path, encoding, text=()))
 
 
-def as_frame(source: Any, encoding: str | None = None, keep_empty: bool = False) -> pd.DataFrame:
+def as_frame(
+    source: Any,
+    encoding: str | None = None,
+    keep_empty: bool = False,
+    text: Collection[str] | None = None,
+) -> pd.DataFrame:
     """Return any data frame, dict of columns, list of dicts or file as a pandas DataFrame.
 
     A file's cells stay as they were written, and the index holds their lines. Read them through
@@ -45,12 +50,14 @@ def as_frame(source: Any, encoding: str | None = None, keep_empty: bool = False)
 
     Args:
         keep_empty: Keep the rows of empty cells that lie between rows of data.
+        text: The only columns that must stay as written. Reading is then faster, as other
+            columns of fractions may be converted at once.
     """
     if not isinstance(source, str | Path):
         return formats.from_memory(source)
     name = "standard input" if str(source) == "-" else str(source)
     try:
-        frame = _read(Path(source).expanduser(), name, encoding, keep_empty)
+        frame = _read(Path(source).expanduser(), name, encoding, keep_empty, text)
     except RiskzooError:
         raise
     except UnicodeError as error:
@@ -71,7 +78,9 @@ def as_frame(source: Any, encoding: str | None = None, keep_empty: bool = False)
     return frame
 
 
-def _read(path: Path, name: str, encoding: str | None, keep_empty: bool) -> pd.DataFrame:
+def _read(
+    path: Path, name: str, encoding: str | None, keep_empty: bool, text: Collection[str] | None
+) -> pd.DataFrame:
     book, _, sheet = (path.name, "", "") if path.exists() else path.name.partition("#")
     suffix = Path(book).suffix.lower()
     if suffix in _UNREADABLE:
@@ -87,7 +96,7 @@ def _read(path: Path, name: str, encoding: str | None, keep_empty: bool) -> pd.D
         content.startswith((b'{"', b"[{"))
     ):
         return formats.read_json(content, name)
-    return read_delimited(content, name, keep_empty)
+    return read_delimited(content, name, keep_empty, text)
 
 
 def _only_member(path: Path) -> Any:

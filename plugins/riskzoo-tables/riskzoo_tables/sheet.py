@@ -135,6 +135,8 @@ def trim(header: Row, cells: pd.DataFrame, keep_empty: bool) -> pd.DataFrame:
 
 
 def _blank(cells: pd.Series) -> NDArray[np.bool_]:
+    if cells.dtype.kind == "f":
+        return np.isnan(cells.to_numpy())
     text = pc.utf8_trim_whitespace(pa.array(cells.astype("string[pyarrow]").array))
     return np.array(pc.equal(text, "").fill_null(True), bool)
 
@@ -155,8 +157,11 @@ def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
 
 def _end_of_data(frame: pd.DataFrame) -> int:
     count, lines, start = len(frame), frame.index, max(len(frame) - FOOT_ROWS, 1)
-    foot = frame.iloc[start:].to_numpy(object, na_value="")
-    rows = {k: [str(cell).strip() for cell in row] for k, row in enumerate(foot, start)}
+    foot = frame.iloc[start:].astype(object).to_numpy(na_value="")
+    rows = {
+        k: [str(cell).strip().removesuffix(".0") for cell in row]
+        for k, row in enumerate(foot, start)
+    }
     end = count
     while end > start and frame.shape[1] > 1 and _is_note(rows[end - 1]):
         end -= 1
