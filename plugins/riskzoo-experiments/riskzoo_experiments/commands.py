@@ -86,31 +86,26 @@ def compare(
     from riskzoo_experiments.comparison import search
     from riskzoo_experiments.engine.grid import on_cluster
 
-    try:
-        with destination as out, on_cluster(scheduler), progress_bar("Training") as advance:
-            comparison = search.compare(
-                dataset,
-                goal,
-                risk,
-                model,
-                max_mean_increase=max_mean_increase,
-                optimizers=optimizer or (),
-                l2=l2,
-                lr=lr,
-                seeds=seeds,
-                shifts=shift or (),
-                validation=validation,
-                out=out,
-                resume=resume,
-                overwrite=overwrite,
-                jobs=jobs,
-                progress=advance,
-                **vars(training),
-            )
-    except KeyboardInterrupt:
-        if out and search.cells_folder(out).exists():
-            tell(f"Stopped. To continue, repeat the command with --out {out} --resume")
-        raise
+    with destination as out, on_cluster(scheduler), progress_bar("Training") as advance:
+        comparison = search.compare(
+            dataset,
+            goal,
+            risk,
+            model,
+            max_mean_increase=max_mean_increase,
+            optimizers=optimizer or (),
+            l2=l2,
+            lr=lr,
+            seeds=seeds,
+            shifts=shift or (),
+            validation=validation,
+            out=out,
+            resume=resume,
+            overwrite=overwrite,
+            jobs=jobs,
+            progress=advance,
+            **vars(training),
+        )
     if as_json:
         print(to_json(comparison.records()))
         tell(comparison.verdict)

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from glob import escape
 from itertools import count
 from pathlib import Path
 from typing import Annotated
 
-from riskzoo_core import RiskzooError, option, options
+from riskzoo_core import RiskzooError, option, options, tell
 
 Shifts = Annotated[
     list[str] | None, option("SPEC", "Corrupt the training rows, as in label_noise:rate=0.4.")
@@ -50,8 +50,7 @@ def new_folder(stem: Path) -> Iterator[Path]:
     had_parent = stem.parent.exists()
     for number in count(1):
         folder = stem.with_name(f"{stem.name}-{number}")
-        # Files beside a folder, such as a checkpoint, take its name too.
-        if any(folder.parent.glob(f"{escape(folder.name)}.*")):
+        if _has_files_beside(folder):
             continue
         try:
             folder.mkdir(parents=True)
@@ -68,11 +67,21 @@ def new_folder(stem: Path) -> Iterator[Path]:
                 stem.parent.rmdir()
 
 
-def output_folder(
-    out: Path | None, command: str, needed: bool
-) -> AbstractContextManager[Path | None]:
+@contextmanager
+def output_folder(out: Path | None, command: str, needed: bool) -> Iterator[Path | None]:
     """Give ``out``, or else a new folder under ``runs`` that no other command will take."""
     # Under torchrun only the first process writes, and the others need only some name.
     if out is None and needed and os.environ.get("RANK", "0") != "0":
         out = Path("runs", command)
-    return new_folder(Path("runs", command)) if out is None and needed else nullcontext(out)
+    with new_folder(Path("runs", command)) if out is None and needed else nullcontext(out) as out:
+        try:
+            yield out
+        except KeyboardInterrupt:
+            if out and _has_files_beside(out):
+                tell(f"Stopped. To continue, repeat the command with --out {out} --resume")
+            raise
+
+
+def _has_files_beside(folder: Path) -> bool:
+    """Unfinished work, such as a checkpoint, is named after its folder."""
+    return any(folder.parent.glob(f"{escape(folder.name)}.*"))

@@ -60,31 +60,25 @@ def train(
     dataset = table_options.open_dataset(data, table, training.loss)
     from riskzoo_assessment import print_records
     from riskzoo_training import trainer
-    from riskzoo_training.checkpoints import checkpoint_path
 
     destination = training_options.output_folder(out, "train", not resume)
-    try:
-        with destination as out, progress_bar("Training") as advance:
-            run = trainer.train(
-                dataset,
-                risk[0] if risk else None,
-                optimizer,
-                model,
-                shifts=shift or (),
-                validation=validation,
-                out=out,
-                resume=resume,
-                overwrite=overwrite,
-                progress=advance,
-                select=select,
-                lr=lr,
-                l2=l2,
-                **vars(training),
-            )
-    except KeyboardInterrupt:
-        if out and checkpoint_path(out).exists():
-            tell(f"Stopped. To continue, repeat the command with --out {out} --resume")
-        raise
+    with destination as out, progress_bar("Training") as advance:
+        run = trainer.train(
+            dataset,
+            risk[0] if risk else None,
+            optimizer,
+            model,
+            shifts=shift or (),
+            validation=validation,
+            out=out,
+            resume=resume,
+            overwrite=overwrite,
+            progress=advance,
+            select=select,
+            lr=lr,
+            l2=l2,
+            **vars(training),
+        )
     print_records(run.records, as_json)
     for note in run.notes:
         tell(f"Warning: {note}")
