@@ -136,7 +136,7 @@ def trim(header: Row, cells: pd.DataFrame, keep_empty: bool) -> pd.DataFrame:
 
 def _blank(cells: pd.Series) -> NDArray[np.bool_]:
     if cells.dtype.kind == "f":
-        return np.isnan(cells.to_numpy())
+        return np.array(cells.isna(), bool)
     text = pc.utf8_trim_whitespace(pa.array(cells.astype("string[pyarrow]").array))
     return np.array(pc.equal(text, "").fill_null(True), bool)
 
