@@ -168,3 +168,10 @@ def test_a_loss_that_is_already_reduced_is_refused():
     problem = replace(problem_of(*rows(2)), loss=nn.CrossEntropyLoss())
     with pytest.raises(UnsuitableError, match="one loss a row"):
         OptimizerPlan("lbfgs", problem)
+
+
+@pytest.mark.parametrize("risk", ["cvar", "extremile"])
+def test_newton_proves_its_result_where_the_loss_is_linear_on_the_whole_tail(risk):
+    x, y = rows(1, 500)
+    exact, other = (solved(x, 1e4 * y, Huber(), risk, 0, name)[0] for name in ("newton", "lbfgs"))
+    assert objective_of(exact) == pytest.approx(objective_of(other), rel=1e-7)

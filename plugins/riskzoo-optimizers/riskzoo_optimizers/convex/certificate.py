@@ -59,6 +59,9 @@ class Certificate:
         """Raise the lower bound, given the Newton step of the loss at a point's example weights."""
         change = point.active(self.problem.matrix @ step)
         self.lower = max(self.lower, _lower_bound(point, step, change))
+        if not self.holds:
+            # Where the loss is linear on all the active rows, the step leads far astray.
+            self.lower = max(self.lower, _lower_bound(point, 0 * step, 0 * change))
         self._still_moving = bool(np.abs(change).max() > _STILL_MOVING)
 
     def conclude(self, solver: str, advice: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What the solvers of a linear model share: the problems that they accept, and their start."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -59,7 +60,7 @@ class LinearSolver:
         """Write the solution into ``problem.model`` and return diagnostics."""
         self.options_for(problem)
         # A trial step may overflow a loss, and is then shortened.
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"), _one_torch_thread():
             may_saturate = "no_minimum" in traits_of(problem.loss_function)
             return (may_saturate and self._solve_with_wild_rows_nearer(problem)) or self._solve(
                 problem
@@ -94,6 +95,17 @@ class LinearSolver:
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         raise NotImplementedError
+
+
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """Leave the cores to NumPy's matrix products, which torch's waiting threads would slow."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @torch.no_grad()
