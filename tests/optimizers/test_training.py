@@ -19,6 +19,7 @@ SPECTRAL = {"mean", "cvar", "extremile", "exponential_spectral", "spectral"}
 OTHER_CONVEX = {"entropic", "evar", "smooth_cvar", "cressie_read", "worst_group"}
 OTHER_CONVEX |= {"mean_variance", "mean_semideviation", "group_balanced"}
 CVAR = {"cvar", "mean"}
+OPTIMIZERS = [e.name for e in registry.entries() if e.distribution == "riskzoo-optimizers"]
 ACCEPTED = {
     "newton": SPECTRAL,
     "prospect": SPECTRAL,
@@ -111,7 +112,7 @@ def suits(risk, optimizer, model, kind):
         pytest.param("convnet:width=2", "images", marks=slow),
     ],
 )
-@pytest.mark.parametrize("optimizer", built_in("optimizers"))
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_pair_trains_or_is_refused_with_those_that_do(optimizer, model, kind):
     data = small(kind)
     for risk in built_in("functionals"):
@@ -169,7 +170,7 @@ def test_another_objective_is_never_trained_in_silence(risk, optimizer, warning)
 @pytest.mark.parametrize(
     ("risk", "optimizer"),
     [
-        *(("cvar", name) for name in built_in("optimizers") if "cvar" in ACCEPTED.get(name, CVAR)),
+        *(("cvar", name) for name in OPTIMIZERS if "cvar" in ACCEPTED.get(name, CVAR)),
         ("worst_group", "group_dro"),
         ("entropic:t={}", "tilted"),
         ("entropic:t={}", "lbfgs"),

@@ -89,5 +89,5 @@ class ScoreDerivatives:
 
     def times_hessian(self, change: Floats) -> Floats:
         if self._factors is not None:
-            return 2 * self._found.second.numpy() * change
+            return np.asarray(2 * self._found.second.numpy() * change)
         return self._loss.contract(self._found.times_hessian(self._loss.expand(change)))
