@@ -77,6 +77,14 @@ class Mean:
         """Rate the rows' losses, for comparison with the best so far."""
         return self.rows.mean(losses)
 
+    def improves(self, scores: Array, before: Array) -> bool:
+        """Whether the first scores are better by more than rounding."""
+        new, old = self.rows.losses(scores), self.rows.losses(before)
+        if not new.isfinite().all():
+            return False
+        level = self.score(old, old)
+        return self.score(new, old) < level - 1e-6 * abs(level)
+
     def weigh(self, losses: Callable[[], Tensor]) -> Tensor | None:
         """Return how much each row counts. The losses are computed only if asked for."""
         return self.rows.weights

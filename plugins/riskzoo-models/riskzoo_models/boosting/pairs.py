@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ _MOST_PAIRS = 4
 _BINS = 32
 _ROWS_A_LEVEL = 20
 _PRIOR_ROWS = 10
+_RECURRING = 0.9
 # About a hundred pairs are tried, so one must stand far above chance, and matter.
 _LEAST_DEVIATIONS = 4
 _LEAST_SHARE = 0.003
@@ -33,17 +35,22 @@ class Pair:
     def values(self, features: Array) -> Array:
         first, second = features[:, self.first], features[:, self.second]
         if self.kind == "category":
-            return _codes(first, self.levels[0]) * len(self.levels[1]) + _codes(
-                second, self.levels[1]
-            )
+            rows, columns = _codes(first, self.levels[0]), _codes(second, self.levels[1])
+            return rows * (len(self.levels[1]) + 1) + columns
         with np.errstate(all="ignore"):
             values = first / second if self.kind == "ratio" else first + self.factor * second
         return values.clip(-1e300, 1e300)
 
+    def recurs(self, features: Array, train: NDArray[np.int64], held: NDArray[np.int64]) -> bool:
+        """Whether held-out rows have known levels, which a date or a person's traits would not."""
+        values = self.values(features)
+        return self.kind != "category" or np.isin(values[held], values[train]).mean() > _RECURRING
+
 
 def _codes(column: Array, levels: Sequence[float]) -> Array:
+    """Number the levels. A missing or unseen value gets the next number."""
     codes = np.searchsorted(levels, column).clip(max=len(levels) - 1)
-    return np.where(np.take(levels, codes) == column, codes, np.nan)
+    return np.where(np.take(levels, codes) == column, codes, len(levels)).astype(float)
 
 
 def with_pairs(features: Array, pairs: Sequence[Pair]) -> Array:
@@ -79,13 +86,20 @@ def find_pairs(
 
 
 def _explained(pair: Pair, features: Array, gradients: Array) -> float:
-    """Return the share of the gradients' squares that the pair's bins explain beyond chance."""
+    """Return the share of the gradients' squares that the pair explains, and its columns do not."""
     values = pair.values(features)
     if pair.kind == "category":
-        bins = np.nan_to_num(values + 1).astype(np.int64)
-    else:
-        sample = np.sort(values[:: max(len(values) // 2000, 1)])
-        bins = np.searchsorted(sample[np.arange(1, _BINS) * len(sample) // _BINS], values)
+        alone = map(_codes, features[:, [pair.first, pair.second]].T, pair.levels)
+        return _share(values, gradients) - sum(_share(codes, gradients) for codes in alone)
+    sample = np.sort(values[:: max(len(values) // 2000, 1)])
+    return _share(
+        np.searchsorted(sample[np.arange(1, _BINS) * len(sample) // _BINS], values), gradients
+    )
+
+
+def _share(codes: NDArray[Any], gradients: Array) -> float:
+    """Return the share that the bins' means explain beyond chance, or 0 if it may be chance."""
+    bins = codes.astype(np.int64)
     sizes = np.bincount(bins) + _PRIOR_ROWS
     gains = np.array([np.bincount(bins, column) ** 2 / sizes for column in gradients.T])
     chance = np.array([np.bincount(bins, column**2) / sizes for column in gradients.T])

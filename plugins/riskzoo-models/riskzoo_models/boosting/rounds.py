@@ -139,12 +139,11 @@ class Booster:
     ) -> None:
         self.train, self.held = train, train[:0] if held is None else held
         self.objective, self.native = grower.objective(grower.rows.take(train)), None
-        self.slopes = np.zeros((0, len(grower.directions)))
-        if design is None:
-            design = np.zeros((len(grower.rows.targets), 0))
-        else:
-            width = len(grower.directions)
-            self.slopes = fit_slopes(design[train], width, self.objective.derivatives)
+        design = np.zeros((len(grower.rows.targets), 0)) if design is None else design
+        self.slopes = np.zeros((design.shape[1], width := len(grower.directions)))
+        if design[train].size:
+            derivatives, improves = self.objective.derivatives, self.objective.improves
+            self.slopes = fit_slopes(design[train], width, derivatives, improves)
         self.starts = [design[rows] @ self.slopes for rows in (self.train, self.held)]
         if grower.can_split and len(train):
             own = grower.dataset.subset(train.tolist())

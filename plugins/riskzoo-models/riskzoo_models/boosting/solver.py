@@ -19,6 +19,7 @@ from riskzoo_models.boosting.pairs import with_pairs
 from riskzoo_models.boosting.pilot import explore
 from riskzoo_models.boosting.rounds import Grower, Grown
 from riskzoo_models.boosting.trees import Array, Stage, digest
+from riskzoo_models.boosting.trend import Trend
 from riskzoo_training import Fold, best_constant, make_folds
 
 _FEW_LEAVES = 6
@@ -130,6 +131,7 @@ def _first_stage(
     rows = replace(rows, offsets=base + start)
     parameters = _parameters(model, len(problem), problem.seed)
     trend, mostly_linear, pairs = explore(features, model.categorical, rows, objective, parameters)
+    pairs = [pair for pair in pairs if pair.recurs(features, *folds[-1])]
     crossed = [features.shape[1] + i for i, pair in enumerate(pairs) if pair.kind == "category"]
     columns, categorical = with_pairs(features, pairs), [*model.categorical, *crossed]
 
@@ -177,13 +179,19 @@ def _correction(problem: Problem, model: Boosted, features: Array, folds: list[F
         "max_bin": 63,
     }
     rows = Rows.of(problem, first)
-    grower = Grower(
-        np.column_stack([features, first]), model.categorical, rows, UnderRisk, parameters
+    columns = np.column_stack([features, first])
+    # Much of what a risk wants is to shift and stretch the first stage's outputs.
+    trend = Trend.over(columns, range(features.shape[1], columns.shape[1]))
+    grower = Grower(columns, model.categorical, rows, UnderRisk, parameters)
+    grown = grower.cross_fit(
+        folds, min(model.rounds, 300), min(model.rounds, 3), trend.design(columns)
     )
-    grown = grower.cross_fit(folds, min(model.rounds, 300), min(model.rounds, 3))
+    if not grown.gain > 0:
+        return Stage(np.zeros(first.shape[1]))
     if isinstance(problem.risk, nn.Module) and list(problem.risk.parameters()):
         held = replace(rows, offsets=first + grown.held_out).take(np.flatnonzero(known))
         trained = UnderRisk(held)
         trained.weigh(lambda: held.loss(torch.from_numpy(held.offsets)))
         problem.risk.load_state_dict(cast(nn.Module, trained.risk).state_dict())
-    return Stage(np.zeros(first.shape[1]), grown.boosters, (), grown.held_out)
+    trend = replace(trend, slopes=grown.slopes.tolist())
+    return Stage(np.zeros(first.shape[1]), grown.boosters, (), grown.held_out, trend)

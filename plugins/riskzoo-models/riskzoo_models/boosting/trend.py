@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-_STEPS = 8
+_STEPS = 12
+_SHORTEST_STEP = 1 / 64
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,24 @@ class Trend:
 
 
 def fit_slopes(
-    design: Array, width: int, derivatives: Callable[[Array], tuple[Array, Array]]
+    design: Array,
+    width: int,
+    derivatives: Callable[[Array], tuple[Array, Array]],
+    improves: Callable[[Array, Array], bool],
 ) -> Array:
-    """Take a few Newton steps on an objective, given its derivatives in the scores."""
-    slopes = np.zeros((design.shape[1], width))
+    """Take Newton steps on an objective of the scores, each shortened until it gains.
+
+    Args:
+        improves: Whether the first scores are better than the second.
+    """
+    slopes, size = np.zeros((design.shape[1], width)), 1.0
     for _ in range(_STEPS):
-        first, second = (each.reshape(-1, width) for each in derivatives(design @ slopes))
-        for tree in range(width):
-            hessian = design.T * second[:, tree] @ design + np.eye(len(slopes))
-            # The steps for several classes overlap, so each goes halfway.
-            slopes[:, tree] -= np.linalg.solve(hessian, design.T @ first[:, tree]) / min(width, 2)
+        scores = design @ slopes
+        first, second = (each.reshape(-1, width).T for each in derivatives(scores))
+        hessians = [design.T * each @ design + np.eye(len(slopes)) for each in second]
+        step = np.linalg.solve(hessians, (first @ design)[..., None])[..., 0].T
+        while not improves(design @ (slopes - size * step), scores):
+            if (size := size / 2) < _SHORTEST_STEP:
+                return slopes
+        slopes, size = slopes - size * step, min(2 * size, 1)
     return slopes
