@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, registry
 from riskzoo_functionals import is_mean
-from riskzoo_integrations.sklearn.rows import read_groups, read_weights
+from riskzoo_integrations.sklearn.rows import or_own, read_groups, read_weights
 from riskzoo_training import Settings, fit
 
 Floats = NDArray[np.float64]
@@ -68,10 +68,10 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Floats, Floats]:
         """Return a row of weights and an intercept for each output."""
         self._check_parameters()
-        given = _ours("riskzoo-functionals", "mean", self.risk)
+        given = or_own("riskzoo-functionals", "mean", self.risk)
         risk, optimizer = (
             registry.as_risk(given),
-            _ours("riskzoo-optimizers", "auto", self.optimizer),
+            or_own("riskzoo-optimizers", "auto", self.optimizer),
         )
         rows = Split(
             torch.from_numpy(_dense(X)),
@@ -200,11 +200,6 @@ class RiskClassifier(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
     def _logits(self, X: Any) -> Floats:
         scores = self._scores(X)
         return np.hstack([np.zeros_like(scores), scores]) if len(self.classes_) == 2 else scores
-
-
-def _ours(distribution: str, default: str, given: Any) -> Any:
-    """Keep a parameter's default working where another plugin has a component of that name."""
-    return registry.provided_by(distribution, default) if given == default else given
 
 
 def _dense(X: Any) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""What may come with each row besides features and a target: a weight and a group."""
+"""Reading the estimators' arguments: each row's weight and group, and default components."""
 
 from typing import Any
 
@@ -36,3 +36,8 @@ def read_groups(row_groups: Any, count: int, risk: RiskFunctional) -> dict[str, 
     if labels.shape[:1] != (count,):
         raise RiskzooError(f"row_groups must have {count} rows, and its shape is {labels.shape}.")
     return {str(i): column for i, column in enumerate(labels.reshape(count, -1).T)}
+
+
+def or_own(distribution: str, default: str, given: Any) -> Any:
+    """Keep a parameter's default working where another plugin has a component of that name."""
+    return registry.provided_by(distribution, default) if given == default else given
