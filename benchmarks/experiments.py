@@ -11,7 +11,7 @@ from torch.nn import functional
 from benchmarks.harness import Case
 from riskzoo_core import registry
 from riskzoo_core.specs import parse_spec
-from riskzoo_experiments import compare, reproduce
+from riskzoo_experiments import reproduce
 from riskzoo_experiments.paper.study import studies
 
 
@@ -85,15 +85,6 @@ def plain_loop(data, risk, metrics, training) -> None:
 def cases() -> Iterator[Case]:
     # The first torch optimizer of a process imports much of torch; neither side should pay for it.
     torch.optim.SGD([nn.Parameter(torch.zeros(1))])
-    for data, size in [("covariate_shift", "250 rows"), ("minority_group", "1,600 rows")]:
-        yield Case(
-            "compare, default grid, one seed",
-            f"{data}, {size}",
-            partial(compare, data, seeds=1, jobs=1),
-            "one riskzoo.train a model",
-            partial(compare, data, seeds=1, jobs=1, optimizers=["auto"]),
-            rounds=1,
-        )
     yield Case(
         "reproduce Tables 3 to 14, one process",
         "385 models",
