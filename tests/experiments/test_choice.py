@@ -282,3 +282,19 @@ def test_no_candidate_clearly_beats_the_saved_model_on_the_goal(seed):
         )
         # Clearly: by over a tenth, in nearly every resample of the test rows.
         assert np.mean(theirs < ours - 0.1 * np.abs(ours)) < 0.975, rival.name
+
+
+def test_evaluate_agrees_with_a_run_about_its_moved_threshold(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=600)})
+    frame["y"] = np.where(frame.x + rng.normal(size=600) > 1.7, "yes", "no")
+    frame.to_csv("rows.csv", index=False)
+    run = compare(table(frame), None, ["mean"], "linear", l2=1e-3, out="best").winner.run
+    assert any(run.predictor.offsets)
+    cli("predict", "best", "rows.csv", "--out", "found.csv")
+    records = json.loads(
+        cli(*["evaluate", "found.csv", "--data", "rows.csv", "--target", "y", "--json"]).stdout
+    )
+    accuracy = next(row["value"] for row in records if row["metric"] == "accuracy")
+    assert accuracy == pytest.approx((run.predict(frame).prediction == frame.y).mean())

@@ -113,6 +113,11 @@ def score_predictions(
             f"Warning: {zeros.sum():,} rows give the true class a probability of 0, which counts "
             f"as {LEAST_PROBABILITY:g}. Save more digits, or logits."
         )
+    if name == "probability" and len(own) > 1 and "prediction" in frame.columns:
+        # A run may choose classes by a moved threshold, and then `predict` writes that choice.
+        written = pd.DataFrame({"class": _as_classes(columns.labels(frame, "prediction", True))})
+        given = columns.positions(written, "class", classes)
+        chosen = given if (given >= 0).all() else chosen
     return Outcomes(losses, chosen == codes, truth, np.array(classes)[chosen])
 
 
