@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from riskzoo_core import Data, Loss, RiskzooError, is_matrix, registry, traits_of, unknown
+from riskzoo_core import (
+    Data,
+    Loss,
+    RiskFunctional,
+    RiskzooError,
+    is_matrix,
+    registry,
+    traits_of,
+    unknown,
+)
 from riskzoo_functionals import is_mean
 
 _BATCH = 256
@@ -68,7 +77,7 @@ class Settings:
     clip: float | None = None
     precision: str = "float32"
     anneal: float | None = None
-    select: str | None = None
+    select: RiskFunctional | str | None = None
     standardize: bool = True
     confidence: float | None = 0.95
     seed: int = 0

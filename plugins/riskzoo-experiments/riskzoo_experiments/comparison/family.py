@@ -96,13 +96,18 @@ class Family:
         rows = replace(rows, inputs=torch.empty(len(rows), 0))
         return rows.take(np.concatenate([fold.held for each in self._folds for fold in each]))
 
+    @property
+    def held_count(self) -> int:
+        """How many of those are the first seed's."""
+        return sum(len(fold.held) for fold in self._folds[0])
+
     @cached_property
     def judge(self) -> Judge:
         return self.goal.judge(self.held_rows)
 
     def validating(self, candidate: Candidate, tuning: Tuning) -> list[Trial]:
         """Return the fits whose held-out outputs judge a candidate."""
-        if self._validates_itself or not self.refits:
+        if self.final_is_validated:
             return self.final(candidate, tuning)
         return [
             replace(self._trial(candidate, tuning, repeat), rows=fold.train)

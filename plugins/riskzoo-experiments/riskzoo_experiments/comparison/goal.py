@@ -79,7 +79,11 @@ class Goal:
         codes, names = intersect(rows.groups)
         large = np.bincount(codes) >= FEWEST_GROUP_ROWS
         # A rare class must be seen however few rows it has, and one group is no comparison.
-        if large.all() or large.sum() < 2 or len(rows.targets[large[codes]].unique()) < 2:
+        if (
+            large.all()
+            or large.sum() < 2
+            or len(np.unique(rows.targets.cpu().numpy()[large[codes]])) < 2
+        ):
             return goal
         judged = frozenset(name for name, enough in zip(names, large, strict=True) if enough)
         return replace(goal, judged=judged, small_groups=tuple(n for n in names if n not in judged))
@@ -148,7 +152,14 @@ class Goal:
 
     def _codes(self, groups: Any) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         codes, names = intersect(groups)
-        small = [self.judged is not None and name not in self.judged for name in names]
+        # A group that training never saw counts if it has enough rows here.
+        known, sizes = set(self.small_groups), np.bincount(codes)
+        small = [
+            self.judged is not None
+            and name not in self.judged
+            and (name in known or size < FEWEST_GROUP_ROWS)
+            for name, size in zip(names, sizes, strict=True)
+        ]
         return codes, np.array(small)[codes]
 
 

@@ -76,7 +76,7 @@ def _ranking(findings: Findings) -> Section:
             for name, why in findings.failures.items()
         ),
     ]
-    return Section("The candidates", text, [DisplayTable(header, rows)])  # type: ignore[arg-type]
+    return Section("The candidates", text, [DisplayTable(header, rows)])
 
 
 def _matrix(findings: Findings) -> Section:

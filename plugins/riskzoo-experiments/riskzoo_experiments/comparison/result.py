@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from riskzoo_experiments.comparison.findings import Findings
 from riskzoo_experiments.comparison.goal import Goal
 from riskzoo_experiments.comparison.selection import Choice
@@ -24,13 +26,8 @@ class Comparison(Findings):
         others = references(choice.mean)
         made = cls(goal, choice.standings, others, choice.mean, choice.unlimited, failures, size)
         winner, run = made.winner, made.winner.run
-        run.outcomes = {
-            "train": winner.trained(),
-            "validation": winner.held,
-            "test": winner.tested(),
-        }
-        if winner.family.refits and winner.family.seeds > 1:
-            del run.outcomes["validation"]
+        held = winner.held.take(np.arange(winner.family.held_count))
+        run.outcomes = {"train": winner.trained(), "validation": held, "test": winner.tested()}
         run.notes += unfit_probabilities(made)
         run.assess(winner.family.data)
         return made

@@ -102,7 +102,8 @@ def compare(
         raise RiskzooError(f"compare needs training and test rows, and this data has no {split}.")
     aim = Goal.of(goal, max_mean_increase, first)
     origin = {"data": registry.spec_of(data), "shifts": list(shifts), "validation": validation}
-    tried, families = models or _default_models(first, bool(optimizers)), {}
+    tried = models or _default_models(first, bool(optimizers))
+    families: dict[str, Family] = {}
     for each in tried:
         own = _for_trees(settings) if len(tried) > 1 and _cross_fits(each) else settings
         rows = aim.prepared(rows_for(each))

@@ -37,7 +37,7 @@ def extent(findings: Findings) -> str:
     if "validation" in family.data.splits:
         how = "on its validation rows"
     elif family.validation or not family.refits:
-        how = f"on {len(family.held_rows) // family.seeds:,} held-out rows"
+        how = f"on {family.held_count:,} held-out rows"
     else:
         how = "by cross-validation" + " in time order" * (family.held_rows.times is not None)
     families = " and ".join(sorted({each.family.name for each in findings.standings}))
@@ -66,7 +66,7 @@ def ranking(findings: Findings) -> list[list[str]]:
         rows.append(
             [
                 each.family.name if each.runs else each.name,
-                each.label.replace(", threshold", " (t)"),
+                each.label.replace(" with a threshold", " (t)"),
                 "dropped" if each.dropped else number(goal.sign * each.score),
                 number(findings.on_test(each.name, goal.name)["value"]),
                 versus,
@@ -81,7 +81,7 @@ def footnotes(findings: Findings) -> list[str]:
     labels, notes = " ".join(each.label for each in findings.standings), []
     if "% of " in labels:
         notes.append("A share of a risk is a blend with the mean-loss model.")
-    if ", threshold" in labels:
+    if " with a threshold" in labels:
         notes.append("(t) has a threshold tuned for the goal, which leaves probabilities alone.")
     if dropped := [each.family.name for each in findings.standings if each.dropped]:
         notes.append(f"The {dropped[0]} model was dropped as it lost on the first fold.")

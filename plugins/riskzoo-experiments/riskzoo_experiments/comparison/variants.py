@@ -64,7 +64,7 @@ def with_threshold(standing: Standing) -> Standing:
 
     offsets = tuple((best_of(best_of(_COARSE) + _FINE) * direction).tolist())
     return standing.varied(
-        f"{standing.label}, threshold",
+        f"{standing.label} with a threshold",
         predictor=replace(predictor, offsets=offsets),
         runs=[_changed(run, dict(run.training), offsets=offsets) for run in standing.runs],
     )

@@ -22,11 +22,11 @@ def verdict(findings: Findings) -> list[list[str]]:
     unbeaten = [each for each in rivals if not _beats(findings, each)]
     if unbeaten and not unbeaten[0].runs:
         headline = f"The winner does not clearly beat {in_words(unbeaten[0])}."
-    elif winner is mean:
+    elif winner.label == MEAN:
         headline = "Nothing beats mean-loss training."
     elif unbeaten:
         headline = "Nothing clearly beats mean-loss training."
-    elif winner.label.startswith(MEAN + ","):
+    elif winner.label.startswith(f"{MEAN} with"):
         headline = "Moving the threshold beats plain mean-loss training."
     else:
         headline = (

@@ -41,7 +41,7 @@ class Trend:
         return np.column_stack([np.ones(len(features)), np.nan_to_num(scaled).clip(-3, 3)])
 
     def scores(self, features: Array) -> Array:
-        return self.design(features) @ np.array(self.slopes)
+        return np.asarray(self.design(features) @ np.array(self.slopes))
 
 
 def fit_slopes(
