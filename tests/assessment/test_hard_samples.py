@@ -87,6 +87,13 @@ def test_a_tail_without_a_mean_leaves_the_upper_end_open_where_the_risk_heeds_it
     assert assess(losses, "mean", max_loss=1e5).records()[0]["high"] == 1e5
 
 
+def test_an_open_interval_still_has_a_lower_end_above_zero():
+    losses = np.append(quantiles(stats.lognorm(3), 200), 1e6)
+    row = assess(losses, "mean").records()[0]
+    assert row["high"] is None
+    assert row["low"] > 0
+
+
 def test_a_variance_is_open_where_only_the_mean_is_finite():
     mean, variance = assess(quantiles(stats.pareto(1.8), 5000), ["mean", "mean_variance"]).records()
     assert mean["low"] < 1.8 / 0.8 < mean["high"]

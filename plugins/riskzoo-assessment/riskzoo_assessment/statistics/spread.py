@@ -94,14 +94,15 @@ class Spread:
         growth, most = (4, 3) if linear else (14, 10)
         long = t * self.error * min(math.exp(0.7 * skew + growth * skew**3), most)
         short = t * self.error * (1 + 2 * skew**2 if limit is None else 1 - 0.6 * skew * (1 - skew))
-        if limit is not None and (value - limit) * self.skew > 0:
+        inflation, side = max(self.inflation, 1), -1 if self.skew < 0 else 1
+        added = [x * inflation * t / 1.96 for x in tail.allowances(self.error / inflation)]
+        short, long = map(math.hypot, (short, long), added[::side])
+        if limit is not None and (value - limit) * self.skew > 0 and math.isfinite(short):
             # The more the skew, the more the short step is taken on a logarithmic scale.
             room = abs(value - limit) / min(2 * skew, 1)
             short = -room * math.expm1(-short / room)
-        down, up = (long, short) if self.skew < 0 else (short, long)
-        inflation = max(self.inflation, 1)
-        below, above = (x * inflation * t / 1.96 for x in tail.allowances(self.error / inflation))
-        return value - math.hypot(down, below), value + math.hypot(up, above)
+        down, up = (short, long)[::side]
+        return value - down, value + up
 
 
 def _cluster_freedom(sizes: Floats, variances: Floats) -> float:
