@@ -9,7 +9,7 @@ from riskzoo_core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_core import options, registry
-    from riskzoo_core.arguments import construct, number, parameters_of, takes
+    from riskzoo_core.arguments import construct, parameters_of, takes
     from riskzoo_core.components import (
         OptimizerPlan,
         build_model,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         missing_groups,
         unknown,
     )
-    from riskzoo_core.files import atomic, require_replaceable, write_text
+    from riskzoo_core.files import atomic, require_replaceable
     from riskzoo_core.groups import MAX_GROUPS, intersect, members, numbered
     from riskzoo_core.hookspecs import hookimpl
     from riskzoo_core.options import option
@@ -93,7 +93,6 @@ __all__ = [
     "missing_groups",
     "model_factory",
     "model_preprocessing",
-    "number",
     "numbered",
     "optimizer_options",
     "option",
@@ -114,5 +113,4 @@ __all__ = [
     "train",
     "traits_of",
     "unknown",
-    "write_text",
 ]

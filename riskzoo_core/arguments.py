@@ -1,12 +1,10 @@
 """Calling a constructor with values that came from text, guided by its annotations."""
 
 import inspect
-import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from numbers import Real
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -59,24 +57,6 @@ def construct(
         raise
     except ValueError as error:
         raise RiskzooError(f"{name}: {error}") from error
-
-
-def number(
-    name: str,
-    value: object,
-    *,
-    above: float = -math.inf,
-    least: float = -math.inf,
-    most: float = math.inf,
-) -> float:
-    """Return an argument as a float, if it is a finite number in its range."""
-    found = float(value) if isinstance(value, Real) else math.nan
-    if math.isfinite(found) and above < found <= most and found >= least:
-        return found
-    bounds = {"above": above, "at least": least, "at most": most}
-    limits = " and ".join(f"{word} {x:g}" for word, x in bounds.items() if math.isfinite(x))
-    wanted = f"a number {limits}" if limits else "a finite number"
-    raise RiskzooError(f"{name} must be {wanted}, not {value!r}.")
 
 
 def convert(value: Any, annotation: Any) -> Any:

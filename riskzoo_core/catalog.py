@@ -47,7 +47,7 @@ class Catalog:
 
     def _add_hooks(self, entry: Entry) -> None:
         try:
-            self.plugins.register(entry.load(), entry.full_name)
+            self.plugins.register(entry.loaded, entry.full_name)
         except RiskzooError as error:
             self.problems.append(str(error))
         except (pluggy.PluginValidationError, ValueError) as error:

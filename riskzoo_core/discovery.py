@@ -4,6 +4,7 @@ import ast
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import metadata
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -32,8 +33,9 @@ class Entry:
     def full_name(self) -> str:
         return f"{self.distribution}/{self.name}"
 
-    def load(self) -> Any:
-        """Import the target. Whatever goes wrong becomes an error that names this entry."""
+    @cached_property
+    def loaded(self) -> Any:
+        """The imported target. Whatever goes wrong becomes an error that names this entry."""
         try:
             loaded = resolve_name(self.target) if isinstance(self.target, str) else self.target
         except (Exception, SystemExit) as error:

@@ -39,9 +39,3 @@ def atomic(path: Path) -> Iterator[Path]:
         if old.exists() and not path.exists():
             old.rename(path)
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    """Write a UTF-8 file atomically."""
-    with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8")

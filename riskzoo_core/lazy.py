@@ -46,7 +46,7 @@ def _imports_in(file: Path) -> dict[str, str]:
 def _supplied(name: str) -> Any:
     for entry in installed_entries()[0]:
         if (entry.kind, entry.name) == ("api", name):
-            return entry.load()
+            return entry.loaded
     package = _imports_in(Path(__file__).with_name("supplied.pyi"))[name]
     raise MissingDistributionError(
         f"{name} comes from {package.replace('_', '-')}, which is not installed. In a clone of "

@@ -55,7 +55,7 @@ def problems() -> list[str]:
 
 def load(name: str, kind: str | None = None) -> Any:
     """Import a component's class or factory, and nothing else."""
-    return _find(name, kind).load()
+    return _find(name, kind).loaded
 
 
 def get(spec: str, /, **parameters: Any) -> Any:
@@ -140,7 +140,7 @@ def _build(
     name: str, kind: str | None, given: Mapping[str, Any], context: Mapping[str, Any]
 ) -> Any:
     entry = _find(name, kind)
-    component = construct(name, entry.load(), given, context)
+    component = construct(name, entry.loaded, given, context)
     if entry.kind != "functionals":
         return component
     from riskzoo_core.keywords import with_mask_and_dim

@@ -41,7 +41,7 @@ def list_components(
 def show(name: Annotated[str, Argument(help="A name from riskzoo list.")]) -> None:
     """Explain one component and its parameters."""
     entry = registry.catalog().find(parse_spec(name)[0])
-    factory = entry.load()
+    factory = entry.loaded
     lines = [f"{entry.name}: {KINDS[entry.kind]} from {entry.distribution}", ""]
     lines += [inspect.getdoc(factory) or "It has no docstring.", ""]
     parameters = [f"  {parameter}" for parameter in parameters_of(factory).values()]

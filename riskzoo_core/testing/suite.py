@@ -37,5 +37,5 @@ class Check:
 def checks_for(spec: str, kind: str | None = None) -> list[Check]:
     """Return the checks that apply to a registered component."""
     entry = registry.catalog().find(parse_spec(spec)[0], kind)
-    entry.load()
+    registry.load(entry.full_name, entry.kind)
     return [Check(spec, promise) for promise in _KINDS[entry.kind].promises(spec)]

@@ -10,7 +10,7 @@ from riskzoo_core.testing import checks_for
 
 @pytest.mark.parametrize("entry", registry.entries(), ids=lambda entry: entry.name)
 def test_installed_components_keep_their_promises(entry):
-    if "reads_files" in traits_of(entry.load()):
+    if "reads_files" in traits_of(entry.loaded):
         pytest.skip("it reads files")
     try:
         checks = checks_for(entry.full_name, entry.kind)

@@ -22,7 +22,7 @@ def same_state(first, second):
 
 def test_every_stochastic_built_in_is_covered():
     own = [e for e in registry.entries("optimizers") if "riskzoo_optimizers" in str(e.target)]
-    assert {entry.name for entry in own if hasattr(entry.load(), "step")} == set(OPTIONS)
+    assert {entry.name for entry in own if hasattr(entry.loaded, "step")} == set(OPTIONS)
 
 
 @every_method

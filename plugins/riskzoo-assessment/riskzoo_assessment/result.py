@@ -14,8 +14,8 @@ from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, reason_of
 from riskzoo_assessment.statistics.metrics import Floats, Metric, built_in
 from riskzoo_assessment.statistics.permutation import groups_differ
-from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, unknown, write_text
-from riskzoo_tables import to_csv, to_frame
+from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, unknown
+from riskzoo_tables import to_csv, to_frame, write_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame

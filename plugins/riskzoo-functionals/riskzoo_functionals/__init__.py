@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
+    from riskzoo_functionals.arguments import number
     from riskzoo_functionals.losses.choice import choose_loss
     from riskzoo_functionals.losses.derivatives import loss_derivatives
     from riskzoo_functionals.recognition import cvar_level, is_mean
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
-__all__ = ["choose_loss", "cvar_level", "is_mean", "loss_derivatives"]
+__all__ = ["choose_loss", "cvar_level", "is_mean", "loss_derivatives", "number"]

@@ -1,10 +1,12 @@
 """Recognising anyone's CVaR or mean by its spectrum."""
 
+import numpy as np
 import torch
 
 from riskzoo_core import SpectralRisk
 
 _NEAR_THE_TOP = 2.0**-30
+_LEVELS = np.linspace(0, 1, 102)
 
 
 def cvar_level(risk: object) -> float | None:
@@ -33,4 +35,8 @@ def cvar_level(risk: object) -> float | None:
 
 def is_mean(risk: object) -> bool:
     """Whether the risk weighs all losses equally."""
-    return cvar_level(risk) == 1
+    spectrum = getattr(risk, "cumulative_spectrum", None)
+    levels = torch.from_numpy(_LEVELS.copy())
+    return callable(spectrum) and bool(
+        np.abs(spectrum(levels).numpy(force=True) - _LEVELS).max() < 1e-7
+    )

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from riskzoo_core import RiskzooError, format_spec, number
+from riskzoo_core import RiskzooError, format_spec
+from riskzoo_functionals.arguments import number
 from riskzoo_functionals.batch import Batch, Dim, as_losses, read
 
 

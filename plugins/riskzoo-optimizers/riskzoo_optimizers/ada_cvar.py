@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, number
+from riskzoo_core import Problem
+from riskzoo_functionals import number
 from riskzoo_optimizers.requirements import batches_lack_tail, count, cvar_options
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.threshold import ThresholdMethod

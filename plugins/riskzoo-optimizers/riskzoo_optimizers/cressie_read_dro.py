@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, RiskzooError, number, registry, traits_of
+from riskzoo_core import Problem, RiskzooError, registry, traits_of
+from riskzoo_functionals import number
 from riskzoo_optimizers.requirements import cvar_options, declared_options, specialist_rating
 from riskzoo_optimizers.rolling import remember, window_for
 from riskzoo_optimizers.stochastic import tiny, uniform

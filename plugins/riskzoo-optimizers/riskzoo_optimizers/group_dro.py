@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, RiskzooError, intersect, number
+from riskzoo_core import Problem, RiskzooError, intersect
+from riskzoo_functionals import number
 from riskzoo_optimizers.requirements import declared_options, specialist_rating
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.stochastic import tiny

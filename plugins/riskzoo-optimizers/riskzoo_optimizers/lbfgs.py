@@ -9,16 +9,8 @@ import scipy
 import torch
 from torch import Tensor
 
-from riskzoo_core import (
-    Problem,
-    SpectralRisk,
-    UnsuitableError,
-    example_weights,
-    number,
-    takes,
-    traits_of,
-)
-from riskzoo_functionals import is_mean
+from riskzoo_core import Problem, SpectralRisk, UnsuitableError, example_weights, takes, traits_of
+from riskzoo_functionals import is_mean, number
 from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.descent import capped
 from riskzoo_optimizers.convex.kinks import follow_kinks

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, RiskzooError, UnsuitableError, is_matrix, number, registry
+from riskzoo_core import Problem, RiskzooError, UnsuitableError, is_matrix, registry
+from riskzoo_functionals import number
 from riskzoo_optimizers.neighbours import lengths, neighbour_graph
 from riskzoo_optimizers.requirements import count, cvar_options, tail_share
 from riskzoo_optimizers.stochastic import Stochastic, tiny, uniform

@@ -4,8 +4,8 @@ from numbers import Integral
 
 from torch import Tensor, nn
 
-from riskzoo_core import Problem, RiskzooError, UnsuitableError, number, traits_of
-from riskzoo_functionals import cvar_level, is_mean
+from riskzoo_core import Problem, RiskzooError, UnsuitableError, traits_of
+from riskzoo_functionals import cvar_level, is_mean, number
 
 _AMPLE_TAIL_ROWS = 25
 
@@ -51,8 +51,9 @@ def batches_mislead(problem: Problem) -> bool:
 
 def batches_lack_tail(problem: Problem) -> bool:
     """Whether a batch holds too few of the rows that decide the risk."""
-    rows = problem.batch_size * deciding_share(problem.risk, problem.groups)
-    return rows < _AMPLE_TAIL_ROWS and batches_mislead(problem)
+    return batches_mislead(problem) and (
+        problem.batch_size * deciding_share(problem.risk, problem.groups) < _AMPLE_TAIL_ROWS
+    )
 
 
 def specialist_rating(problem: Problem, trait: str) -> float:

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, number, traits_of
+from riskzoo_core import Problem, traits_of
+from riskzoo_functionals import number
 from riskzoo_optimizers.requirements import cvar_options, declared_options, specialist_rating
 from riskzoo_optimizers.stochastic import uniform
 from riskzoo_optimizers.threshold import ThresholdMethod

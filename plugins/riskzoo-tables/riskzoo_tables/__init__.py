@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from riskzoo_tables.features import Number
     from riskzoo_tables.reader import as_frame, read_table
     from riskzoo_tables.sheet import empty_rows
-    from riskzoo_tables.writing import to_csv, to_frame
+    from riskzoo_tables.writing import to_csv, to_frame, write_text
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
@@ -27,4 +27,5 @@ __all__ = [
     "read_table",
     "to_csv",
     "to_frame",
+    "write_text",
 ]

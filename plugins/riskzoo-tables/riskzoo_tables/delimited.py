@@ -51,7 +51,7 @@ def read_delimited(
     if header and named and len(named) == len(body) and (separator in " \t" or lines[-1][0] == '"'):
         header = ["", *header]
     width = len(header or body[0])
-    count = (content.count(b"\n") or content.count(b"\r")) + (content[-1] not in b"\r\n")
+    count = (_count(content, "\n") or _count(content, "\r")) + (content[-1] not in b"\r\n")
     sheet.require_size(count, width, source)
     if width > 50 and width * count > 10 * len(content) + 10**7:
         raise RiskzooError(f"{source} is mostly empty or short lines. Remove them.")
@@ -84,6 +84,12 @@ def _fractions(
         and all(map(fraction, filter(None, cells)))
         and columns.name_key(name) not in kept
     ]
+
+
+def _count(content: bytes, character: str) -> int:
+    """Count as ``bytes.count`` does, several times as fast."""
+    pieces = np.array_split(np.frombuffer(content, np.uint8), len(content) // 2**18 + 1)
+    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)
 
 
 def _text(content: bytes) -> io.TextIOWrapper:
@@ -184,7 +190,7 @@ def _cells(
     if (
         table is None
         or len(table) + len(uneven) != len(lines)
-        or (quoted and content.count(b'"') % 2)
+        or (quoted and _count(content, '"') % 2)
     ):
         lines = _first_line_of_rows(content, separator, skipped, source)
     errors = {

@@ -73,19 +73,26 @@ def converted(cells: Any, mark: str | None, semicolons: bool) -> NDArray[Any] | 
     head = [cell.strip() for cell in cells[:4].to_pylist() if cell]
     if not all(cell in MISSING_NUMBERS or _NUMBER_START.match(cell) for cell in head):
         return None
-    found = plain(cells, mark, semicolons) or parse(cells.fill_null(""), mark, semicolons)
-    values = found.values
-    if found.unit or found.text.any() or found.ambiguous.any() or np.isnan(values).all():
-        return None
-    if not all(cell.lstrip("-").isdigit() or cell in MISSING_NUMBERS for cell in head):
+    whole = all(cell.lstrip("-").isdigit() or cell in MISSING_NUMBERS for cell in head)
+    values = _integers(cells) if whole else None
+    if values is None:
+        found = plain(cells, mark, semicolons) or parse(cells.fill_null(""), mark, semicolons)
+        values = found.values
+        if found.unit or found.text.any() or found.ambiguous.any() or np.isnan(values).all():
+            return None
+    if not whole:
         return values
-    size = np.abs(values)
-    if (
-        pc.sum(pc.starts_with(cells, "0"), min_count=0).as_py() > (size < 1).sum()
-        or (size >= 2**53).any()
-    ):
+    size, zeros = np.abs(values), pc.sum(pc.starts_with(cells, "0"), min_count=0).as_py()
+    if zeros > np.count_nonzero(size < 1) or (size >= 2**53).any():
         return None
-    return values.astype(np.int64) if (np.floor(values) == values).all() else values
+    exact = values.dtype.kind == "i" or (np.floor(values) == values).all()
+    return values.astype(np.int64, copy=False) if exact else values
+
+
+def _integers(cells: Any) -> NDArray[np.int64] | None:
+    with suppress(pa.ArrowInvalid):
+        return None if cells.null_count else np.asarray(cells.cast("i8"))
+    return None
 
 
 def parse(cells: Any, mark: str | None = None, semicolons: bool = False) -> Parsed:

@@ -140,7 +140,7 @@ def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     if encoding is None:
         # The sample starts where encodings begin to differ, which may be far down.
         first = 0 if content.isascii() else int(np.argmax(np.frombuffer(content, np.uint8) > 127))
-        sample = content[max(first // 2 * 2 - 1000, 0) : first + 2**18]
+        sample = content[max(first // 2 * 2 - 1000, 0) : first + 2**15]
         encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
         if encoding == "ascii":
             return content

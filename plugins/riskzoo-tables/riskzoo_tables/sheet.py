@@ -123,7 +123,8 @@ def trim(header: Row, cells: pd.DataFrame, keep_empty: bool) -> pd.DataFrame:
     whole = cells if len(kept) == len(names) else cells.iloc[:, kept]
     # In a single column, an empty row is a missing value.
     frame = whole[~empty] if len(kept) > 1 and (empty := empty_rows(whole)).any() else whole
-    if not frame.empty and (end := _end_of_data(frame.iloc[:, :_SEEN_COLUMNS])) < len(frame):
+    seen = frame if len(kept) <= _SEEN_COLUMNS else frame.iloc[:, :_SEEN_COLUMNS]
+    if not frame.empty and (end := _end_of_data(seen)) < len(frame):
         _log.warning(
             "%s: this total or note and all below it are left out.", columns.place(frame, end)
         )
@@ -137,8 +138,8 @@ def trim(header: Row, cells: pd.DataFrame, keep_empty: bool) -> pd.DataFrame:
 def _blank(cells: pd.Series) -> NDArray[np.bool_]:
     if cells.dtype.kind == "f":
         return np.array(cells.isna(), bool)
-    text = pc.utf8_trim_whitespace(pa.array(cells.astype("string[pyarrow]").array))
-    return np.array(pc.equal(text, "").fill_null(True), bool)
+    text = pa.array(cells.astype("string[pyarrow]").array)
+    return np.array(pc.or_(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True), bool)
 
 
 def _all_blank(cells: pd.Series) -> bool:
@@ -157,7 +158,7 @@ def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
 
 def _end_of_data(frame: pd.DataFrame) -> int:
     count, lines, start = len(frame), frame.index, max(len(frame) - FOOT_ROWS, 1)
-    foot = frame.iloc[start:].astype(object).to_numpy(na_value="")
+    foot = frame.iloc[start:].to_numpy(object, na_value="")
     rows = {
         k: [str(cell).strip().removesuffix(".0") for cell in row]
         for k, row in enumerate(foot, start)

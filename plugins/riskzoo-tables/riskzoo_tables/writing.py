@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from riskzoo_core import atomic
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -28,3 +31,9 @@ def to_csv(frame: DataFrame) -> str:
     )
     text: str = safe.to_csv(index=False, lineterminator="\n")
     return text
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file atomically."""
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")

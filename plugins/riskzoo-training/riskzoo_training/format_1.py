@@ -36,7 +36,7 @@ def optimizer(spec: str, state: Mapping[str, Any]) -> str:
     if spec != "auto":
         return spec
     entries = [e for e in registry.entries("optimizers") if e.distribution == "riskzoo-optimizers"]
-    name = next(e.name for e in entries if e.load().__name__ == state["optimizer"]["method"])
+    name = next(e.name for e in entries if e.loaded.__name__ == state["optimizer"]["method"])
     return registry.provided_by("riskzoo-optimizers", name)
 
 

@@ -15,7 +15,6 @@ from riskzoo_core import (
     OptimizerPlan,
     Problem,
     RiskFunctional,
-    Solver,
     Split,
     intersect,
     is_matrix,
@@ -50,7 +49,7 @@ class Prepared:
 
     @property
     def has_solver(self) -> bool:
-        return isinstance(self.plan.factory, Solver)
+        return hasattr(self.plan.factory, "solve")
 
     def with_penalty(self, l2: float) -> Prepared:
         problem = replace(self.problem, l2=l2)

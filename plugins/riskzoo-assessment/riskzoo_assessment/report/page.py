@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from riskzoo_assessment.display.layout import DisplayTable
 from riskzoo_assessment.report.canvas import as_svg
-from riskzoo_core import write_text
+from riskzoo_tables import write_text
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import RiskzooError, number
+from riskzoo_core import RiskzooError
+from riskzoo_functionals import number
 from riskzoo_models.boosting.trees import Array, Stage, import_lightgbm
 
 

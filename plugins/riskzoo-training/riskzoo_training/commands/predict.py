@@ -7,16 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from riskzoo_core import (
-    RiskzooError,
-    atomic,
-    options,
-    printable,
-    require_replaceable,
-    tell,
-    write_text,
-)
+from riskzoo_core import RiskzooError, atomic, options, printable, require_replaceable, tell
 from riskzoo_tables import options as table_options
+from riskzoo_tables import write_text
 
 
 def predict(
