@@ -137,7 +137,7 @@ def test_a_named_range_index_and_durations_are_columns_of_numbers(tmp_path):
     frame.rename_axis("claim").to_parquet(tmp_path / "t.parquet")
     frame = as_frame(tmp_path / "t.parquet")
     inputs = TableEncoder.fit(frame, "y").inputs(frame)
-    assert inputs.tolist() == [[0, 60, 0], [1, 90, 0], [2, 75, 1]]
+    assert inputs.tolist() == [[60, 0, 0], [90, 1, 0], [75, 2, 1]]
 
 
 def test_a_long_cell_is_read(read):

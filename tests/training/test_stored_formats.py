@@ -1,5 +1,6 @@
 """What release 0.1.0 wrote must open in every later release. Never regenerate these files."""
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -80,3 +81,42 @@ def test_a_finished_run_of_format_1_resumes_only_on_its_own_test_rows():
     )
     with pytest.raises(RiskzooError, match="test rows were not these"):
         train(stored_rows(shift=1), **options)
+
+
+# The table has a running id, Male and male, versions 3.1 and 3.10, years, and digits as its target.
+TABLE_COMMAND = shlex.split(
+    "train digits.csv --target digit --group version --group sex --split-by year --test-value 2023 "
+    "--risk cvar:alpha=0.5 --model mlp:hidden=4 --epochs 8 --batch-size 16 --lr 0.05 "
+    "--validation 0.25 --device cpu --out run --resume"
+)
+TABLE_PREDICTIONS = [2.4086231, 1.93318604, 1.84954821]
+
+
+def test_a_checkpoint_of_format_1_reads_its_table_as_the_release_did(cli):
+    shutil.copy(STORED / "checkpoints-format-1" / "table.checkpoint", "run.checkpoint")
+    text, before = (STORED / "digits.csv").read_text(), Path("run.checkpoint").read_bytes()
+    Path("digits.csv").write_text(text.replace("Female", "male"))
+    assert "began this run on other rows" in cli(*TABLE_COMMAND).stderr
+    assert Path("run.checkpoint").read_bytes() == before
+    Path("digits.csv").write_text(text)
+    assert [cli(*TABLE_COMMAND).exit_code for _ in range(2)] == [0, 0]
+    run = load_run("run")
+    assert run.outcomes["test"].predictions[:3] == pytest.approx(TABLE_PREDICTIONS, abs=1e-4)
+    assert set(run.outcomes["test"].groups["version"]) == {"3.1", "4.2"}
+    predicted = run.predict("digits.csv").prediction[run.outcomes["test"].ids]
+    assert list(predicted) == pytest.approx(run.outcomes["test"].predictions)
+
+
+def test_a_finished_run_of_format_1_on_such_a_table_takes_every_command(cli):
+    shutil.copytree(STORED / "checkpoints-format-1" / "finished-table", "run")
+    shutil.copy(STORED / "digits.csv", ".")
+    for command in (
+        TABLE_COMMAND,
+        ["evaluate", "run"],
+        ["evaluate", "run", "--data", "digits.csv"],
+    ):
+        assert cli(*command).exit_code == 0
+    run = load_run("run")
+    predicted = run.predict("digits.csv").prediction
+    for rows in run.outcomes.values():
+        assert list(predicted[rows.ids]) == pytest.approx(rows.predictions, abs=1e-6)

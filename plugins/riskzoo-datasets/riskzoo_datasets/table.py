@@ -40,10 +40,13 @@ class Table:
     Attributes:
         preprocess: ``"native"`` for a model that takes categories and missing values itself.
             Training sets it.
+        format_1: Read the table as a run of that format did, to resume one: ids stay features,
+            ``Male`` differs from ``male``, ``3.10`` is ``3.1``, and whole numbers are amounts.
     """
 
     traits = frozenset({"reads_files"})
     preprocess: Any = None
+    format_1 = False
 
     def __init__(
         self,
@@ -79,6 +82,8 @@ class Table:
     def load(self, seed: int) -> Data:
         # The files are read once, however many seeds are tried. Copies share the list.
         self._frames[:] = self._frames or self._read()
+        for whole in self._frames:
+            whole.attrs["format_1"] = self.format_1
         frame = self._frames[0]
         if any(whole.empty for whole in self._frames):
             raise RiskzooError("The table has no rows of data.")
@@ -103,7 +108,7 @@ class Table:
             inputs = encoder.inputs(table, check=bool(file))
             clusters = self._clusters(table)
             splits[name] = Split(inputs, targets, labels, ids[file][rows], clusters, base)
-        if self.split_by is not None:
+        if self.split_by is not None and not self.format_1:
             times = moments(frame, columns.find_column(frame, self.split_by))
             by_split = {name: times[rows] for name, (_, rows) in parts.items()}
             if by_split["train"].max() < by_split["test"].min():
@@ -124,7 +129,7 @@ class Table:
         excluded = {target, *others, _SAVED_INDEX}
         names = [name for name in frame.columns if name not in excluded]
         codes = columns.find_columns(frame, self.categorical)
-        ids = id_columns(frame, [name for name in names if name not in codes])
+        ids = id_columns(frame, [name for name in names if not (name in codes or self.format_1)])
         features, native = [name for name in names if name not in ids], self.preprocess == "native"
         encoder = TableEncoder.fit(frame, target, features, self.task, codes, native, self.base)
         return replace(encoder, id_column=self.id_column or next(iter(ids), None))
@@ -165,7 +170,7 @@ class Table:
         groups = {}
         for name in columns.find_columns(self._frames[0], self.groups):
             each = [columns.labels(frame, name) for frame in self._frames]
-            if len(each) > 1:
+            if len(each) > 1 and not self.format_1:
                 both = columns.labels(as_frame({name: np.concatenate(each)}), name)
                 each = np.split(both, [len(each[0])])
             groups[name] = each

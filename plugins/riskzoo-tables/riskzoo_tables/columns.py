@@ -29,6 +29,7 @@ UNSAVED = "(a formula)"
 MAX_LABEL_LENGTH = 500
 
 _WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))(\.0+|,00?)?")
+_TRAILING_ZEROS = re.compile(r"^(-?(?:0|[1-9]\d*)\.\d+?)0+$")
 _FRACTION = re.compile(r"[-+]?(0|[1-9]\d*)([.,]\d+)?(e[-+]?\d+)?")
 _NUMERIC = ("floating", "integer", "integer-na", "mixed-integer-float", "boolean", "decimal")
 
@@ -166,6 +167,8 @@ def coded_labels(
         grouped = re.compile(rf"[1-9]\d{{0,2}}([{gap}]\d{{3}})+").fullmatch
         cells = [c.replace(gap, "") if type(c) is str and grouped(c) else c for c in cells]
     texts = [*map(label_of, cells), *[MISSING] * bool((codes < 0).any())]
+    if frame.attrs.get("format_1"):
+        keep_case, texts = True, [_TRAILING_ZEROS.sub(r"\1", text) for text in texts]
     # Every row of the array takes the room of the longest label.
     too_long = np.array([len(text) > MAX_LABEL_LENGTH for text in texts], bool)[codes]
     refuse(frame, name, too_long, f"a label may have at most {MAX_LABEL_LENGTH} characters.")

@@ -105,6 +105,8 @@ def fit_target(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, .
     plain = column.dtype.kind != "b" and not isinstance(column.dtype, pd.CategoricalDtype)
     if task == "regression" or (task is None and plain and _holds_numbers(column, parsed)):
         number = _number(frame, name, columns.checked(frame, name, parsed, fix), _spelling(parsed))
+        if frame.attrs.get("format_1") and len(pd.unique(parsed.values)) != 2:
+            return number
         if task or _is_amount(name, parsed.values):
             return number
     if len(columns.factorized(column)[1]) > MAX_LEVELS:

@@ -46,7 +46,8 @@ def read_arrow(path: Path) -> pd.DataFrame:
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
     # Whole numbers stay whole beside a missing cell, as floats would merge long identifiers.
     frame = table.to_pandas(integer_object_nulls=True).rename(columns=str)
-    return frame.reset_index([name for name in frame.index.names if name not in (None, *frame)])
+    named = [name for name in frame.index.names if name not in (None, *frame)]
+    return frame.reset_index(named)[[*frame, *named]] if named else frame
 
 
 def _read_array(path: Path) -> pd.DataFrame:

@@ -42,13 +42,14 @@ class Checkpoints:
     Attributes:
         saved: The checkpoint to continue from. A run that was stopped before its first has none.
         format: That of the checkpoint that the run began with.
+        identity: The options and the fingerprint of the data, which are saved with the loop.
     """
 
-    def __init__(self, out: Path, identity: Mapping[str, Any], resume: bool) -> None:
+    def __init__(self, out: Path, resume: bool) -> None:
         self.path = checkpoint_path(out)
         self.saved = launch.on_first(self._read) if resume else None
         self.format = self.saved["format"] if self.saved else FORMAT_VERSION
-        self.identity = {**identity, "processes": launch.world_size()}
+        self.identity: dict[str, Any] = {}
         self._due = time.monotonic() + SECONDS_BETWEEN
 
     def __call__(self, loop: Loop) -> None:

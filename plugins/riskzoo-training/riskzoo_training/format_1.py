@@ -2,16 +2,26 @@
 
 import hashlib
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from riskzoo_core import Data, intersect, registry
+from riskzoo_core import Data, RiskzooError, intersect, registry
 from riskzoo_training.loading import as_bytes
 from riskzoo_training.runs import Run
 from riskzoo_training.settings import Settings
+
+
+def dataset(data: Any) -> Any:
+    """Ask a dataset that would give other rows today for those that it gave then."""
+    found = registry.resolve(data, "datasets")
+    if hasattr(found, "format_1"):
+        found = copy(found)
+        found.format_1 = True
+    return found
 
 
 def identity(wanted: Mapping[str, Any], saved: Mapping[str, Any], data: Data) -> dict[str, Any]:
@@ -22,8 +32,13 @@ def identity(wanted: Mapping[str, Any], saved: Mapping[str, Any], data: Data) ->
             digest.update(as_bytes(values))
     if rows.groups:
         digest.update(intersect(rows.groups)[0].data)
+    if (found := digest.hexdigest()[:16]) != saved["data_digest"]:
+        raise RiskzooError(
+            "Cannot resume: release 0.1.0 began this run on other rows, or read their file another "
+            "way. If the data and options are unchanged, finish it with that release."
+        )
     known = {key: value for key, value in wanted.items() if key in saved}
-    return known | {"l2": wanted["l2"] or 0.0, "data_digest": digest.hexdigest()[:16]}
+    return known | {"l2": wanted["l2"] or 0.0, "data_digest": found}
 
 
 def settings(given: Settings) -> Settings:

@@ -70,11 +70,14 @@ def train(
     registry.as_risk(risk)
     with launch.processes(choose_device(settings.device)):
         finished = launch.on_first(lambda: _check_destination(folder, resume, overwrite))
-        loaded = load_data(data, model, shifts, validation, settings.seed)
+        checkpoints = Checkpoints(folder, resume) if folder else None
+        old = _began_in_format_1(folder if finished else None, checkpoints)
+        source = format_1.dataset(data) if old else data
+        loaded = load_data(source, model, shifts, validation, settings.seed)
         if model is None:
             model = default_model(loaded)
             if model_preprocessing(model):
-                loaded = load_data(data, model, shifts, validation, settings.seed)
+                loaded = load_data(source, model, shifts, validation, settings.seed)
         config = {
             "data": registry.spec_of(data),
             "shifts": list(shifts),
@@ -86,7 +89,8 @@ def train(
         if folder and finished:
             return _finished_run(folder, identity, loaded, model, settings)
 
-        checkpoints = Checkpoints(folder, identity, resume) if folder else None
+        if checkpoints:
+            checkpoints.identity = identity | {"processes": launch.world_size()}
         if checkpoints and (saved := checkpoints.saved):
             if checkpoints.format == 1:
                 checkpoints.identity = format_1.identity(
@@ -101,11 +105,19 @@ def train(
             _discard(checkpoints)
             raise
         run.config = config | {"model_context": run.config["model_context"]}
+        run.config |= {"began_in_format": 1} if old else {}
         run.assess(loaded)
         if folder:
             run.folder = launch.on_first(lambda: run.save_at_or_beside(folder, overwrite))
             _discard(checkpoints)
         return run
+
+
+def _began_in_format_1(finished: Path | None, checkpoints: Checkpoints | None) -> bool:
+    if finished:
+        manifest = read_manifest(finished)
+        return bool(manifest["config"].get("began_in_format", manifest["format"]) == 1)
+    return checkpoints is not None and checkpoints.format == 1
 
 
 def _finished_run(
