@@ -133,7 +133,7 @@ def noise(names) -> None:
             # Huber's and the fair objective expect errors of about 1, so they get both scales.
             peers = {
                 f"{each}{', standardised' * (scale != 1)}": Scaled(each, scale)
-                for each, scale in product(["l2", "l1", "huber", "fair"], [1, given.std()])
+                for each, scale in product(["l2", "l1", "huber", "fair"], [1, float(given.std())])
             }
         table = replace(table, train=table.train.assign(**{table.target: spoiled}))
         errors = {key: np.mean((predictions(m, table) - truth) ** 2) for key, m in peers.items()}

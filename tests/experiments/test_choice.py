@@ -298,3 +298,19 @@ def test_evaluate_agrees_with_a_run_about_its_moved_threshold(cli, tmp_path, mon
     )
     accuracy = next(row["value"] for row in records if row["metric"] == "accuracy")
     assert accuracy == pytest.approx((run.predict(frame).prediction == frame.y).mean())
+
+
+def test_a_blend_for_the_worst_group_keeps_the_totals_and_is_saved_whole(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"site": rng.choice(["a", "b"], 6000)})
+    frame["y"] = (rng.random(6000) < np.where(frame.site == "a", 0.3, 0.1)).astype(int)
+    frame["x"] = rng.normal(size=6000) + 2 * frame.y
+    data = table(frame, groups=["site", "y"])
+    result = compare(data, None, ["mean"], "linear", l2=1e-4, out=tmp_path / "best")
+    assert result.winner.name.endswith(" group_balanced with a threshold")
+    # Cutting x at 1 is right on 84% of each class at each site.
+    assert -result.winner.score > 0.8
+    assert result.winner.totals()[0] == pytest.approx(result.mean.totals()[0], rel=0.03)
+    run, rows = load_run(tmp_path / "best"), result.winner.tested()
+    assert run.predict(frame).prediction[rows.ids].tolist() == rows.predictions.tolist()
+    assert run.predictor.outcomes(data.load(0).splits["test"]).losses == pytest.approx(rows.losses)

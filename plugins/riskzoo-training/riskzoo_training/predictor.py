@@ -25,6 +25,7 @@ class Predictor:
     Attributes:
         model: Takes standardised features and, for regression, gives a standardised target.
         offsets: Added to the logits to choose a class, but not for probabilities or losses.
+        intercepts: Added to the logits for every purpose.
     """
 
     model: nn.Module
@@ -33,6 +34,7 @@ class Predictor:
     classes: tuple[str, ...] | None
     transform: Callable[[Tensor], Tensor] | None = None
     offsets: Sequence[float] = ()
+    intercepts: Sequence[float] = ()
 
     @property
     def device(self) -> torch.device:
@@ -55,7 +57,8 @@ class Predictor:
         parts = [self._forward(inputs, rows) for rows in mine.split(size) if len(rows)]
         gathered = launch.from_everyone([torch.cat(parts).cpu()] if parts else [])
         nothing = torch.empty(0, self._width)
-        return self.scaling.restore(torch.cat([nothing, *(p for own in gathered for p in own)]))
+        outputs = self.scaling.restore(torch.cat([nothing, *(p for own in gathered for p in own)]))
+        return outputs + outputs.new_tensor(self.intercepts) if self.intercepts else outputs
 
     def model_inputs(self, inputs: Rows, base: Tensor | None = None) -> Rows:
         """Standardise the inputs, and append any existing model's predictions as outputs."""

@@ -108,6 +108,7 @@ class Run:
             "loss": _spec_that_rebuilds(self.predictor.loss),
             "classes": self.predictor.classes,
             "offsets": self.predictor.offsets,
+            "intercepts": self.predictor.intercepts,
             "scaling": asdict(self.predictor.scaling),
             "encoder": self.encoder and self.encoder.to_json(),
         }
@@ -173,6 +174,7 @@ def load_run(
                 stored["loss"] or loss or _missing_loss,
                 classes,
                 offsets=stored.get("offsets", ()),
+                intercepts=stored.get("intercepts", ()),
             ),
             stored["encoder"] and TableEncoder.from_json(stored["encoder"]),
             _trained_risk(folder, config["risk"] if risk is None else risk),

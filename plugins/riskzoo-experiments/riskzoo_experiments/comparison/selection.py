@@ -36,17 +36,21 @@ def choose(standings: Sequence[Standing], goal: Goal) -> Choice:
     means = {each.family: each for each in trained if each.label == MEAN}
     least = min(each.mean_loss for each in means.values())
     most_loss = math.inf if goal.limit is None else least + goal.limit * abs(least)
-    tunes = goal.sign < 0 and groups_split_classes(trained[0].family.data.splits["train"])
+    tunes = goal.metric == "worst_group_accuracy" and groups_split_classes(
+        trained[0].family.data.splits["train"]
+    )
 
     def tuned(standing: Standing) -> Standing:
-        return with_threshold(standing) if tunes and "needs_groups" in goal.traits else standing
+        return with_threshold(standing) if tunes else standing
 
     # A baseline is shown as it is, too.
     found = [each for each in trained if each.label in (MEAN, BALANCED)]
     found += [variant for each in trained if (variant := tuned(each)) not in found]
     for family, mean in means.items():
         costly = [each for each in trained if each.family is family and each.mean_loss > most_loss]
-        blends = (softened(each, mean, most_loss) for each in costly if mean.mean_loss < most_loss)
+        blends = (
+            softened(each, mean, most_loss, tunes) for each in costly if mean.mean_loss < most_loss
+        )
         found += sorted((tuned(each) for each in blends if each), key=_score)[:1]
 
     found.sort(key=_score)

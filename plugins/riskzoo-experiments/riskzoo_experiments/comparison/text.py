@@ -81,6 +81,8 @@ def footnotes(findings: Findings) -> list[str]:
     labels, notes = " ".join(each.label for each in findings.standings), []
     if "% of " in labels:
         notes.append("A share of a risk is a blend with the mean-loss model.")
+    if "recentered " in labels:
+        notes.append("A recentered model keeps each class's total probability.")
     if " with a threshold" in labels:
         notes.append("(t) has a threshold tuned for the goal, which leaves probabilities alone.")
     if dropped := [each.family.name for each in findings.standings if each.dropped]:

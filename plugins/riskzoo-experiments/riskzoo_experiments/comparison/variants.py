@@ -7,19 +7,26 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from riskzoo_core import traits_of
 from riskzoo_experiments.comparison.standing import Standing
 from riskzoo_training import Run
 
-_PERCENTAGES = range(95, 0, -5)
+_MATCHING_STEPS = 12
 _COARSE, _FINE = np.linspace(-8, 8, 33), np.linspace(-0.5, 0.5, 41)
 
 
-def softened(standing: Standing, mean: Standing, most_loss: float) -> Standing | None:
+def softened(
+    standing: Standing, mean: Standing, most_loss: float, recenter: bool
+) -> Standing | None:
     """Move a model toward its family's mean-loss model, until its mean loss is within the limit.
 
     Only where outputs are linear in the parameters is the blend of two models one model again.
+
+    Args:
+        recenter: Keep the classes' total probabilities as the mean-loss model has them. Where a
+            threshold will be tuned, shifting them would spend the limit for nothing.
     """
     family, risk = standing.family, standing.candidate and standing.candidate.risk
     blends = family.is_linear or "linear_in_parameters" in family.traits
@@ -27,22 +34,38 @@ def softened(standing: Standing, mean: Standing, most_loss: float) -> Standing |
     alike = standing.run.predictor.scaling == mean.run.predictor.scaling
     if not (blends and alike) or "risk_seeking" in traits_of(risk):
         return None
-    for percentage in _PERCENTAGES:
+    for percentage in range(100 if recenter else 95, 0, -5):
         outputs = mean.held_outputs.lerp(standing.held_outputs, percentage / 100)
-        found = standing.varied(f"{percentage}% of {standing.label}", held_outputs=outputs)
+        shift = _matching_totals(outputs, mean.held_outputs) if recenter else outputs.new_zeros(())
+        label = f"{percentage}% of" if percentage < 100 else "recentered"
+        found = standing.varied(f"{label} {standing.label}", held_outputs=outputs + shift)
         if found.mean_loss <= most_loss:
+            intercepts = tuple(shift.tolist()) if recenter else ()
             pairs = zip(standing.runs, mean.runs, strict=True)
-            return replace(found, runs=[_blended(*pair, percentage / 100) for pair in pairs])
+            runs = [_blended(*pair, percentage / 100, intercepts) for pair in pairs]
+            return replace(found, runs=runs)
     return None
 
 
+def _matching_totals(logits: Tensor, wanted: Tensor) -> Tensor:
+    """Return what to add to the logits, to give each class its total probability in ``wanted``."""
+    # With a row for each class, as torch reduces a short last axis slowly.
+    logits, totals = logits.T.contiguous(), wanted.T.softmax(0).sum(1, keepdim=True)
+    shift = torch.zeros_like(totals)
+    for _ in range(_MATCHING_STEPS):
+        shift += (
+            (totals / (logits + shift).softmax(0).sum(1, keepdim=True)).log().nan_to_num(0, 0, 0)
+        )
+    return shift[:, 0]
+
+
 @torch.no_grad()
-def _blended(run: Run, mean: Run, share: float) -> Run:
+def _blended(run: Run, mean: Run, share: float, intercepts: tuple[float, ...]) -> Run:
     model = deepcopy(run.predictor.model)
     for ours, theirs in zip(model.parameters(), mean.predictor.model.parameters(), strict=True):
         ours.lerp_(theirs, 1 - share)
     training = {"optimizer": run.training["optimizer"], "l2": run.training["l2"], "share": share}
-    return _changed(run, training, model=model)
+    return _changed(run, training, model=model, intercepts=intercepts)
 
 
 def with_threshold(standing: Standing) -> Standing:
