@@ -41,9 +41,13 @@ def identity(wanted: Mapping[str, Any], saved: Mapping[str, Any], data: Data) ->
     return known | {"l2": wanted["l2"] or 0.0, "data_digest": found}
 
 
+class _Settings(Settings):
+    format_1 = True
+
+
 def settings(given: Settings) -> Settings:
     """Leave out the default penalty and the held-out rows."""
-    return replace(given, l2=given.l2 or 0.0, holdout=0.0)
+    return _Settings(**vars(given) | {"l2": given.l2 or 0.0, "holdout": 0.0})
 
 
 def optimizer(spec: str, state: Mapping[str, Any]) -> str:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import Data, DivergedError, OptimizerPlan, Problem, RiskOptimizer, has_plain_step
+from riskzoo_assessment import goal_score
+from riskzoo_core import DivergedError, RiskOptimizer, has_plain_step
 from riskzoo_gradients import fetch, home, launch, planner_of, send
+from riskzoo_training.preparation import Prepared
 from riskzoo_training.risk_state import load_risk_state, risk_state
-from riskzoo_training.settings import Settings, default_epochs, default_lr, share_of_mean
-from riskzoo_training.steps import OwnStep, PlainStep, random_generators
+from riskzoo_training.settings import default_epochs, default_lr, share_of_mean
+from riskzoo_training.steps import OwnStep, PlainStep, random_state, set_random_state
 from riskzoo_training.torch_optimizers import build_torch_optimizer
 
 _FEWEST_EPOCHS_TO_WAIT = 3
@@ -30,38 +32,26 @@ class Callback(Protocol):
 class Loop:
     """Runs epochs, and holds all that is needed to go on from the end of one.
 
-    Args:
-        score: Gives the validation score, and the mean validation loss. Lower is better.
-        format_1: Go on as the release that wrote a checkpoint of that format would have.
-
     Attributes:
         history: The mean objective of each finished epoch, in the user's units.
         scores: The validation score of each finished epoch, where there is one.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        plan: OptimizerPlan,
-        data: Data,
-        settings: Settings,
-        score: Callable[[], tuple[float, float]] | None = None,
-        format_1: bool = False,
-    ) -> None:
-        self.problem, self.data, self.settings, self.score = problem, data, settings, score
+    def __init__(self, prepared: Prepared) -> None:
+        problem, settings = prepared.problem, prepared.settings
+        self.problem, self.data, self.settings = problem, prepared.data, settings
         self.steps_an_epoch = math.ceil(len(problem) / problem.batch_size)
         self.epochs = problem.epochs or default_epochs(self.steps_an_epoch, problem.is_linear)
         self.lr = settings.lr or default_lr(problem.is_linear)
-        learned = [problem.risk] if isinstance(problem.risk, nn.Module) and not format_1 else []
-        self.torch_optimizer = build_torch_optimizer(
-            settings.torch_optimizer, nn.ModuleList([problem.model, *learned]), self.lr
-        )
+        learned = [problem.risk] if isinstance(problem.risk, nn.Module) else []
+        trained = problem.model if settings.format_1 else nn.ModuleList([problem.model, *learned])
+        self.torch_optimizer = build_torch_optimizer(settings.torch_optimizer, trained, self.lr)
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
             self.torch_optimizer, lambda step: settings.lr_factor(self._progress(step))
         )
-        self.optimizer: RiskOptimizer = plan.build(optimizer=self.torch_optimizer)
+        self.optimizer: RiskOptimizer = prepared.plan.build(optimizer=self.torch_optimizer)
         kind = PlainStep if has_plain_step(type(self.optimizer)) else OwnStep
-        self.step = kind(problem, settings, self.optimizer, self.torch_optimizer)
+        self.step = kind(prepared, self.optimizer, self.torch_optimizer)
         # The mean of a batch that the optimizer drew is not the mean of the data.
         plain = problem.is_linear or hasattr(self.optimizer, "draw")
         steps = self.epochs * self.steps_an_epoch
@@ -69,7 +59,7 @@ class Loop:
         self.order = torch.Generator().manual_seed(problem.seed)
         self.history: list[float] = []
         self.scores: list[float] = []
-        self._format_1, self._device = format_1, problem.targets.device
+        self._prepared, self._device = prepared, problem.targets.device
         self._frozen = _frozen_modules(problem.model)
         self._best: dict[str, Any] | None = None
 
@@ -89,8 +79,8 @@ class Loop:
                 )
             if self.settings.tolerance and self.settings.has_settled(self.history):
                 self.epochs = len(self.history)
-            if self.score is not None:
-                self._validate(*self.score())
+            if "validation" in self.data.splits:
+                self._validate()
             for callback in callbacks:
                 callback(self)
         self._return_to_best()
@@ -101,18 +91,17 @@ class Loop:
         kept = {"best_epoch": self._best["epoch"]} if self._best else {}
         return report | kept | {"history": self.history}
 
-    def _validate(self, score: float, mean: float) -> None:
+    def _validate(self) -> None:
         """Remember the best epoch. One of annealing gives way to any that was spent on the risk."""
+        held_out = self._prepared.predictor.outcomes(self.data.splits["validation"])
+        score = goal_score(self.settings.select or self._prepared.trained_risk(), held_out)
+        mean = float(held_out.losses.clip(max=self.step.largest_loss).mean())
         self.scores.append(score)
         epoch, best = len(self.history), self._best
         annealing = epoch < self.epochs and (epoch - 1) / self.epochs < self.anneal - 1e-9
-        rank = [1, mean] if annealing and not self._format_1 else [0, score]
+        rank = [1, mean] if annealing and not self.settings.format_1 else [0, score]
         if best is None or rank < best["rank"]:
-            states = {
-                "model": self.problem.model.state_dict(),
-                "risk": risk_state(self.problem.risk),
-            }
-            self._best = deepcopy(states) | {"rank": rank, "epoch": epoch}
+            self._best = deepcopy(self._weights()) | {"rank": rank, "epoch": epoch}
         elif rank[0] and self.settings.anneal is None:
             patience = max(_FEWEST_EPOCHS_TO_WAIT, _SHARE_OF_EPOCHS_TO_WAIT * self.epochs)
             # The mean has begun to overfit, so the risk takes over from the best model so far.
@@ -122,8 +111,14 @@ class Loop:
 
     def _return_to_best(self) -> None:
         if self._best is not None:
-            self.problem.model.load_state_dict(self._best["model"])
-            load_risk_state(self.problem.risk, self._best["risk"])
+            self._load_weights(self._best)
+
+    def _weights(self) -> dict[str, Any]:
+        return {"model": self.problem.model.state_dict(), "risk": risk_state(self.problem.risk)}
+
+    def _load_weights(self, state: dict[str, Any]) -> None:
+        self.problem.model.load_state_dict(state["model"])
+        load_risk_state(self.problem.risk, state["risk"])
 
     def _progress(self, step: int) -> float:
         return step / (self.epochs * self.steps_an_epoch)
@@ -131,11 +126,9 @@ class Loop:
     def _batches(self) -> Any:
         if draw := getattr(self.optimizer, "draw", None):
             return (draw(self.problem.batch_size) for _ in range(self.steps_an_epoch))
-        order = send(
-            torch.randperm(len(self.problem), generator=self.order), home(self.problem.inputs)
-        )
+        order = torch.randperm(len(self.problem), generator=self.order)
         # Equal batches: the tail of a short last one would be a different objective.
-        return order.tensor_split(self.steps_an_epoch)
+        return send(order, home(self.problem.inputs)).tensor_split(self.steps_an_epoch)
 
     def _step(self, batch: Tensor) -> Tensor:
         problem, indices = self.problem, send(batch, self._device)
@@ -151,16 +144,14 @@ class Loop:
 
     def state_dict(self) -> dict[str, Any]:
         """Collect the state. Every process must call it, as each has its own random state."""
-        generators = random_generators(self._device)
         return {
-            "model": self.problem.model.state_dict(),
-            "risk": risk_state(self.problem.risk),
+            **self._weights(),
             "optimizer": self.optimizer.state_dict(),
             "torch_optimizer": self.torch_optimizer.state_dict(),
             "schedule": self.schedule.state_dict(),
             "anneal": self.anneal,
             "order": self.order.get_state(),
-            "random": launch.from_everyone([part.get_rng_state() for part in generators]),
+            "random": launch.from_everyone(random_state(self._device)),
             "planner": launch.from_everyone(planner_of(self.step.model).state_dict()),
             "history": self.history,
             "scores": self.scores,
@@ -168,16 +159,13 @@ class Loop:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.problem.model.load_state_dict(state["model"])
-        load_risk_state(self.problem.risk, state["risk"])
+        self._load_weights(state)
         self.optimizer.load_state_dict(state["optimizer"])
         self.torch_optimizer.load_state_dict(state["torch_optimizer"])
         self.schedule.load_state_dict(state["schedule"])
         self.anneal = state.get("anneal", self.anneal)
         self.order.set_state(state["order"])
-        generators = random_generators(self._device)
-        for part, saved in zip(generators, state["random"][launch.rank()], strict=True):
-            part.set_rng_state(saved)
+        set_random_state(self._device, state["random"][launch.rank()])
         planner_of(self.step.model).load_state_dict(state["planner"][launch.rank()])
         self.history, self.scores, self._best = state["history"], state["scores"], state["best"]
 

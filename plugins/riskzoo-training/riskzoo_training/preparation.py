@@ -25,6 +25,7 @@ from riskzoo_core import (
 from riskzoo_gradients import keep_on
 from riskzoo_training.outliers import WILD
 from riskzoo_training.predictor import Predictor
+from riskzoo_training.risk_state import load_risk_state, risk_state
 from riskzoo_training.scaling import Scaling, predicts_target
 from riskzoo_training.settings import Settings, default_batch_size
 from riskzoo_training.weights import can_weigh, repeated
@@ -38,14 +39,15 @@ class Prepared:
 
     Attributes:
         data: The rows that are trained on, and any that choose the epoch.
-        largest_loss: Higher losses are those of outliers, which the risk is meant to ignore.
+        risk: As it was given. The problem holds a copy.
     """
 
     data: Data
     predictor: Predictor
+    risk: RiskFunctional | str
+    settings: Settings
     problem: Problem
     plan: OptimizerPlan
-    largest_loss: float = math.inf
 
     @property
     def has_solver(self) -> bool:
@@ -53,11 +55,21 @@ class Prepared:
 
     def with_penalty(self, l2: float) -> Prepared:
         problem = replace(self.problem, l2=l2)
-        return (
-            replace(self, problem=problem, plan=OptimizerPlan(self.plan.spec, problem))
-            if l2
-            else self
-        )
+        return replace(self, problem=problem, plan=OptimizerPlan(self.plan.spec, problem))
+
+    def trained_risk(self) -> RiskFunctional | str:
+        """Return a new risk with the state that training has reached, or the given one if none."""
+        if not (state := risk_state(self.problem.risk)):
+            return self.risk
+        load_risk_state(copy := registry.new_risk(self.risk), state)
+        return copy
+
+    def largest_loss(self) -> float:
+        """Higher losses are those of outliers, which the risk is meant to ignore."""
+        ignored = self.settings.standardize and _ignores_outliers(self.problem.risk, self.settings)
+        if ignored and _scales_target(self.predictor, self.data.splits["train"]):
+            return self.problem.unit * WILD**2
+        return math.inf
 
 
 def prepare(
@@ -66,48 +78,28 @@ def prepare(
     risk: RiskFunctional | str,
     optimizer: str,
     settings: Settings,
-    has_callbacks: bool,
-    format_1: bool,
+    has_callbacks: bool = False,
 ) -> Prepared:
     """Choose the optimizer, and give it the rows that it needs in the scale that it needs."""
     fresh = registry.new_risk(risk)
     if isinstance(fresh, nn.Module):
         fresh.to(predictor.device)
-    step_options = (*settings.step_options(), *["callbacks"] * has_callbacks)
 
     def attempt(data: Data, scaling: Scaling) -> Prepared:
         scaled = replace(predictor, scaling=scaling)
-        problem = _problem(data.splits["train"], scaled, fresh, settings, step_options)
-        return Prepared(data, scaled, problem, OptimizerPlan(optimizer, problem))
+        problem = _problem(data.splits["train"], scaled, fresh, settings, has_callbacks)
+        return Prepared(data, scaled, risk, settings, problem, OptimizerPlan(optimizer, problem))
 
-    def standardised(data: Data) -> Prepared:
-        if not settings.standardize:
-            return attempt(data, Scaling())
-        rows, loss = data.splits["train"], registry.as_loss(predictor.loss)
-        # Where wild targets decide the optimum, as for the mean squared error, they set the scale.
-        ignores_outliers = bool({"risk_seeking", "quantile"} & traits_of(fresh)) and not format_1
-        robust = ignores_outliers or (getattr(loss, "degree", 2) < 2 and not format_1)
-        scaling = Scaling()
-        if "raw_features" not in traits_of(predictor.model):
-            scaling = Scaling.of_features(rows.inputs, _is_network(predictor, rows), not format_1)
-        numeric = predictor.classes is None and predicts_target(loss, rows.targets)
-        scaling = scaling.with_target(rows.targets, robust) if numeric else scaling
+    def scaled(data: Data) -> Prepared:
+        rows = data.splits["train"]
         if settings.l2_in_given_units:
-            scaling = scaling.for_given_units(settings.l2 or 0, predictor.model.bias is not None)
-        prepared = attempt(data, scaling)
-        largest = prepared.problem.unit * WILD**2 if numeric and ignores_outliers else math.inf
-        return replace(prepared, largest_loss=largest)
+            # A solver needs no scaling, and could not penalise each scaled feature differently.
+            inputs, centered = cast(Tensor, rows.inputs), predictor.model.bias is not None
+            prepared = attempt(data, Scaling.without_constants(inputs) if centered else Scaling())
+            if prepared.has_solver:
+                return prepared
+        return attempt(data, _standard_scaling(rows, predictor, fresh, settings))
 
-    def as_given(data: Data) -> Prepared:
-        """A solver needs no scaling, and could not penalise each scaled feature differently."""
-        inputs, centered = (
-            cast(Tensor, data.splits["train"].inputs),
-            predictor.model.bias is not None,
-        )
-        prepared = attempt(data, Scaling.without_constants(inputs) if centered else Scaling())
-        return prepared if prepared.has_solver else standardised(data)
-
-    scaled = as_given if settings.l2_in_given_units else standardised
     prepared = scaled(held := _with_held_out_rows(data, predictor, settings))
     if prepared.has_solver and held is not data:
         prepared = scaled(data)
@@ -118,6 +110,32 @@ def prepare(
     width, splits = rows.inputs[torch.arange(1)].numel(), prepared.data.splits
     used = {n: repeated(splits[n], width, reason) for n in ("train", "validation") if n in splits}
     return scaled(replace(data, splits=used))
+
+
+def _standard_scaling(
+    rows: Split, predictor: Predictor, risk: RiskFunctional, settings: Settings
+) -> Scaling:
+    scaling, robust = Scaling(), not settings.format_1
+    if not settings.standardize:
+        return scaling
+    if "raw_features" not in traits_of(predictor.model):
+        scaling = Scaling.of_features(rows.inputs, _is_network(predictor, rows), robust)
+    if _scales_target(predictor, rows):
+        # Where wild targets decide the optimum, as for the mean squared error, they set the scale.
+        degree = getattr(registry.as_loss(predictor.loss), "degree", 2)
+        without_wild = robust and (degree < 2 or _ignores_outliers(risk, settings))
+        scaling = scaling.with_target(rows.targets, without_wild)
+    if settings.l2_in_given_units:
+        scaling = scaling.for_given_units(settings.l2 or 0, predictor.model.bias is not None)
+    return scaling
+
+
+def _scales_target(predictor: Predictor, rows: Split) -> bool:
+    return not predictor.classes and predicts_target(registry.as_loss(predictor.loss), rows.targets)
+
+
+def _ignores_outliers(risk: RiskFunctional, settings: Settings) -> bool:
+    return bool({"risk_seeking", "quantile"} & traits_of(risk)) and not settings.format_1
 
 
 def _with_held_out_rows(data: Data, predictor: Predictor, settings: Settings) -> Data:
@@ -141,7 +159,7 @@ def _problem(
     predictor: Predictor,
     risk: RiskFunctional,
     settings: Settings,
-    step_options: tuple[str, ...],
+    has_callbacks: bool,
 ) -> Problem:
     device, scaling = predictor.device, predictor.scaling
     if not rows.groups and "needs_groups" in traits_of(risk):
@@ -162,7 +180,7 @@ def _problem(
         weights=rows.weights,
         epochs=settings.epochs,
         seed=settings.seed,
-        step_options=step_options,
+        step_options=(*settings.step_options(), *["callbacks"] * has_callbacks),
         clusters=rows.clusters,
         times=rows.times,
     )

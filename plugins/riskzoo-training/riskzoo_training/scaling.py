@@ -47,9 +47,8 @@ class Scaling:
     def without_constants(cls, inputs: Tensor) -> Scaling:
         """Leave every feature as it is, unless it never varies."""
         constant = constant_columns(inputs)
-        return (
-            cls([0.0] * len(constant), (~constant).double().tolist()) if constant.any() else cls()
-        )
+        scales = (~constant).double().tolist()
+        return cls([0.0] * len(scales), scales) if constant.any() else cls()
 
     def with_target(self, targets: Tensor, robust: bool) -> Scaling:
         """Also standardise a numeric target. If ``robust``, wild values do not count."""
@@ -90,16 +89,11 @@ class Scaling:
                 f"The model takes rows of {len(self.feature_centers)} features, and the input has "
                 f"shape {tuple(inputs.shape)}."
             )
-        scaled, centers, divisors = (
-            torch.empty(inputs.shape, dtype=dtype),
-            self._centers,
-            self._divisors,
-        )
+        scaled, limit = torch.empty(inputs.shape, dtype=dtype), self.feature_limit
+        centers, divisors = self._centers, self._divisors
         for source, destination in zip(chunks(inputs), chunks(scaled), strict=True):
             destination.copy_((source.cpu() - centers).div_(divisors))
-        return (
-            scaled.clamp_(-self.feature_limit, self.feature_limit) if self.feature_limit else scaled
-        )
+        return scaled.clamp_(-limit, limit) if limit else scaled
 
     def targets(self, targets: Tensor, dtype: torch.dtype) -> Tensor:
         return ((targets.double() - self.target_center) / self.target_scale).to(dtype)

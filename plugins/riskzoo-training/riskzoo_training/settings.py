@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -86,6 +86,9 @@ class Settings:
     tolerance: float | None = None
     l2_in_given_units: bool = False
 
+    format_1: ClassVar[bool] = False
+    """Whether to go on as the release that wrote a checkpoint of that format would have."""
+
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Settings:
         """Build settings from a user's keywords."""
@@ -115,26 +118,20 @@ class Settings:
         spec = model if isinstance(model, str) else None
         named = {"risk": registry.spec_of(risk), "optimizer": optimizer, "model": spec}
         objects = {"loss": self.loss, "select": self.select}
-        return (
-            named
-            | vars(self)
-            | {k: registry.spec_of(v) for k, v in objects.items() if v is not None}
-        )
+        specs = {key: registry.spec_of(x) for key, x in objects.items() if x is not None}
+        return named | vars(self) | specs
 
     def step_options(self) -> list[str]:
         """Name the options that were set, and that only an optimizer with steps can honour."""
-        values = {name: getattr(self, name) for name in _STEP_OPTIONS}
-        return [
-            name for name, value in values.items() if value and value != getattr(Settings, name)
-        ]
+        given = [name for name in _STEP_OPTIONS if getattr(self, name)]
+        return [name for name in given if getattr(self, name) != getattr(Settings, name)]
 
     def holdout_for(self, rows: int) -> float:
         """Return ``holdout``, or its default for so many training rows."""
         if self.holdout is not None:
             return self.holdout
-        return (
-            min(max(_AMPLE_HELD_OUT_ROWS / rows, 0.1), 0.2) if rows >= _FEWEST_ROWS_TO_SPARE else 0
-        )
+        share = min(max(_AMPLE_HELD_OUT_ROWS / rows, 0.1), 0.2)
+        return share if rows >= _FEWEST_ROWS_TO_SPARE else 0
 
     def has_settled(self, history: ArrayLike) -> NDArray[np.bool_]:
         """Apply ``tolerance`` to objectives whose first axis is the epoch."""

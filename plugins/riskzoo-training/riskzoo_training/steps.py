@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -13,9 +12,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
-from riskzoo_core import Problem, RiskOptimizer, takes
+from riskzoo_core import RiskOptimizer, takes
 from riskzoo_gradients import across_ranks, backward, launch
-from riskzoo_training.settings import Settings
+from riskzoo_training.preparation import Prepared
 
 
 class PlainStep:
@@ -28,21 +27,20 @@ class PlainStep:
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        settings: Settings,
-        optimizer: RiskOptimizer,
-        torch_optimizer: torch.optim.Optimizer,
+        self, prepared: Prepared, optimizer: RiskOptimizer, torch_optimizer: torch.optim.Optimizer
     ) -> None:
-        self.problem, self.settings = problem, settings
+        problem, predictor = prepared.problem, prepared.predictor
+        self.problem, self.settings = problem, prepared.settings
         self.optimizer, self.torch_optimizer = optimizer, torch_optimizer
         self.l2: Tensor | float = problem.l2
-        self.largest_loss, self.share_of_mean = math.inf, 0.0
+        if self.settings.l2_in_given_units:
+            penalties = predictor.scaling.penalties(problem.l2 / problem.unit)
+            self.l2 = penalties.to(predictor.device, predictor.dtype)
+        self.largest_loss, self.share_of_mean = prepared.largest_loss(), 0.0
         self.model = problem.model
         if launch.world_size() > 1:
             self.model = nn.parallel.DistributedDataParallel(problem.model)
         self._indices: Tensor | None = None
-        self._objective = self._blended_objective
 
     def __call__(self, inputs: Tensor, targets: Tensor, indices: Tensor) -> Tensor:
         """Step on this process's rows of the batch ``indices``. Return the scaled objective."""
@@ -60,7 +58,7 @@ class PlainStep:
         self.torch_optimizer.step()
         return value
 
-    def _blended_objective(self, losses: Tensor) -> Tensor:
+    def _objective(self, losses: Tensor) -> Tensor:
         value = self._blend(self.optimizer.objective(losses, self._indices), losses)
         # Adam's epsilon and the penalty are meant for a standardised target.
         return value if self.problem.unit == 1 else value / self.problem.unit
@@ -80,12 +78,9 @@ class PlainStep:
             gradient.add_(weight.detach() * self.l2)
 
     def _autocast(self) -> AbstractContextManager[Any]:
-        half = self.settings.precision == "bfloat16"
-        return (
-            torch.autocast(self.problem.targets.device.type, torch.bfloat16)
-            if half
-            else nullcontext()
-        )
+        if self.settings.precision == "bfloat16":
+            return torch.autocast(self.problem.targets.device.type, torch.bfloat16)
+        return nullcontext()
 
 
 class OwnStep(PlainStep):
@@ -97,13 +92,15 @@ class OwnStep(PlainStep):
 
     def __call__(self, inputs: Tensor, targets: Tensor, indices: Tensor) -> Tensor:
         problem, device = self.problem, targets.device
-        generators = random_generators(device)
-        before = [generator.get_rng_state() for generator in generators]
+        before = random_state(device)
 
         @torch.enable_grad()
         def closure() -> Tensor:
-            with _with_random_state(generators, before):
-                return self._losses(inputs, targets)
+            now = random_state(device)
+            set_random_state(device, before)
+            losses = self._losses(inputs, targets)
+            set_random_state(device, now)
+            return losses
 
         self.optimizer.zero_grad()
         losses = self._losses(inputs, targets)
@@ -176,16 +173,15 @@ class _Joined(torch.autograd.Function):
         return None, *ctx.finish(gradients)
 
 
-def random_generators(device: torch.device) -> list[Any]:
-    """Return the modules whose ``get_rng_state`` and ``set_rng_state`` matter on this device."""
+def random_state(device: torch.device) -> list[Tensor]:
+    """Return the state of the CPU's generator, and that of this device's."""
+    return [module.get_rng_state() for module in _generators(device)]
+
+
+def set_random_state(device: torch.device, states: list[Tensor]) -> None:
+    for module, state in zip(_generators(device), states, strict=True):
+        module.set_rng_state(state)
+
+
+def _generators(device: torch.device) -> list[Any]:
     return [torch] if device.type == "cpu" else [torch, torch.get_device_module(device)]
-
-
-@contextmanager
-def _with_random_state(generators: list[Any], states: list[Tensor]) -> Iterator[None]:
-    now = [generator.get_rng_state() for generator in generators]
-    for generator, state in zip(generators, states, strict=True):
-        generator.set_rng_state(state)
-    yield
-    for generator, state in zip(generators, now, strict=True):
-        generator.set_rng_state(state)

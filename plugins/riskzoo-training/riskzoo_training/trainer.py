@@ -64,9 +64,8 @@ def train(
     options = {"holdout": 0.0, **options} if validation == 0 else options
     settings, folder = Settings.of(options), None if out is None else Path(out)
     risk = registry.provided_by("riskzoo-functionals", "mean") if risk is None else risk
-    optimizer = (
-        registry.provided_by("riskzoo-optimizers", "auto") if optimizer is None else optimizer
-    )
+    if optimizer is None:
+        optimizer = registry.provided_by("riskzoo-optimizers", "auto")
     registry.as_risk(risk)
     with launch.processes(choose_device(settings.device)):
         finished = launch.on_first(lambda: _check_destination(folder, resume, overwrite))
