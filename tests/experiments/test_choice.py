@@ -314,3 +314,13 @@ def test_a_blend_for_the_worst_group_keeps_the_totals_and_is_saved_whole(tmp_pat
     run, rows = load_run(tmp_path / "best"), result.winner.tested()
     assert run.predict(frame).prediction[rows.ids].tolist() == rows.predictions.tolist()
     assert run.predictor.outcomes(data.load(0).splits["test"]).losses == pytest.approx(rows.losses)
+
+
+@pytest.mark.parametrize("levels", [1100, 2500])
+def test_trees_go_on_alone_where_a_category_has_too_many_levels(levels, caplog):
+    shops = np.arange(5 * levels) % levels
+    frame = pd.DataFrame({"shop": [f"s{i}" for i in shops], "x": shops % 7, "y": shops % 7 + 0.5})
+    result = compare(table(frame, task="regression"), "mean", ["mean"])
+    assert [each.name for each in result.standings] == ["boosted mean"]
+    assert list(result.failures) == ["linear"]
+    assert len(caplog.messages) == len(set(caplog.messages))

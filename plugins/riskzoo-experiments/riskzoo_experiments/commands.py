@@ -112,7 +112,7 @@ def compare(
     else:
         print(comparison, end="\n\n", flush=True)
     for name, reasons in comparison.failures.items():
-        tell(f"Warning: {len(reasons)} of the fits for {name} failed. {reasons[0]}")
+        tell(f"Warning: Could not fit {name}. {reasons[0]}")
     tell(f"Saved the winner to {comparison.winner.run.folder}")
     if report:
         comparison.write_report(report)

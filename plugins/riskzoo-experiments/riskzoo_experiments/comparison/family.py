@@ -56,8 +56,7 @@ class Family:
 
     @property
     def name(self) -> str:
-        spec = self.model if isinstance(self.model, str) else type(self.model).__name__
-        return spec.removeprefix("riskzoo-models/")
+        return model_name(self.model)
 
     @property
     def is_linear(self) -> bool:
@@ -212,6 +211,11 @@ class Family:
             {**self.origin, "risk": candidate.spec},
             shares_work="cross_fits" in self.traits,
         )
+
+
+def model_name(model: nn.Module | str) -> str:
+    spec = model if isinstance(model, str) else type(model).__name__
+    return spec.removeprefix("riskzoo-models/")
 
 
 def model_class(model: nn.Module | str) -> Any:

@@ -71,10 +71,7 @@ def _ranking(findings: Findings) -> Section:
     text = [
         f"{extent(findings)} Goal: {goal_in_words(findings)}.",
         " ".join(["The winner comes first, chosen on held-out rows alone.", *footnotes(findings)]),
-        *(
-            f"{len(why)} fits for {name} failed. {why[0]}"
-            for name, why in findings.failures.items()
-        ),
+        *(f"Could not fit {name}. {why[0]}" for name, why in findings.failures.items()),
     ]
     return Section("The candidates", text, [DisplayTable(header, rows)])
 

@@ -55,7 +55,7 @@ def train_candidates(
         standings += [*first, *tuner.tune(family, candidates, l2, search)]
     standings = tuner.refit(standings)
     if not any(each.candidate is mean and not each.dropped for each in standings):
-        reason = next(iter(tuner.failures.values()))[0]
+        reason = list(tuner.failures.values())[-1][0]
         raise RiskzooError(f"The mean-loss baseline could not be trained. {reason}")
     return standings
 

@@ -15,14 +15,13 @@ from riskzoo_core import (
     RiskFunctional,
     RiskzooError,
     ShiftDataset,
-    is_matrix,
-    model_preprocessing,
     parse_spec,
     registry,
     traits_of,
 )
-from riskzoo_experiments.comparison.family import Family, model_class
+from riskzoo_experiments.comparison.family import Family, model_class, model_name
 from riskzoo_experiments.comparison.goal import Goal
+from riskzoo_experiments.comparison.loading import Model, load_for, load_for_defaults
 from riskzoo_experiments.comparison.race import train_candidates
 from riskzoo_experiments.comparison.result import Comparison
 from riskzoo_experiments.comparison.selection import choose
@@ -30,9 +29,7 @@ from riskzoo_experiments.comparison.tuning import Tuner
 from riskzoo_experiments.engine.grid import Progress
 from riskzoo_experiments.engine.store import Store
 from riskzoo_gradients import choose_device
-from riskzoo_training import Settings, default_model, load_data, require_free
-
-Model = nn.Module | str
+from riskzoo_training import Settings, load_data, require_free
 
 
 def compare(
@@ -89,32 +86,31 @@ def compare(
     store = open_store(folder, resume, overwrite)
 
     models = [model] if isinstance(model, str | nn.Module) else list(model or ())
-    dataset, loaded = registry.resolve(data, "datasets"), {}
+    dataset = registry.resolve(data, "datasets")
 
-    def rows_for(model: Model | None) -> Data:
-        encoding = model_preprocessing(model) if isinstance(model, str) else None
-        if encoding not in loaded:
-            loaded[encoding] = load_data(dataset, model, shifts, None, settings.seed)
-        return loaded[encoding]
+    def load(model: Model | None) -> Data:
+        return load_data(dataset, model, shifts, None, settings.seed)
 
-    first = rows_for(models[0] if models else None)
+    loaded = load_for(models, load) if models else load_for_defaults(load, not optimizers)
+    first = next(rows for _, rows in loaded if isinstance(rows, Data))
     for split in {"train", "test"} - first.splits.keys():
         raise RiskzooError(f"compare needs training and test rows, and this data has no {split}.")
     aim = Goal.of(goal, max_mean_increase, first)
     origin = {"data": registry.spec_of(data), "shifts": list(shifts), "validation": validation}
-    tried = models or _default_models(first, bool(optimizers))
-    families: dict[str, Family] = {}
-    for each in tried:
-        own = _for_trees(settings) if len(tried) > 1 and _cross_fits(each) else settings
-        rows = aim.prepared(rows_for(each))
-        family = Family(each, rows, aim, own, seeds or 1, validation, origin | {"goal": aim.name})
-        if families.setdefault(family.name, family) is not family:
-            raise RiskzooError(f"Two models are called {family.name}. Give each its own class.")
+    origin["goal"] = aim.name
+    tuner, families = Tuner(penalties, rates, {}, store, jobs, progress), []
+    for each, rows in loaded:
+        if (name := model_name(each)) in tuner.prefixes:
+            raise RiskzooError(f"Two models are called {name}. Give each its own class.")
+        tuner.prefixes[name] = f"{name} " if tuner.prefixes else ""
+        if isinstance(rows, str):
+            tuner.failures[name].append(rows)
+            continue
+        own = _for_trees(settings) if len(loaded) > 1 and _cross_fits(each) else settings
+        families.append(Family(each, aim.prepared(rows), aim, own, seeds or 1, validation, origin))
 
-    prefixes = {name: f"{name} " * (place > 0) for place, name in enumerate(families)}
-    tuner = Tuner(penalties, rates, prefixes, store, jobs, progress)
     risks = [risks] if isinstance(risks, str) or callable(risks) else risks
-    standings = train_candidates(list(families.values()), risks, optimizers, tuner, not models)
+    standings = train_candidates(families, risks, optimizers, tuner, not models)
     comparison = Comparison.of(aim, choose(standings, aim), dict(tuner.failures), tuner.fits)
     if folder:
         run = comparison.winner.run
@@ -136,13 +132,6 @@ def _check(
     choose_device(settings.device)
     for optimizer in optimizers:
         registry.load(parse_spec(optimizer)[0], "optimizers")
-
-
-def _default_models(data: Data, names_optimizers: bool) -> list[Model]:
-    """Trees join the usual model of a table, unless optimizers are what is compared."""
-    usual, trees = default_model(data), registry.provided_by("riskzoo-models", "boosted")
-    tabular = is_matrix(data.splits["train"].inputs)
-    return [usual, trees] if tabular and usual != trees and not names_optimizers else [usual]
 
 
 def _cross_fits(model: Model) -> bool:

@@ -1,0 +1,71 @@
+"""The models of a comparison, each with the data in the encoding that it asks for."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+
+import torch
+from torch import nn
+
+from riskzoo_core import Data, RiskzooError, is_matrix, model_preprocessing, registry
+from riskzoo_training import default_model
+
+Model = nn.Module | str
+Loaded = list[tuple[Model, Data | str]]
+"""Each model with its data, or with the reason why it is left out."""
+
+_MOST_INDICATORS = 1000
+
+
+def load_for(models: Sequence[Model], load: Callable[[Model | None], Data]) -> Loaded:
+    """Load the data once for each encoding."""
+    encoded: dict[object, Data] = {}
+    found: Loaded = []
+    for model in models:
+        encoding = model_preprocessing(model) if isinstance(model, str) else None
+        if encoding not in encoded:
+            with _quietly() if encoded else nullcontext():
+                encoded[encoding] = load(model)
+        found.append((model, encoded[encoding]))
+    return found
+
+
+def load_for_defaults(load: Callable[[Model | None], Data], with_trees: bool) -> Loaded:
+    """Choose the usual model for the data and, for a table, trees too.
+
+    Trees take categories of any size, so they go on alone where indicators would be too many.
+    """
+    linear, trees = (registry.provided_by("riskzoo-models", name) for name in ("linear", "boosted"))
+    try:
+        plain = load(None)
+    except RiskzooError as error:
+        if with_trees:
+            with _quietly(), suppress(RiskzooError):
+                return [(linear, str(error)), (trees, load(trees))]
+        raise
+    usual, rows = default_model(plain), next(iter(plain.splits.values()))
+    if usual != trees and not (with_trees and is_matrix(rows.inputs)):
+        return [(usual, plain)]
+    with _quietly():
+        native = load(trees)
+    if usual == trees:
+        return [(trees, native)]
+    if (extra := _width(plain) - _width(native)) > _MOST_INDICATORS:
+        reason = f"Its categories make {extra:,} more inputs. To try it anyway, use --model linear."
+        return [(usual, reason), (trees, native)]
+    return [(usual, plain), (trees, native)]
+
+
+def _width(data: Data) -> int:
+    return next(iter(data.splits.values())).inputs[torch.arange(1)].numel()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The first reading has said all there is to say about the table."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
