@@ -213,3 +213,34 @@ def test_dates_are_read_in_any_usual_notation(notation):
     frame = pd.DataFrame({"day": pd.to_datetime(days, unit="D").round("s").strftime(notation)})
     frame["y"] = [0.5, 1, 2]
     np.testing.assert_allclose(TableEncoder.fit(frame, "y").inputs(frame)[:, 0], days, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {},
+        {"id": 2**53 + 1},
+        {"id": 2**64 + 1},
+        {"id": "007"},
+        {"loss": 2**53 + 1},
+        {"day": "2024-01-31T10:00:00"},
+        {"note": "new"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("count", [2, 600])
+def test_json_lines_keep_a_last_cell_that_is_unlike_the_first(read, last, count):
+    first = {"id": 1, "day": "2024-01-31", "loss": 0.5}
+    frame = read("\n".join(map(json.dumps, [*[first] * count, first | last])), "t.jsonl")
+    assert (list(frame), frame.index[-1]) == (list(first | last), count + 1)
+    assert [labels(frame, name)[-1] for name in frame] == list(map(str, (first | last).values()))
+
+
+def test_json_lines_are_numbered_past_blank_lines_and_old_line_ends(read):
+    assert read('{"a":1}\n\n{"a":2}\n', "t.jsonl").index.tolist() == [1, 3]
+    assert numbers(read('{"a":1}\r{"a":"2"}\r', "t.jsonl"), "a").tolist() == [1, 2]
+
+
+def test_units_may_be_dashes_and_a_target_may_not_be_infinite(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("site,y,prediction\n-,EUR,-\na,1.5,1\nb,inf,2.5\nc,3,2\n")
+    assert "line 4: 'y' holds 'inf'" in cli("evaluate", tmp_path / "t.csv").stderr

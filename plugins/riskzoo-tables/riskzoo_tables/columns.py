@@ -160,25 +160,35 @@ def coded_labels(
 ) -> tuple[NDArray[np.intp], NDArray[np.str_]]:
     """Return each row's position in an array of labels, in which a label may be repeated."""
     codes, distinct = factorized(frame[name])
-    # Python floats would print 0.1 in single precision as 0.10000000149.
-    cells: Any = np.asarray(distinct) if distinct.dtype.kind == "f" else distinct.tolist()
-    if mark := frame.attrs.get("decimal"):
-        gap = "," if mark == "." else "."
-        grouped = re.compile(rf"[1-9]\d{{0,2}}([{gap}]\d{{3}})+").fullmatch
-        cells = [c.replace(gap, "") if type(c) is str and grouped(c) else c for c in cells]
-    texts = [*map(label_of, cells), *[MISSING] * bool((codes < 0).any())]
+    texts = _labels_of(distinct, frame.attrs.get("decimal")) + [MISSING] * bool((codes < 0).any())
     if frame.attrs.get("format_1"):
         keep_case, texts = True, [_TRAILING_ZEROS.sub(r"\1", text) for text in texts]
     # Every row of the array takes the room of the longest label.
-    too_long = np.array([len(text) > MAX_LABEL_LENGTH for text in texts], bool)[codes]
-    refuse(frame, name, too_long, f"a label may have at most {MAX_LABEL_LENGTH} characters.")
+    lengths = np.fromiter(map(len, texts), int)
+    reason = f"a label may have at most {MAX_LABEL_LENGTH} characters."
+    refuse(frame, name, (lengths > MAX_LABEL_LENGTH)[codes], reason)
     if not keep_case and len(set(map(str.casefold, texts))) < len(set(texts)):
         rows = pd.Series(np.array(texts, object)[codes]).value_counts().sort_index()
         usual = {text.casefold(): text for text in rows.sort_values(kind="stable").index}
         odd = next(text for text in texts if usual[text.casefold()] != text)
         _log.warning("%r holds %r and %r, which count as one.", name, usual[odd.casefold()], odd)
         texts = [usual[text.casefold()] for text in texts]
-    return codes, np.array(texts, str)
+    return codes, np.array(texts, f"U{lengths.max(initial=1)}")
+
+
+def _labels_of(distinct: pd.Index, mark: str | None) -> list[str]:
+    # Python floats would print 0.1 in single precision as 0.10000000149.
+    cells: Any = np.asarray(distinct) if distinct.dtype.kind == "f" else distinct.tolist()
+    # Ids are many, and mostly need no tidying.
+    if distinct.dtype.kind in "iu" or (
+        isinstance(distinct.dtype, pd.StringDtype) and all(map(str.isdigit, cells))
+    ):
+        return list(map(str, cells))
+    if mark:
+        gap = "," if mark == "." else "."
+        grouped = re.compile(rf"[1-9]\d{{0,2}}([{gap}]\d{{3}})+").fullmatch
+        cells = [c.replace(gap, "") if type(c) is str and grouped(c) else c for c in cells]
+    return list(map(label_of, cells))
 
 
 def label_of(cell: object) -> str:
@@ -189,7 +199,7 @@ def label_of(cell: object) -> str:
     if isinstance(cell, datetime):
         return str(cell).removesuffix(" 00:00:00")
     text = str(cell).strip()
-    if text.isdigit():
+    if text[-1:].isdigit() and text.isascii() and (text[0].isalpha() or text.isdigit()):
         return text
     text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
     if whole := _WHOLE.fullmatch(text):

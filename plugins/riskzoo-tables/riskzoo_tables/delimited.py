@@ -51,15 +51,16 @@ def read_delimited(
     if header and named and len(named) == len(body) and (separator in " \t" or lines[-1][0] == '"'):
         header = ["", *header]
     width = len(header or body[0])
-    count = (_count(content, "\n") or _count(content, "\r")) + (content[-1] not in b"\r\n")
-    sheet.require_size(count, width, source)
-    if width > 50 and width * count > 10 * len(content) + 10**7:
-        raise RiskzooError(f"{source} is mostly empty or short lines. Remove them.")
-    if count <= ends[start]:
-        return pd.DataFrame()
+    if width > 50 or width * len(content) > sheet.MAX_CELLS or not body:
+        count = sheet.count_lines(content)
+        sheet.require_size(count, width, source)
+        if width > 50 and width * count > 10 * len(content) + 10**7:
+            raise RiskzooError(f"{source} is mostly empty or short lines. Remove them.")
+        if count <= ends[start]:
+            return pd.DataFrame()
     mark = numerals.decimal_mark(body)
     floats = [] if text is None or mark is None else _fractions(header, body, mark, text)
-    cells, short = _cells(content, separator, ends[start], count, width, source, floats, mark)
+    cells, short = _cells(content, separator, ends[start], width, source, floats, mark)
     cells.attrs = {"source": source, "unit": "line", "decimal": mark}
     cells.attrs["semicolons"] = separator == ";"
     frame = sheet.trim(header, cells, keep_empty)
@@ -82,14 +83,8 @@ def _fractions(
         for k, (name, *cells) in enumerate(zip(names, *body[:12], strict=False))
         if any(cells)
         and all(map(fraction, filter(None, cells)))
-        and columns.name_key(name) not in kept
+        and not (kept and columns.name_key(name) in kept)
     ]
-
-
-def _count(content: bytes, character: str) -> int:
-    """Count as ``bytes.count`` does, several times as fast."""
-    pieces = np.array_split(np.frombuffer(content, np.uint8), len(content) // 2**18 + 1)
-    return sum(int(np.count_nonzero(piece == ord(character))) for piece in pieces)
 
 
 def _text(content: bytes) -> io.TextIOWrapper:
@@ -111,7 +106,7 @@ def _separator(lines: list[str]) -> str:
     """Choose the separator that cuts the most rows into the same number of cells."""
     if lines and re.fullmatch(r"(?i)sep=.[\r\n]+", lines[0]):
         return lines[0][4]
-    counts = {mark: _even_rows(lines, mark) for mark in "\t;|,"}
+    counts = {mark: _even_rows(lines, mark) for mark in "\t;|," if mark in "".join(lines)}
     if any(counts.values()):
         return max(counts, key=counts.__getitem__)
     # Spaces part words too, so every line must have them, and not just as "class 1" does.
@@ -120,7 +115,7 @@ def _separator(lines: list[str]) -> str:
         last = filled[-1].split()
         if any(map(sheet.is_number, last)) and not re.fullmatch(r"[^\W\d]+ \d+", filled[-1]):
             return " "
-    return _NO_SEPARATOR if any("," in line for line in lines) else ","
+    return _NO_SEPARATOR if "," in counts else ","
 
 
 def _even_rows(lines: Iterable[str], separator: str) -> int:
@@ -138,7 +133,6 @@ def _cells(
     content: bytes,
     separator: str,
     skipped: int,
-    count: int,
     width: int,
     source: str,
     floats: list[int],
@@ -186,11 +180,10 @@ def _cells(
             break
     if table is None and not wrong:
         raise RiskzooError(f"{source} has a row of over {MAX_LINE_LENGTH:,} bytes.")
-    lines: Any = pd.RangeIndex(skipped + 1, count + 1)
-    if (
-        table is None
-        or len(table) + len(uneven) != len(lines)
-        or (quoted and _count(content, '"') % 2)
+    last = skipped + len(table or ()) + len(uneven)
+    lines: Any = pd.RangeIndex(skipped + 1, last + 1)
+    if table is None or (
+        quoted and (sheet.count_lines(content) != last or content.count(b'"') % 2)
     ):
         lines = _first_line_of_rows(content, separator, skipped, source)
     errors = {

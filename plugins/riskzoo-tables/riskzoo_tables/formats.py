@@ -3,15 +3,22 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json as arrow_json
 
 from riskzoo_core import RiskzooError
-from riskzoo_tables.sheet import numbered, require_size
+from riskzoo_tables.sheet import count_lines, numbered, require_size
+
+_TYPED_LINES = 500
+_JSON_TYPES = (pa.int64(), pa.float64(), pa.bool_())
 
 
 def from_memory(table: Any) -> pd.DataFrame:
@@ -69,12 +76,15 @@ READERS: dict[str, Callable[[Path], pd.DataFrame]] = {
 
 def read_json(content: bytes, source: str) -> pd.DataFrame:
     """Read one object a line, an array of objects, or an object of columns."""
+    with suppress(pa.ArrowException):
+        if (frame := _regular_json_lines(content)) is not None:
+            return frame
     whole = None
     with suppress(json.JSONDecodeError):
         whole = json.loads(content)
     if isinstance(whole, dict) and all(isinstance(cells, list | dict) for cells in whole.values()):
         return pd.DataFrame(whole, dtype=object)
-    rows = whole if isinstance(whole, list) else content.decode().split("\n")
+    rows = whole if isinstance(whole, list) else map(bytes.decode, content.splitlines())
     unit, records = "row" if rows is whole else "line", {}
     for number, row in enumerate(rows, 1):
         with suppress(json.JSONDecodeError):
@@ -90,4 +100,23 @@ def read_json(content: bytes, source: str) -> pd.DataFrame:
         raise RiskzooError(f"The rows of {source} do not share their keys. Use one a column.")
     frame = pd.DataFrame(list(records.values()), index=list(records), dtype=object)
     frame.attrs = {"unit": unit}
+    return frame
+
+
+def _regular_json_lines(content: bytes) -> pd.DataFrame | None:
+    """Arrow is ten times as fast, where every line keeps to the keys and types of the first few."""
+    head = arrow_json.read_json(BytesIO(b"".join(islice(BytesIO(content), _TYPED_LINES))))
+    count = count_lines(content)
+    if count * head.num_columns > len(content) or any(map(pa.types.is_nested, head.schema.types)):
+        return None
+    # Dates stay as they were written.
+    types = {f.name: f.type if f.type in _JSON_TYPES else "string" for f in head.schema}
+    options = arrow_json.ParseOptions(pa.schema(types), unexpected_field_behavior="error")
+    table = arrow_json.read_json(pa.BufferReader(content), parse_options=options)
+    # Floats would merge long identifiers.
+    sizes = (pc.max(pc.abs(column)).as_py() or 0 for column in table if column.type == pa.float64())
+    if len(table) != count or max(sizes, default=0) >= 2**53:
+        return None
+    frame = _from_arrow(table).set_axis(pd.RangeIndex(1, count + 1))
+    frame.attrs = {"unit": "line"}
     return frame

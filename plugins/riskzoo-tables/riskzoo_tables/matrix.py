@@ -123,14 +123,13 @@ def _check_number(frame: pd.DataFrame, name: str, number: Number, values: NDArra
 
 
 def _codes(frame: pd.DataFrame, name: str, category: Category, check: bool) -> NDArray[np.int64]:
-    found = columns.positions(frame, name, category.levels)
-    if check or (found < 0).any():
-        blank = columns.positions(frame, name, [columns.MISSING]) == 0
-        if check:
-            seen = columns.MISSING in category.levels or sum(category.shares) < 1 - 1e-9
-            _check_blanks(frame, name, blank, seen)
-        _count(frame, name, (found < 0) & ~blank, "a value that training never saw")
-    return found
+    levels = list(dict.fromkeys([*category.levels, columns.MISSING]))
+    found = columns.positions(frame, name, levels)
+    if check:
+        seen = columns.MISSING in category.levels or sum(category.shares) < 1 - 1e-9
+        _check_blanks(frame, name, found == levels.index(columns.MISSING), seen)
+    _count(frame, name, found < 0, "a value that training never saw")
+    return np.where(found < len(category.levels), found, -1)
 
 
 def _check_blanks(frame: pd.DataFrame, name: str, blank: NDArray[np.bool_], seen: bool) -> None:

@@ -19,6 +19,7 @@ MISSING_NUMBERS = (*MISSING_WORDS, "NA", "na", "n.a.", "NAN", "None", "-", "--",
 _NUMBER_START = re.compile(r"[-+\u2212.,]*(\d|inf)")
 _UNITS = "$€£¥₹%"
 _GAPS = " '\u2019\u00a0\u202f"
+_AROUND = f"{_UNITS}{_GAPS}()-+\u2212\t"
 _PATTERNS = {
     mark: rf"(?i)^[-+]?(((\d+|[1-9]\d{{0,2}}([{thousands}{_GAPS}]\d{{3}})+)([{mark}]\d*)?"
     rf"|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -49,8 +50,9 @@ def matches(cells: Any, pattern: str) -> NDArray[np.bool_]:
 
 def decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:
     """Return the mark that most cells call for, or None where they read well with either."""
-    cells = [cell for row in rows for cell in row[:100] if "." in cell or "," in cell]
-    return parse(pa.array(cells, pa.string())).decimal
+    cells = [c.strip(_AROUND) for row in rows for c in row[:100] if "." in c or "," in c]
+    points, commas = (len(re.findall(_PATTERNS[mark], "\n".join(cells), re.M)) for mark in ".,")
+    return "." if points > commas else "," if commas > points else None
 
 
 def plain(cells: Any, mark: str | None, semicolons: bool) -> Parsed | None:

@@ -138,9 +138,9 @@ def _content(path: Path, name: str) -> bytes:
 
 def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     if encoding is None:
-        # The sample starts where encodings begin to differ, which may be far down.
+        # The sample starts where encodings begin to differ. If they never do, it can be short.
         first = 0 if content.isascii() else int(np.argmax(np.frombuffer(content, np.uint8) > 127))
-        sample = content[max(first // 2 * 2 - 1000, 0) : first + 2**15]
+        sample = content[max(first // 2 * 2 - 1000, 0) : first + (2**15 if first else 2**12)]
         encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
         if encoding == "ascii":
             return content

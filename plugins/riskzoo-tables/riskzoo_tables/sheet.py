@@ -37,6 +37,13 @@ def require_size(rows: int, width: int, source: str, limit: int = MAX_CELLS) -> 
         raise RiskzooError(f"{source} has over {limit:,} cells, the limit for its format.")
 
 
+def count_lines(content: bytes) -> int:
+    """Count the lines of a text, several times as fast as ``bytes.count`` does."""
+    pieces = np.array_split(np.frombuffer(content, np.uint8), len(content) // 2**18 + 1)
+    ends = sum(int(np.count_nonzero(piece == ord("\n"))) for piece in pieces)
+    return (ends or content.count(b"\r")) + (not content.endswith((b"\n", b"\r")))
+
+
 def numbered(count: int) -> list[str]:
     """Name the columns of a table that has no header."""
     return [f"column_{number}" for number in range(1, count + 1)]
@@ -53,9 +60,11 @@ def _is_text(cell: str) -> bool:
 
 def find_header(head: Sequence[Row], source: str) -> tuple[Row, int]:
     """Return the header, which is empty if there is none, and the position of the first data."""
-    rows = [[cell.strip() for cell in row[:_SEEN_COLUMNS]] for row in head]
+    rows = [list(map(str.strip, row[:_SEEN_COLUMNS])) for row in head]
     # A table saved with its index has no name in its first cell.
-    sizes = [sum(map(bool, row)) + (len(row) > 1 and not row[0] and bool(row[1])) for row in rows]
+    sizes = [
+        len(row) - row.count("") + (len(row) > 1 and not row[0] and bool(row[1])) for row in rows
+    ]
     filled = [position for position, size in enumerate(sizes) if size]
     if not filled:
         return [], len(head)
@@ -63,7 +72,7 @@ def find_header(head: Sequence[Row], source: str) -> tuple[Row, int]:
     usual = sorted(sizes[position] for position in lower)[len(lower) // 2]
     votes = np.zeros(_SEEN_COLUMNS)
     for row in (rows[position] for position in lower[:FOOT_ROWS]):
-        votes[: len(row)] += [is_number(cell) - _is_text(cell) for cell in row]
+        votes[: len(row)] += [is_number(cell) or -(cell not in MISSING_NUMBERS) for cell in row]
 
     def names_numbers(row: Row) -> bool:
         return any(votes[k] > 0 and _is_text(cell) for k, cell in enumerate(row))
@@ -90,7 +99,7 @@ def find_header(head: Sequence[Row], source: str) -> tuple[Row, int]:
 
 
 def _holds_units(row: Row, votes: NDArray[np.float64]) -> bool:
-    return votes.min() < 0 and not any(cell for k, cell in enumerate(row) if votes[k] < 0)
+    return votes.min() < 0 and all(c in MISSING_NUMBERS for k, c in enumerate(row) if votes[k] < 0)
 
 
 def _counts(rows: Sequence[Row], top: int, source: str) -> bool:
@@ -202,11 +211,12 @@ def _is_summary(row: Row, frame: pd.DataFrame, top: int) -> bool:
     mean = bool(label and label["mean"])
     for k in (k for k, cell in enumerate(row) if is_number(cell)):
         values = columns.parse_column(frame.iloc[:, [k]], frame.columns[k]).values
-        above, claimed = values[:top][np.isfinite(values[:top])], values[-1]
+        above, claimed = values[:top], values[-1]
+        above = above if np.isfinite(above).all() else above[np.isfinite(above)]
         # A labelled figure may have been rounded, or computed before the cells above it were.
         decimals = len(["", *re.findall(r"[.,](\d+)", row[k])][-1])
         slack = max(0.5 * 10.0**-decimals, 1e-3 * abs(claimed)) if label else 1e-6 * abs(claimed)
-        enough = len(above) > 2 * mean if label else np.count_nonzero(above) >= 5 and slack
+        enough = len(above) > 2 * mean if label else np.count_nonzero(above != 0) >= 5 and slack
         agreed = bool(enough and abs((above.mean() if mean else above.sum()) - claimed) <= slack)
         # One column confirms a label. Without a label, every column must agree.
         if agreed == bool(label):

@@ -25,7 +25,9 @@ def to_csv(frame: DataFrame) -> str:
     """Write CSV in which an apostrophe precedes text that a spreadsheet would run as a formula."""
     safe = frame.copy()
     for column in safe.select_dtypes(exclude=["number", "bool", "datetime"]):
-        safe[column] = safe[column].astype(object).replace(_FORMULA_START, "'", regex=True)
+        # Arrow rules out a column at once, and Python would go through its cells.
+        if safe[column].astype("string[pyarrow]").str.match(r"\W").any():
+            safe[column] = safe[column].astype(object).replace(_FORMULA_START, "'", regex=True)
     safe.columns = (
         safe.columns.astype(str).astype(object).str.replace(_FORMULA_START, "'", regex=True)
     )

@@ -80,6 +80,9 @@ def score_predictions(
     if kind == "numbers":
         loss = choose_loss(loss, classification=False)
         values, predicted = target.numbers(), own[0].numbers()
+        if np.isinf(values).any():
+            infinite = np.isinf(columns.numbers(target.frame, target.name))
+            columns.refuse(target.frame, target.name, infinite, "a target must be finite.")
         tell(f"{how}: the loss is the {loss} error.")
         losses = registry.as_loss(loss)(torch.tensor(predicted), torch.tensor(values)).numpy()
         return Outcomes(losses, None, values, predicted)
