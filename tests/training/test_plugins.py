@@ -1,13 +1,14 @@
 """What the protocols promise to third parties holds in ``train``."""
 
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from riskzoo_core import Data, RiskzooError, Split, load_run, registry, train
+from riskzoo_core import Data, RiskzooError, Split, hookimpl, load_run, registry, train
 from riskzoo_experiments.engine.grid import run_grid
 from riskzoo_experiments.engine.trial import Trial
 from riskzoo_training import Settings, checkpoints
@@ -230,3 +231,15 @@ def test_the_defaults_survive_second_providers():
     registry.register("optimizers", "auto", Stepping)
     assert train(rows(unit=1), l2=0).outcomes["train"].losses.mean() < 1.5
     assert len(train(rows(), "cvar", l2=0).records) == 2
+
+
+def test_an_installed_callback_sees_no_trial_of_a_penalty():
+    epochs = []
+
+    @hookimpl
+    def riskzoo_callbacks():
+        return [lambda loop: epochs.append(len(loop.history))]
+
+    registry.catalog().plugins.register(SimpleNamespace(riskzoo_callbacks=riskzoo_callbacks))
+    train(rows(), "mean", "first_order", epochs=3)
+    assert epochs == [1, 2, 3]
