@@ -151,3 +151,10 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights():
         assert process.returncode != 0
     subprocess.run([*command, "--out", "run", "--resume"], check=True)
     assert_same_weights("run", "whole")
+
+
+def test_a_run_that_had_settled_takes_no_further_epoch():
+    options = NETWORK | {"epochs": 20, "tolerance": 1e6}
+    assert train("minority_group", out="whole", **options).training["epochs"] == 5
+    interrupted(5, **options)
+    assert train("minority_group", out="run", resume=True, **options).training["epochs"] == 5

@@ -77,8 +77,7 @@ class Loop:
                     f"Training diverged in epoch {len(self.history)}: the objective is "
                     f"{self.history[-1]}. Try a learning rate below {self.lr:g}."
                 )
-            if self.settings.tolerance and self.settings.has_settled(self.history):
-                self.epochs = len(self.history)
+            self._stop_if_settled()
             if "validation" in self.data.splits:
                 self._validate()
             for callback in callbacks:
@@ -90,6 +89,10 @@ class Loop:
         report |= {"anneal": self.anneal, "steps": self.epochs * self.steps_an_epoch}
         kept = {"best_epoch": self._best["epoch"]} if self._best else {}
         return report | kept | {"history": self.history}
+
+    def _stop_if_settled(self) -> None:
+        if self.settings.tolerance and self.settings.has_settled(self.history):
+            self.epochs = len(self.history)
 
     def _validate(self) -> None:
         """Remember the best epoch. One of annealing gives way to any that was spent on the risk."""
@@ -168,6 +171,7 @@ class Loop:
         set_random_state(self._device, state["random"][launch.rank()])
         planner_of(self.step.model).load_state_dict(state["planner"][launch.rank()])
         self.history, self.scores, self._best = state["history"], state["scores"], state["best"]
+        self._stop_if_settled()
 
 
 def _frozen_modules(model: nn.Module) -> list[nn.Module]:
