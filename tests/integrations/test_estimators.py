@@ -17,7 +17,12 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from riskzoo_core import registry
 from riskzoo_core.errors import RiskzooError
-from riskzoo_integrations.sklearn import RiskClassifier, RiskRegressor, risk_scorer
+from riskzoo_integrations.sklearn import (
+    BoostedRiskRegressor,
+    RiskClassifier,
+    RiskRegressor,
+    risk_scorer,
+)
 
 WEIGHTS = np.random.default_rng(5).exponential(size=120)
 COUNTS = np.arange(120) % 4
@@ -129,6 +134,15 @@ def test_integer_weights_equal_repeated_rows_under_every_optimizer(risk):
     repeated = model.fit(x.repeat(COUNTS, 0), y.repeat(COUNTS)).coef_
     np.testing.assert_allclose(weighted, repeated, atol=1e-4)
     assert abs(weighted - model.fit(x, y).coef_).max() > 0.01
+
+
+def test_a_solver_that_calls_a_spectral_risk_without_weights_gets_repeated_rows():
+    x, y = rows(1)
+    model = RiskRegressor(TwoTails(), loss="absolute")
+    repeated = model.fit(x.repeat(COUNTS, 0), y.repeat(COUNTS)).coef_
+    np.testing.assert_allclose(model.fit(x, y, COUNTS).coef_, repeated, atol=1e-4)
+    with pytest.raises(RiskzooError, match="whole numbers"):
+        BoostedRiskRegressor(TwoTails(), rounds=5).fit(x, y, WEIGHTS)
 
 
 @pytest.mark.parametrize("risk", [own_risk, "value_at_risk"])

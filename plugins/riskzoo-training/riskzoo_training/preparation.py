@@ -104,7 +104,7 @@ def prepare(
     if prepared.has_solver and held is not data:
         prepared = scaled(data)
     rows = prepared.data.splits["train"]
-    if rows.weights is None or (prepared.has_solver and can_weigh(fresh)):
+    if rows.weights is None or (prepared.has_solver and can_weigh(prepared.plan.factory, fresh)):
         return prepared
     reason = f"{prepared.plan.spec} cannot weigh rows under {registry.spec_of(risk)}"
     width, splits = rows.inputs[torch.arange(1)].numel(), prepared.data.splits

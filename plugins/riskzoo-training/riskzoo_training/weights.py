@@ -12,7 +12,6 @@ from torch import Tensor
 from riskzoo_core import (
     RiskFunctional,
     RiskzooError,
-    SpectralRisk,
     Split,
     intersect,
     registry,
@@ -27,9 +26,9 @@ def takes_weights(risk: RiskFunctional) -> bool:
     return "weights" in inspect.signature(getattr(risk, "forward", risk)).parameters
 
 
-def can_weigh(risk: RiskFunctional) -> bool:
+def can_weigh(solver: object, risk: RiskFunctional) -> bool:
     """Whether a solver can honour weights under this risk."""
-    return (isinstance(risk, SpectralRisk) and "convex" in traits_of(risk)) or takes_weights(risk)
+    return "weighs_by_spectrum" in traits_of(solver) or takes_weights(risk)
 
 
 def repeated(rows: Split, width: int, reason: str) -> Split:

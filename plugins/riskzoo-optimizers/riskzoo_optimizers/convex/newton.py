@@ -33,6 +33,8 @@ class Newton(LinearSolver):
             `auto` takes L-BFGS where there are too many features or classes for a Hessian.
     """
 
+    traits = frozenset({"weighs_by_spectrum"})
+
     def __init__(
         self, tol: float | None = None, method: Literal["auto", "newton", "lbfgs"] = "auto"
     ) -> None:

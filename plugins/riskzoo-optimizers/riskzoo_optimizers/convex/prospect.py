@@ -36,6 +36,8 @@ class Prospect(LinearSolver):
             is centred on the last epoch's weights, so it steadies the steps and leaves no bias.
     """
 
+    traits = frozenset({"weighs_by_spectrum"})
+
     def __init__(self, smoothing: float = 0.01) -> None:
         if not 0 < smoothing < math.inf:
             raise RiskzooError(f"prospect: smoothing must be above 0, not {smoothing}.")
