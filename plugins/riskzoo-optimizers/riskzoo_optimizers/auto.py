@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from riskzoo_core import Problem, UnsuitableError, cause, optimizer_options, registry
 
+_KIND = "optimizers"
+
 
 class Auto:
     """Pick the best method for the risk, the model and the sizes of the data and the batch.
@@ -17,12 +19,11 @@ class Auto:
 
     def choose(self, problem: Problem) -> str:
         rated, reasons = [], []
-        for name in registry.names("optimizers"):
+        for name, entry in zip(registry.names(_KIND), registry.entries(_KIND), strict=True):
             # A broken plugin must affect only those who name it.
             with suppress(Exception, SystemExit):
-                factory = registry.load(name, "optimizers")
-                if 0 < (rating := float(factory.rating_for(problem))) < math.inf:
-                    rated.append((-rating, name, factory))
+                if 0 < (rating := float(entry.loaded.rating_for(problem))) < math.inf:
+                    rated.append((-rating, name, entry.loaded))
         for _, name, factory in sorted(rated):
             try:
                 optimizer_options(factory, problem)

@@ -51,9 +51,9 @@ def batches_mislead(problem: Problem) -> bool:
 
 def batches_lack_tail(problem: Problem) -> bool:
     """Whether a batch holds too few of the rows that decide the risk."""
-    return batches_mislead(problem) and (
-        problem.batch_size * deciding_share(problem.risk, problem.groups) < _AMPLE_TAIL_ROWS
-    )
+    if not batches_mislead(problem):
+        return False
+    return problem.batch_size * deciding_share(problem.risk, problem.groups) < _AMPLE_TAIL_ROWS
 
 
 def specialist_rating(problem: Problem, trait: str) -> float:

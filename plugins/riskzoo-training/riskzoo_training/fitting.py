@@ -29,7 +29,7 @@ def fit(
     callbacks: Sequence[Callback] = (),
     checkpoints: Checkpoints | None = None,
     progress: Callable[[int, int], None] | None = None,
-    trust_solver: bool = False,
+    trusted: bool = False,
 ) -> Run:
     """Train a model on the ``train`` split, choosing the epoch on ``validation`` if there is one.
 
@@ -38,7 +38,8 @@ def fit(
 
     Args:
         progress: Receives the number of finished epochs and the total, where there are epochs.
-        trust_solver: Save the pass over the rows that scores and diagnoses a solver's model.
+        trusted: The model and the loss are known to suit the data, so neither is tried first, and
+            a solver's result is neither scored nor diagnosed.
     """
     if "train" not in data.splits and settings.epochs != 0:
         raise RiskzooError("This dataset has no training rows. Assess a model with --epochs 0.")
@@ -50,7 +51,8 @@ def fit(
         seed(settings.seed)
         module = build_model(model, context) if isinstance(model, str) else model
         predictor = Predictor(module.to(device), Scaling(), loss, data.classes, data.transform)
-        predictor.check(next(iter(data.splits.values())))
+        if not trusted:
+            predictor.check(next(iter(data.splits.values())))
         run = Run(config, predictor, data.encoder, risk)
         if settings.epochs == 0:
             return run
@@ -74,7 +76,7 @@ def fit(
             loop.run([*watchers, *callbacks])
             run.training |= loop.diagnostics()
         run.risk = prepared.trained_risk()
-        if not (trust_solver and prepared.has_solver):
+        if not (trusted and prepared.has_solver):
             final = problem.risk if run.risk is risk else registry.new_risk(run.risk)
             diagnose(run, final, data.splits["train"], problem.unit)
         return run

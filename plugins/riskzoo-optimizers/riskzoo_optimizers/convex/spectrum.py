@@ -5,21 +5,23 @@ The risk is the largest weighted mean of the losses that an allowed density give
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy
 import torch
 
-from riskzoo_core import RiskFunctional, SpectralRisk, UnsuitableError, traits_of
+from riskzoo_core import SpectralRisk, UnsuitableError, traits_of
 from riskzoo_optimizers.convex.arrays import Floats, Indices
 
 _GRID = np.linspace(0, 1, 1025)
 _ROUNDING = 1e-12
 
 
-def require_convex_spectral(risk: RiskFunctional) -> None:
+def require_convex_spectral(risk: Any) -> None:
     """Refuse a risk unless its weights are positive, rise with the rank and sum to 1."""
-    if not isinstance(risk, SpectralRisk) or "convex" not in traits_of(risk):
+    if not hasattr(risk, "cumulative_spectrum") or "convex" not in traits_of(risk):
         raise UnsuitableError("It needs a convex spectral risk, such as mean, cvar or extremile.")
     rises = np.diff(_cumulative(risk, _GRID))
     # Loose enough for a spectrum that was normalised in float32.
@@ -28,7 +30,7 @@ def require_convex_spectral(risk: RiskFunctional) -> None:
 
 
 def _cumulative(risk: SpectralRisk, levels: Floats) -> Floats:
-    return risk.cumulative_spectrum(torch.tensor(levels)).double().numpy(force=True)
+    return risk.cumulative_spectrum(torch.from_numpy(levels.copy())).double().numpy(force=True)
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,22 @@ class Spectrum:
 
     def __init__(self, risk: SpectralRisk, masses: Floats) -> None:
         self.risk, self.masses = risk, masses
-        n, lightest = len(masses), max(masses.min(), _ROUNDING)
-        heights = _cumulative(risk, _GRID)
+        n, heights = len(masses), _cumulative(risk, _GRID)
         self.is_mean = n == 1 or bool(np.abs(heights - _GRID).max() < _ROUNDING)
-        self.largest = float(np.diff(_cumulative(risk, np.array([1 - lightest, 1])))[0] / lightest)
-        self._even = None
-        if lightest == masses.max():
-            self._even = np.diff(_cumulative(risk, np.arange(n + 1) / n)) * n
         tail = 1 - _GRID[np.argmax(heights > heights[0]) - 1]
         self._ignored = max(n - 1 - int(np.searchsorted(np.sort(masses).cumsum(), tail)), 0)
+
+    @cached_property
+    def largest(self) -> float:
+        """The highest density that a row can have."""
+        lightest = max(self.masses.min(), _ROUNDING)
+        return float(np.diff(_cumulative(self.risk, np.array([1 - lightest, 1])))[0] / lightest)
+
+    @cached_property
+    def _even(self) -> Floats | None:
+        """The density of each rank, if all the masses are equal."""
+        n, equal = len(self.masses), self.masses.min() == self.masses.max()
+        return np.diff(_cumulative(self.risk, np.arange(n + 1) / n)) * n if equal else None
 
     def value(self, losses: Floats) -> float:
         """Return the risk."""
