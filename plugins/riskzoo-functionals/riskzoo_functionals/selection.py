@@ -26,11 +26,8 @@ def mean_between(batch: Batch, start: float, stop: float) -> Tensor:
         return weighted_sum(batch, _weights_on_device(losses.detach(), start, stop))
     array = losses.numpy(force=True)
     if needs_gradient(losses):
-        weigh = (
-            _weights_of_few
-            if array.ndim == 1 and len(array) <= _LONGEST_SORTED
-            else _weights_on_host
-        )
+        few = array.ndim == 1 and len(array) <= _LONGEST_SORTED
+        weigh = _weights_of_few if few else _weights_on_host
         return weighted_sum(batch, torch.from_numpy(weigh(array, start, stop)))
     return torch.from_numpy(np.asarray(_value_on_host(array, start, stop), array.dtype))
 

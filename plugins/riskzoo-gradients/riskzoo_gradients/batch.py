@@ -138,11 +138,8 @@ def take_rows(value: Any, rows: Tensor, count: int) -> Any:
     if not isinstance(value, tuple | list):
         return value
     marked = any(isinstance(item, Shared) for item in value)
-    if (
-        len(value) == count
-        and not marked
-        and not any(_has_rows(x, count) for x in tensors_in(value))
-    ):
+    of_rows = len(value) == count and not marked
+    if of_rows and not any(_has_rows(x, count) for x in tensors_in(value)):
         items = [value[row] for row in rows.tolist()]
     else:
         items = [take_rows(item, rows, count) for item in value]

@@ -142,23 +142,13 @@ class Planner:
 
     def state_dict(self) -> dict[str, Any]:
         profiles = {key: asdict(profile) for key, profile in self._profiles.items()}
-        return {
-            "profiles": profiles,
-            "probes": self._probes,
-            "choice": [
-                self.share,
-                self._workload,
-                self._steps_left,
-                self._too_dense,
-                self._skipping,
-            ],
-        }
+        choice = [self.share, self._workload, self._steps_left, self._too_dense, self._skipping]
+        return {"profiles": profiles, "probes": self._probes, "choice": choice}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._profiles = {key: Profile(**fields) for key, fields in state["profiles"].items()}
-        self.share, self._workload, self._steps_left, self._too_dense, self._skipping = state[
-            "choice"
-        ]
+        choice = state["choice"]
+        self.share, self._workload, self._steps_left, self._too_dense, self._skipping = choice
         self._probes = state.get("probes", 0)
 
 
@@ -185,9 +175,7 @@ def _savings(batch: Batch, profile: Profile, share: float) -> dict[Way, float]:
         saved = (1 - share) * profile.backward_work - share * profile.forward_work
         savings["tail_only"] = saved * elements - _overhead(batch, profile)
     if profile.skippable_work and not any(map(is_compiled, batch.model.modules())):
-        watching = (
-            _WATCHING_TO_STARTING * profile.operations * _FLOPS_AN_OPERATION * _threads(batch)
-        )
+        watching = _WATCHING_TO_STARTING * _starting(batch, profile)
         savings["skip_zeros"] = (1 - share) * profile.skippable_work * elements - watching
     return savings
 
@@ -201,10 +189,14 @@ def _threads(batch: Batch) -> int:
     return torch.get_num_threads() if batch.first.is_cpu else _THREADS_AN_ACCELERATOR
 
 
+def _starting(batch: Batch, profile: Profile) -> float:
+    return profile.operations * _FLOPS_AN_OPERATION * _threads(batch)
+
+
 def _overhead(batch: Batch, profile: Profile) -> float:
     """The cost of a forward pass on no rows: starting each operation and reading each weight."""
     weights = sum(weight.nbytes for weight in batch.model.parameters())
-    return profile.operations * _FLOPS_AN_OPERATION * _threads(batch) + FLOPS_A_BYTE * weights
+    return _starting(batch, profile) + FLOPS_A_BYTE * weights
 
 
 def _mode(model: nn.Module, batch: Batch, rows: object) -> int:

@@ -120,11 +120,8 @@ class RiskModule(LightningModule):
     ) -> None:
         super().__init__()
         self.model, self.criterion, self.risk = model, criterion, own_risk(risk)
-        self._step_risk, self.window, self.skip_rows = (
-            StepRisk(self.risk, window),
-            window,
-            skip_rows,
-        )
+        self.window, self.skip_rows = window, skip_rows
+        self._step_risk = StepRisk(self.risk, window)
         self.build_optimizer, self.micro_batch_size = optimizer, micro_batch_size
         self._metrics: dict[int, RiskMetric] = {}
 

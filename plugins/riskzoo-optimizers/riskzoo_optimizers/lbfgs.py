@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,7 +105,9 @@ class _Search:
             point = min(found, key=self.value)
         point = self._descend(self.risk, point, tol)
         if self._has_kinks():
-            point = self._follow_kinks(point, tol * abs(self.value(point)))
+            gain, steps = tol * abs(self.value(point)), self.budget - self.steps
+            flat = follow_kinks(partial(self._evaluate, self.risk), point.ravel(), gain, steps)
+            point = flat.reshape(point.shape)
         # Descent only creeps towards a blank model where that is the optimum, as under label noise.
         return min(point, self.blank, key=self.value)
 
@@ -113,17 +116,8 @@ class _Search:
         risk, size = self.problem.risk, self.blank.size
         ranks = isinstance(risk, SpectralRisk) and not is_mean(risk)
         small = 0 < size**2 * (len(self.masses) + size) <= _MOST_KINK_WORK
-        return (
-            small and "convex" in self.traits and (ranks or "smooth" not in self.linear.loss.traits)
-        )
-
-    def _follow_kinks(self, start: Floats, gain: float) -> Floats:
-        def evaluate(flat: Floats) -> tuple[float, Floats]:
-            value, gradient = self._evaluate(self.risk, flat.reshape(start.shape))
-            return value, gradient.ravel()
-
-        steps = self.budget - self.steps
-        return follow_kinks(evaluate, start.ravel(), gain, steps).reshape(start.shape)
+        kinked = ranks or "smooth" not in self.linear.loss.traits
+        return small and kinked and "convex" in self.traits
 
     def _convex_start(self, tol: float) -> Floats:
         # At a blank classifier all the losses tie, and a risk's gradient says little there.
@@ -152,24 +146,24 @@ class _Search:
             yield self._descend(best_half, start, _ROUGH)
 
     def _evaluate(self, objective: Objective, at: Floats) -> tuple[float, Floats]:
-        """Return the penalised objective and its gradient."""
-        linear, scores = self.linear, self.linear.matrix @ at
-        value, found = example_weights(
-            objective, torch.from_numpy(linear.losses(scores) * self.unit)
-        )
+        """Return the penalised objective and its gradient, as a vector."""
+        linear, at = self.linear, at.reshape(self.linear.shape)
+        scores = linear.matrix @ at
+        losses = torch.from_numpy(linear.losses(scores) * self.unit)
+        value, found = example_weights(objective, losses)
         weights = found.numpy()[:, None]
         # The loss of a row that does not count may have overflowed.
-        slopes = np.where(weights, weights * linear.derivatives(scores, linear.targets).slopes, 0)
+        slopes = np.where(weights, weights * linear.loss.slopes(scores, linear.targets), 0)
         gradient = linear.pull_back(slopes, None) + linear.penalties * at
-        return value.item() / self.unit + linear.penalty(at), gradient
+        return value.item() / self.unit + linear.penalty(at), gradient.ravel()
 
     def _descend(self, objective: Objective, start: Floats, tol: float) -> Floats:
         """Run L-BFGS, and again from where a kink stopped its line search, while that gains."""
         point, value = start, self._evaluate(objective, start)[0]
 
         def relative(flat: Floats) -> tuple[float, Floats]:
-            found, gradient = self._evaluate(objective, length * flat.reshape(start.shape))
-            return capped(found / size, gradient.ravel() * (length / size), 1)
+            found, gradient = self._evaluate(objective, length * flat)
+            return capped(found / size, gradient * (length / size), 1)
 
         while self.steps < self.budget and start.size and math.isfinite(size := abs(value) or 1):
             # The first step has length 1, and not every loss lets the target be standardised.

@@ -23,7 +23,7 @@ class ThresholdMethod(Stochastic):
     the weights do not depend on the units of the loss.
     """
 
-    def __init__(self, optimizer: Optimizer, alpha: float) -> None:
+    def __init__(self, optimizer: Optimizer, alpha: float = 0.1) -> None:
         super().__init__(optimizer)
         self.alpha = tail_share(alpha)
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
 
 from riskzoo_core import Problem
 from riskzoo_optimizers.requirements import batches_lack_tail, cvar_options
@@ -26,9 +25,6 @@ class TruncCVaR(ThresholdMethod):
     >>> TruncCVaR(torch.optim.SGD([losses]), alpha=0.5).objective(losses).item()
     3.5
     """
-
-    def __init__(self, optimizer: Optimizer, alpha: float = 0.1) -> None:
-        super().__init__(optimizer, alpha)
 
     @classmethod
     def rating_for(cls, problem: Problem) -> float:

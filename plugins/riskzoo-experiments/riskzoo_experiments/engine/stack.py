@@ -99,9 +99,8 @@ class _Batch:
 
         def padded(parts: list[Tensor]) -> Tensor:
             joined = nn.utils.rnn.pad_sequence(parts, batch_first=True)
-            return joined.to(
-                predictor.device, predictor.dtype if joined.is_floating_point() else None
-            )
+            dtype = predictor.dtype if joined.is_floating_point() else None
+            return joined.to(predictor.device, dtype)
 
         inputs = padded([cast(Tensor, rows.inputs) for rows in splits])
         self.inputs = nn.functional.pad(inputs, (0, 1), value=1.0).mT.contiguous()
@@ -110,7 +109,7 @@ class _Batch:
         self.binary = len(predictor.classes or ()) == 2 and hasattr(self.loss, "of_margin")
         if self.binary:
             # With the label's sign in the inputs, the loss needs only one output.
-            self.loss = cast(Any, self.loss).of_margin
+            self.loss = self.loss.of_margin
             self.inputs *= 1 - 2 * self.targets.view(len(trials), 1, -1)
         real = padded([torch.ones(len(rows), dtype=torch.bool) for rows in splits])
         self.parts, position = [], 0
@@ -131,6 +130,6 @@ class _Batch:
             slopes[:, models].mul_(weights)
             values.append(value)
         gradients = slopes.transpose(0, 1) @ self.inputs.mT
-        return torch.cat(values), torch.cat(
-            [-gradients, gradients], 1
-        ) if self.binary else gradients
+        if self.binary:
+            gradients = torch.cat([-gradients, gradients], 1)
+        return torch.cat(values), gradients

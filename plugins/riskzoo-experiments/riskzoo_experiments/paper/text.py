@@ -51,9 +51,8 @@ def pivot(records: Sequence[Record]) -> tuple[list[list[str]], list[list[str]]]:
     across = [key for key in ("noise", "split", "metric") if key in varying - down]
     rows: dict[str, list[Record]] = {}
     for record in sorted(records, key=lambda record: [record[key] for key in down]):
-        rows.setdefault(" ".join(str(record[key]) for key in [*down, "objective"]), []).append(
-            record
-        )
+        name = " ".join(str(record[key]) for key in [*down, "objective"])
+        rows.setdefault(name, []).append(record)
     first = next(iter(rows.values()))
     table: list[list[str]] = []
     headers = [["", *(f"{_SHORT.get(cell[key], cell[key])} " for cell in first)] for key in across]

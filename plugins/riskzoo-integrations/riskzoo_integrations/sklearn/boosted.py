@@ -12,12 +12,11 @@ from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import _safe_indexing, check_array, check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, format_spec, registry
 from riskzoo_functionals import is_mean
-from riskzoo_integrations.sklearn.rows import or_own, read_groups, read_weights
+from riskzoo_integrations.sklearn.rows import or_own, read_classes, read_groups, read_weights
 from riskzoo_training import Settings, fit, make_folds
 
 Floats = NDArray[np.float64]
@@ -121,10 +120,7 @@ class _BoostedEstimator(BaseEstimator):  # type: ignore[misc]
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
         if not is_classifier(self):
             return np.array(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise RiskzooError(f"y needs two classes or more, and has only one class: {y[0]}.")
+        self.classes_, codes = read_classes(y)
         return codes
 
     def _with_base(self, X: Any, rows: Split, seed: int) -> Split:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,12 +12,11 @@ from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, registry
-from riskzoo_functionals import is_mean
-from riskzoo_integrations.sklearn.rows import or_own, read_groups, read_weights
+from riskzoo_functionals import is_mean, number
+from riskzoo_integrations.sklearn.rows import or_own, read_classes, read_groups, read_weights
 from riskzoo_training import Settings, fit
 
 Floats = NDArray[np.float64]
@@ -69,10 +68,8 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         """Return a row of weights and an intercept for each output."""
         self._check_parameters()
         given = or_own("riskzoo-functionals", "mean", self.risk)
-        risk, optimizer = (
-            registry.as_risk(given),
-            or_own("riskzoo-optimizers", "auto", self.optimizer),
-        )
+        optimizer = or_own("riskzoo-optimizers", "auto", self.optimizer)
+        risk = registry.as_risk(given)
         rows = Split(
             torch.from_numpy(_dense(X)),
             torch.from_numpy(y),
@@ -101,8 +98,7 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         return weights.numpy(), intercepts.numpy()
 
     def _check_parameters(self) -> None:
-        if not (isinstance(self.l2, Real) and 0 <= float(self.l2) < math.inf):
-            raise RiskzooError(f"l2 must be a finite number of at least 0, not {self.l2!r}.")
+        number("l2", self.l2, least=0)
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise RiskzooError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         if self.epochs is not None and not (isinstance(self.epochs, Integral) and self.epochs > 0):
@@ -168,12 +164,7 @@ class RiskClassifier(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
     ) -> Classifier:
         """Fit the model. ``row_groups`` labels each row for a risk such as ``worst_group``."""
         X, y = validate_data(self, X, y, **_FEATURES)
-        check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise RiskzooError(
-                f"y needs two classes or more, and has only one class: {classes[0]}."
-            )
+        classes, codes = read_classes(y)
         weights, intercepts = self._fit(X, codes, len(classes), sample_weight, row_groups)
         if len(classes) == 2:
             weights, intercepts = np.diff(weights, axis=0), np.diff(intercepts)

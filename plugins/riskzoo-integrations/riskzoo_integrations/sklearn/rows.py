@@ -1,13 +1,24 @@
-"""Reading the estimators' arguments: each row's weight and group, and default components."""
+"""Reading the estimators' arguments: each row's class, weight and group, and default components."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
+
+
+def read_classes(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the classes, and the number of each row's."""
+    check_classification_targets(y)
+    classes, codes = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise RiskzooError(f"y needs two classes or more, and has only one class: {classes[0]}.")
+    return classes, codes
 
 
 def read_weights(sample_weight: Any, count: int) -> Tensor | None:

@@ -80,9 +80,8 @@ class RiskScorer:
             losses = registry.as_loss(choose_loss(self.loss, True))(logits, codes).numpy()
         else:
             pair = (np.array(each, dtype=np.float64) for each in (estimator.predict(X), truth))
-            losses = registry.as_loss(choose_loss(self.loss, False))(
-                *map(torch.from_numpy, pair)
-            ).numpy()
+            loss = registry.as_loss(choose_loss(self.loss, False))
+            losses = loss(*map(torch.from_numpy, pair)).numpy()
         # Several outputs share a row's loss.
         averaged: NDArray[Any] = losses.reshape(len(truth), -1).mean(1)
         return averaged

@@ -123,9 +123,8 @@ class RiskTrainer(Trainer):
                 value = losses.mean()
             # Trainer takes the first of the outputs for the loss, unless they have names.
             if not isinstance(outputs, Mapping) and not is_encoder_decoder(self.model):
-                outputs = (
-                    (value, *outputs) if isinstance(outputs, tuple | list) else (value, outputs)
-                )
+                others = outputs if isinstance(outputs, tuple | list) else [outputs]
+                outputs = (value, *others)
             return (value, outputs) if return_outputs else value
         self._calls_left -= 1
         risk, batches = across_ranks(self._step_risk), self._waiting
@@ -215,9 +214,8 @@ class RiskTrainer(Trainer):
                 )
             if losses.ndim == 2 and len(losses) == len(labels) and losses.size(1) <= labels.size(1):
                 # A criterion for the next token may have left out the first label.
-                numbers = sequence_numbers(inputs, labels.shape, losses.device)[
-                    :, -losses.size(1) :
-                ]
+                numbers = sequence_numbers(inputs, labels.shape, losses.device)
+                numbers = numbers[:, -losses.size(1) :]
         mask = mask.bool().expand(losses.shape)
         if batch.real < batch.size:
             # A sample is a sequence if the collator has packed them, and else a share of the rows.

@@ -12,7 +12,7 @@ from riskzoo_core import Problem, RiskzooError, SpectralRisk
 from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
 from riskzoo_optimizers.convex.design import build_design
 from riskzoo_optimizers.convex.extremes import Bulk, some_rows, typical_size
-from riskzoo_optimizers.convex.losses import LossOfScores, ScoreDerivatives, Targets
+from riskzoo_optimizers.convex.losses import LossOfScores, Targets
 from riskzoo_optimizers.convex.spectrum import Spectrum
 
 SEPARATION_L2 = 1e-4
@@ -116,9 +116,6 @@ class LinearProblem:
             if (logits > own - _CLEAR_MARGIN).sum() == len(logits):
                 raise SeparableError
         return losses
-
-    def derivatives(self, scores: Floats, targets: Targets) -> ScoreDerivatives:
-        return ScoreDerivatives(self.loss, scores, targets)
 
     def penalty(self, coefficients: Floats) -> float:
         return float(np.vdot(self.penalties * coefficients, coefficients)) / 2

@@ -31,14 +31,16 @@ class LossOfScores:
         self._reduced = "shift_invariant" in self.traits and outputs > 1
         self.basis: Floats = -scipy.linalg.helmert(outputs) if self._reduced else np.eye(outputs)
         self.offset = 0.0
-        self.of_margin = (
-            getattr(self.function, "of_margin", None) if self.basis.shape == (1, 2) else None
-        )
+        two_classes = self.basis.shape == (1, 2)
+        self.of_margin = getattr(self.function, "of_margin", None) if two_classes else None
 
     def values(self, scores: Floats, targets: Targets) -> Floats:
         function, outputs, _ = self.evaluation(scores, targets)
         losses = function(outputs, torch.from_numpy(targets))
         return np.asarray(losses.numpy(force=True), np.float64)
+
+    def slopes(self, scores: Floats, targets: Targets) -> Floats:
+        return ScoreDerivatives(self, scores, targets).slopes
 
     def evaluation(self, scores: Floats, targets: Targets) -> tuple[Loss, Tensor, Floats | None]:
         """Return the quickest form of the loss and its argument, and any factor to a margin."""
@@ -53,11 +55,10 @@ class LossOfScores:
         It is given by its slopes, and by how far it lies under the loss at ``scores``.
         """
         if own := getattr(self.function, "tangent_plane", None):
-            first, depths = own(
-                self.outputs(scores), torch.from_numpy(targets), self.expand(change)
-            )
+            outputs = self.outputs(scores)
+            first, depths = own(outputs, torch.from_numpy(targets), self.expand(change))
             return self.contract(first), depths.numpy()
-        slopes = ScoreDerivatives(self, scores + change, targets).slopes
+        slopes = self.slopes(scores + change, targets)
         rise = self.values(scores + change, targets) - self.values(scores, targets)
         return slopes, np.einsum("ij,ij->i", slopes, change) - rise
 

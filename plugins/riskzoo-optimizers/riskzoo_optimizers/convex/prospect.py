@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from riskzoo_core import RiskzooError
-from riskzoo_functionals import loss_derivatives
+from riskzoo_functionals import loss_derivatives, number
 from riskzoo_optimizers.convex.arrays import Floats, Indices
 from riskzoo_optimizers.convex.certificate import Certificate
 from riskzoo_optimizers.convex.descent import QuasiNewtonDescent
@@ -39,9 +38,7 @@ class Prospect(LinearSolver):
     traits = frozenset({"weighs_by_spectrum"})
 
     def __init__(self, smoothing: float = 0.01) -> None:
-        if not 0 < smoothing < math.inf:
-            raise RiskzooError(f"prospect: smoothing must be above 0, not {smoothing}.")
-        self.smoothing = smoothing
+        self.smoothing = number("prospect: smoothing", smoothing, above=0)
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         n, epochs = len(linear.masses), linear.source.epochs or _EPOCHS
@@ -110,7 +107,7 @@ class _Memory:
         self.linear, self.coefficients = linear, coefficients
         scores = linear.matrix @ coefficients
         self.losses = linear.losses(scores)
-        self.slopes = linear.masses[:, None] * linear.derivatives(scores, linear.targets).slopes
+        self.slopes = linear.masses[:, None] * linear.loss.slopes(scores, linear.targets)
         self.gradient = linear.pull_back(self.slopes, None)
 
     def step(self, rows: Indices, densities: Floats, stands_for: Floats, rate: float) -> None:
@@ -118,7 +115,7 @@ class _Memory:
         features, targets = linear.matrix[rows], linear.targets[rows]
         scores = features @ self.coefficients
         weights = linear.masses[rows] * densities[rows]
-        slopes = weights[:, None] * linear.derivatives(scores, targets).slopes
+        slopes = weights[:, None] * linear.loss.slopes(scores, targets)
         news = slopes - self.slopes[rows]
         direction = self.gradient + features.T @ (stands_for[:, None] * news)
         self.coefficients = (self.coefficients - rate * direction) / (1 + rate * linear.penalties)

@@ -70,7 +70,8 @@ class Point:
     @cached_property
     def derivatives(self) -> ScoreDerivatives:
         """The derivatives of each active row's loss in its scores."""
-        return self.problem.derivatives(self.active(self.scores), self.active(self.problem.targets))
+        targets = self.active(self.problem.targets)
+        return ScoreDerivatives(self.problem.loss, self.active(self.scores), targets)
 
     @property
     def slopes(self) -> Floats:

@@ -62,9 +62,8 @@ class LinearSolver:
         # A trial step may overflow a loss, and is then shortened.
         with np.errstate(over="ignore", invalid="ignore"), _one_torch_thread():
             may_saturate = "no_minimum" in traits_of(problem.loss_function)
-            return (may_saturate and self._solve_with_wild_rows_nearer(problem)) or self._solve(
-                problem
-            )
+            report = self._solve_with_wild_rows_nearer(problem) if may_saturate else None
+            return report or self._solve(problem)
 
     def _solve(self, problem: Problem) -> dict[str, Any]:
         with suppress(SeparableError):
