@@ -38,8 +38,8 @@ def fit(
 
     Args:
         progress: Receives the number of finished epochs and the total, where there are epochs.
-        trusted: The model and the loss are known to suit the data, so neither is tried first, and
-            a solver's result is neither scored nor diagnosed.
+        trusted: The model is known to suit the data. It is tried first only with a user's loss,
+            and a solver's result is neither scored nor diagnosed.
     """
     if "train" not in data.splits and settings.epochs != 0:
         raise RiskzooError("This dataset has no training rows. Assess a model with --epochs 0.")
@@ -51,7 +51,7 @@ def fit(
         seed(settings.seed)
         module = build_model(model, context) if isinstance(model, str) else model
         predictor = Predictor(module.to(device), Scaling(), loss, data.classes, data.transform)
-        if not trusted:
+        if not trusted or settings.loss is not None:
             predictor.check(next(iter(data.splits.values())))
         run = Run(config, predictor, data.encoder, risk)
         if settings.epochs == 0:

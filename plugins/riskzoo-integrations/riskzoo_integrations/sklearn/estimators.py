@@ -89,7 +89,7 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         model = _BlankLinear(X.shape[1], outputs, self.fit_intercept, "cpu", torch.float64)
         # A constant is an ordinary result of the mean, as under a large penalty.
         plain = is_mean(risk)
-        run = fit(data, given, optimizer, model, settings, trusted=plain and self.loss is None)
+        run = fit(data, given, optimizer, model, settings, trusted=plain)
         notes = run.notes[:-1] if run.training.get("collapsed") and plain else run.notes
         self.diagnostics_ = run.training | {"l2": self.l2, "notes": notes}
         for note in notes:
