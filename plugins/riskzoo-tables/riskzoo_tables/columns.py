@@ -148,6 +148,11 @@ def labels(
     ['1', '1', '007', '(missing)']
     """
     name = find_column(frame, name)
+    # Ids are many, and mostly digits that need no tidying.
+    if keep_case and isinstance((column := frame[name]).dtype, pd.StringDtype) and len(column):
+        width = column.str.len().max()
+        if column.notna().all() and column.str.isdigit().all() and width <= MAX_LABEL_LENGTH:
+            return np.array(column.to_numpy(object), f"U{width}")
     codes, names = coded_labels(frame, name, keep_case)
     if not allow_missing:
         absent = (names == MISSING)[codes]
@@ -179,10 +184,7 @@ def coded_labels(
 def _labels_of(distinct: pd.Index, mark: str | None) -> list[str]:
     # Python floats would print 0.1 in single precision as 0.10000000149.
     cells: Any = np.asarray(distinct) if distinct.dtype.kind == "f" else distinct.tolist()
-    # Ids are many, and mostly need no tidying.
-    if distinct.dtype.kind in "iu" or (
-        isinstance(distinct.dtype, pd.StringDtype) and all(map(str.isdigit, cells))
-    ):
+    if distinct.dtype.kind in "iu":
         return list(map(str, cells))
     if mark:
         gap = "," if mark == "." else "."

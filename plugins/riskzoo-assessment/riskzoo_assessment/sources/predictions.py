@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,11 @@ class Column:
     order: NDArray[np.int64] | slice
 
     def numbers(self) -> NDArray[np.float64]:
-        return columns.numbers(self.frame, self.name)[self.order]
+        return self._numbers[self.order]
+
+    @cached_property
+    def _numbers(self) -> NDArray[np.float64]:
+        return columns.numbers(self.frame, self.name)
 
     def labels(self, allow_missing: bool = False, keep_case: bool = False) -> NDArray[np.str_]:
         return columns.labels(self.frame, self.name, allow_missing, keep_case)[self.order]
@@ -44,6 +50,9 @@ class Column:
 
     def is_text(self) -> bool:
         """A few cells of text among numbers are mistakes, which :meth:`numbers` will name."""
+        with suppress(RiskzooError):
+            self.numbers()
+            return False
         parsed = columns.parse_column(self.frame, self.name)
         return bool(parsed.text.sum() > (~np.isnan(parsed.values) | parsed.ambiguous).sum())
 
