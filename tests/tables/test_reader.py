@@ -218,3 +218,9 @@ def test_files_past_a_limit_are_refused(tmp_path, read, monkeypatch):
     FRAME.to_excel(tmp_path / "large.xlsx", index=False)
     with pytest.raises(RiskzooError, match="over 5 cells"):
         read_table(tmp_path / "large.xlsx")
+
+
+@pytest.mark.parametrize("last", ["007", "0x1F", "9007199254740993", "9" * 30, "n.b.", "8"])
+def test_whole_numbers_are_converted_only_if_no_cell_loses_by_it(read, last):
+    frame = read("code,kind\n" + "".join(f"{k},a\n" for k in [*range(100), last]))
+    assert labels(frame, "code").tolist() == [*map(str, range(100)), last]

@@ -59,8 +59,8 @@ def read_delimited(
         if count <= ends[start]:
             return pd.DataFrame()
     mark = numerals.decimal_mark(body)
-    floats = [] if text is None or mark is None else _fractions(header, body, mark, text)
-    cells, short = _cells(content, separator, ends[start], width, source, floats, mark)
+    types = _types(header or sheet.numbered(width), body, mark, text)
+    cells, short = _cells(content, separator, ends[start], width, source, types, mark)
     cells.attrs = {"source": source, "unit": "line", "decimal": mark}
     cells.attrs["semicolons"] = separator == ";"
     frame = sheet.trim(header, cells, keep_empty)
@@ -72,19 +72,20 @@ def read_delimited(
     return frame
 
 
-def _fractions(
-    header: sheet.Row, body: list[list[str]], mark: str, text: Collection[str]
-) -> list[int]:
-    """Return the positions of the columns that start with fractions and need not stay text."""
-    fraction, kept = re.compile(rf"-?\d+[{mark}]\d").match, set(map(columns.name_key, text))
-    names = header or sheet.numbered(len(body[0]))
-    return [
-        k
+def _types(
+    names: sheet.Row, body: list[list[str]], mark: str | None, text: Collection[str] | None
+) -> dict[int, pa.DataType]:
+    """Guess from the first rows which of the columns that need not stay text hold numbers."""
+    patterns = {pa.int64(): re.compile(r"-?\d+").fullmatch}
+    patterns |= {pa.float64(): re.compile(rf"-?\d+[{mark}]\d").match} if mark else {}
+    kept = set(map(columns.name_key, text or ()))
+    return {
+        k: kind
         for k, (name, *cells) in enumerate(zip(names, *body[:12], strict=False))
-        if any(cells)
-        and all(map(fraction, filter(None, cells)))
-        and not (kept and columns.name_key(name) in kept)
-    ]
+        if text is not None and any(cells) and not (kept and columns.name_key(name) in kept)
+        for kind, fits in patterns.items()
+        if all(map(fits, filter(None, cells)))
+    }
 
 
 def _text(content: bytes) -> io.TextIOWrapper:
@@ -135,7 +136,7 @@ def _cells(
     skipped: int,
     width: int,
     source: str,
-    floats: list[int],
+    types: dict[int, pa.DataType],
     mark: str | None,
 ) -> tuple[pd.DataFrame, dict[int, RiskzooError]]:
     """Return the cells by line, and an error for each short row, unless it proves to be a note."""
@@ -153,8 +154,8 @@ def _cells(
         return "error" if len(wrong) > sheet.FOOT_ROWS else "skip"
 
     names, table, quoted = sheet.numbered(width), None, b'"' in content
-    types = dict.fromkeys(names, pa.large_string())
-    typed = types | {names[k]: pa.float64() for k in floats}
+    strings = dict.fromkeys(names, pa.large_string())
+    typed = strings | {names[k]: kind for k, kind in types.items() if kind == pa.float64()}
     # The first way is faster, but takes no uneven or very long row and no word among fractions.
     for handler, block in ((None, max(2**20, width << 14)), (set_aside, MAX_LINE_LENGTH)):
         with suppress(pa.ArrowInvalid):
@@ -171,7 +172,7 @@ def _cells(
                 ),
                 arrow_csv.ConvertOptions(
                     check_utf8=False,
-                    column_types=types if handler else typed,
+                    column_types=strings if handler else typed,
                     decimal_point=mark or ".",
                     null_values=[""],
                     strings_can_be_null=True,
@@ -195,6 +196,10 @@ def _cells(
     }
     if table is None or max(wrong.values(), default=0) > width:
         raise next(iter(errors.values()))
+    # Whole numbers are converted apart, as Arrow would drop the leading zeros of codes.
+    if whole := {k for k, kind in types.items() if kind == pa.int64() and not uneven}:
+        arrays = [numerals.as_integers(c) if k in whole else c for k, c in enumerate(table.columns)]
+        table = pa.table(arrays, names)
     text = pd.StringDtype("pyarrow")
     frame = table.to_pandas(types_mapper={pa.large_string(): text}.get)
     frame.index = np.delete(lines, list(uneven)) if uneven else lines

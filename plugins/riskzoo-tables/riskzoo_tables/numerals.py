@@ -16,7 +16,6 @@ MISSING_WORDS = ("", "?", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<
 MISSING_NUMBERS = (*MISSING_WORDS, "NA", "na", "n.a.", "NAN", "None", "-", "--", "\u2014", ".")
 """Missing among numbers. Among text, NA may be Namibia and None a category."""
 
-_NUMBER_START = re.compile(r"[-+\u2212.,]*(\d|inf)")
 _UNITS = "$€£¥₹%"
 _GAPS = " '\u2019\u00a0\u202f"
 _AROUND = f"{_UNITS}{_GAPS}()-+\u2212\t"
@@ -72,29 +71,33 @@ def plain(cells: Any, mark: str | None, semicolons: bool) -> Parsed | None:
 
 def converted(cells: Any, mark: str | None, semicolons: bool) -> NDArray[Any] | None:
     """Return the values of a column of plain numbers, unless they are codes or long ids."""
-    head = [cell.strip() for cell in cells[:4].to_pylist() if cell]
-    if not all(cell in MISSING_NUMBERS or _NUMBER_START.match(cell) for cell in head):
+    head = {cell.strip(" \t-\u2212") for cell in cells[:4].to_pylist() if cell} - {*MISSING_NUMBERS}
+    if not all(any(re.match(pattern, cell) for pattern in _PATTERNS.values()) for cell in head):
         return None
-    whole = all(cell.lstrip("-").isdigit() or cell in MISSING_NUMBERS for cell in head)
-    values = _integers(cells) if whole else None
-    if values is None:
-        found = plain(cells, mark, semicolons) or parse(cells.fill_null(""), mark, semicolons)
-        values = found.values
-        if found.unit or found.text.any() or found.ambiguous.any() or np.isnan(values).all():
-            return None
-    if not whole:
+    found = plain(cells, mark, semicolons) or parse(cells.fill_null(""), mark, semicolons)
+    values = found.values
+    if found.unit or found.text.any() or found.ambiguous.any() or np.isnan(values).all():
+        return None
+    if not all(map(str.isdigit, head)):
         return values
-    size, zeros = np.abs(values), pc.sum(pc.starts_with(cells, "0"), min_count=0).as_py()
-    if zeros > np.count_nonzero(size < 1) or (size >= 2**53).any():
+    if _are_codes(cells, values):
         return None
-    exact = values.dtype.kind == "i" or (np.floor(values) == values).all()
-    return values.astype(np.int64, copy=False) if exact else values
+    return values.astype(np.int64) if (np.floor(values) == values).all() else values
 
 
-def _integers(cells: Any) -> NDArray[np.int64] | None:
+def as_integers(cells: Any) -> Any:
+    """Convert a column of text if every cell is a whole number, and it is neither code nor id."""
     with suppress(pa.ArrowInvalid):
-        return None if cells.null_count else np.asarray(cells.cast("i8"))
-    return None
+        if not cells.null_count:
+            values = cells.cast(pa.int64())
+            return cells if _are_codes(cells, np.asarray(values)) else values
+    return cells
+
+
+def _are_codes(cells: Any, values: NDArray[Any]) -> bool:
+    """Numbers would lose leading zeros, and floats the last digits of a long id."""
+    size, zeros = np.abs(values), pc.sum(pc.starts_with(cells, "0"), min_count=0).as_py()
+    return bool(zeros > np.count_nonzero(size < 1) or (size >= 2**53).any())
 
 
 def parse(cells: Any, mark: str | None = None, semicolons: bool = False) -> Parsed:

@@ -145,7 +145,7 @@ def trim(header: Row, cells: pd.DataFrame, keep_empty: bool) -> pd.DataFrame:
 
 
 def _blank(cells: pd.Series) -> NDArray[np.bool_]:
-    if cells.dtype.kind == "f":
+    if cells.dtype.kind in "if":
         return np.array(cells.isna(), bool)
     text = pa.array(cells.astype("string[pyarrow]").array)
     return np.array(pc.or_(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True), bool)
