@@ -47,7 +47,7 @@ class _Settings(Settings):
 
 def settings(given: Settings) -> Settings:
     """Leave out the default penalty and the held-out rows."""
-    return _Settings(**vars(given) | {"l2": given.l2 or 0.0, "holdout": 0.0})
+    return replace(_Settings(**vars(given)), l2=given.l2 or 0.0, holdout=0.0)
 
 
 def optimizer(spec: str, state: Mapping[str, Any]) -> str:

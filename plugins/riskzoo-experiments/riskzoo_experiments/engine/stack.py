@@ -109,7 +109,7 @@ class _Batch:
         self.binary = len(predictor.classes or ()) == 2 and hasattr(self.loss, "of_margin")
         if self.binary:
             # With the label's sign in the inputs, the loss needs only one output.
-            self.loss = self.loss.of_margin
+            self.loss = cast(Any, self.loss).of_margin
             self.inputs *= 1 - 2 * self.targets.view(len(trials), 1, -1)
         real = padded([torch.ones(len(rows), dtype=torch.bool) for rows in splits])
         self.parts, position = [], 0
