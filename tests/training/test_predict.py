@@ -134,3 +134,21 @@ def test_standard_output_is_utf8_in_any_locale(doubling):
         env=os.environ | {"PYTHONIOENCODING": "cp1252"},
     )
     assert pd.read_csv(io.BytesIO(result.stdout))["id"].tolist() == ["Łódź"]
+
+
+def test_a_point_between_commas_is_a_decimal_one_whatever_training_had():
+    run = fitted([f"{age},5" for age in AGES], AGES + 0.5, separator="\t")
+    found = run.predict(write("new.csv", "x,note\n22.125,a\n37.375,b\n")).prediction
+    assert list(found) == pytest.approx([22.125, 37.375], abs=0.05)
+
+
+def test_a_single_row_may_have_a_blank(doubling):
+    assert predicted(doubling, "") == predicted(doubling, "", 30)[:1]
+
+
+def test_a_prediction_is_the_same_to_the_last_bit_wherever_its_row_stands():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(203, 54))).add_prefix("x")
+    run = train(registry.get("table", path=rows, target="x0"), model="mlp", epochs=1, device="cpu")
+    whole = run.predict(rows).prediction
+    for part in (rows[::-1], rows[5:6], rows[100:107]):
+        assert run.predict(part).prediction.equals(whole[part.index])

@@ -87,7 +87,9 @@ def parse_column(frame: pd.DataFrame, name: str, decimal: str | None = None) -> 
         column, kind = pd.to_timedelta(column).dt.total_seconds(), "floating"
     if kind in _NUMERIC:
         return Parsed(column.to_numpy(np.float64, na_value=np.nan), nowhere, nowhere)
-    mark, semicolons = frame.attrs.get("decimal") or decimal, frame.attrs.get("semicolons", False)
+    # Between commas, 2.125 is a fraction wherever the training rows came from.
+    decimal = None if decimal == frame.attrs.get("separator") else decimal
+    mark, semicolons = frame.attrs.get("decimal") or decimal, frame.attrs.get("separator") == ";"
     text = isinstance(column.dtype, pd.StringDtype)
     if text and (found := numerals.plain(pa.array(column.array), mark, semicolons)):
         return found
@@ -100,7 +102,7 @@ def parse_column(frame: pd.DataFrame, name: str, decimal: str | None = None) -> 
 
 def with_numbers(frame: pd.DataFrame) -> pd.DataFrame:
     """Convert the columns of plain numbers, unless that would lose what tells ``007`` from 7."""
-    mark, semicolons = frame.attrs.get("decimal"), frame.attrs.get("semicolons", False)
+    mark, semicolons = frame.attrs.get("decimal"), frame.attrs.get("separator") == ";"
     for k in [k for k, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]:
         column, values = frame.iloc[:, k], None
         if isinstance(column.dtype, pd.StringDtype):

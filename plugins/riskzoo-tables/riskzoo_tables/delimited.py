@@ -62,7 +62,7 @@ def read_delimited(
     types = _types(header or sheet.numbered(width), body, mark, text)
     cells, short = _cells(content, separator, ends[start], width, source, types, mark)
     cells.attrs = {"source": source, "unit": "line", "decimal": mark}
-    cells.attrs["semicolons"] = separator == ";"
+    cells.attrs["separator"] = separator if width > 1 else None
     frame = sheet.trim(header, cells, keep_empty)
     if keep_empty and width > 1 and len(empty := frame.index[sheet.empty_rows(frame)]):
         written = content.splitlines()

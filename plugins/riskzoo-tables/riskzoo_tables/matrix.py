@@ -133,7 +133,7 @@ def _codes(frame: pd.DataFrame, name: str, category: Category, check: bool) -> N
 
 
 def _check_blanks(frame: pd.DataFrame, name: str, blank: NDArray[np.bool_], seen: bool) -> None:
-    if len(blank) and blank.all() and not seen:
+    if len(blank) > 1 and blank.all() and not seen:
         raise RiskzooError(
             f"{columns.source_of(frame)}: {name!r} is blank in every row, and was in none of the "
             "training rows. Fill it in, or train with --drop."

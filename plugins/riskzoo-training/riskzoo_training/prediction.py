@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
-from riskzoo_core import RiskzooError, registry
+from riskzoo_core import RiskzooError, registry, traits_of
 from riskzoo_tables import TableEncoder, as_frame, columns, empty_rows
 from riskzoo_training.loading import resolve_dataset
 from riskzoo_training.predictor import Predictor
+
+_BLOCK = 64
 
 
 def predict(
@@ -35,7 +38,7 @@ def predict(
     ids = [name for name in (encoder.id_column, "id") if name and columns.has_column(frame, name)]
     kept = columns.find_columns(frame, [*ids[:1], *keep])
     inputs = encoder.inputs(frame, check=True)
-    outputs = predictor.outputs(inputs, encoder.base_predictions(frame))
+    outputs = _outputs(predictor, inputs, encoder.base_predictions(frame))
     if (failed := (outputs.isnan() | outputs.isposinf()).any(1).nonzero()).numel():
         where = columns.place(frame, int(failed[0]))
         raise RiskzooError(f"{where}: the model gives no finite prediction. Check the row's cells.")
@@ -47,6 +50,19 @@ def predict(
             new_name = f"input_{new_name}"
         result.insert(position, new_name, whole[name].reset_index(drop=True))
     return result.set_axis(source.index) if isinstance(source, pd.DataFrame) else result
+
+
+def _outputs(predictor: Predictor, inputs: Tensor, base: Tensor | None) -> Tensor:
+    """Fill the last block of rows, as a matrix product rounds those left over another way."""
+    if "cross_fits" in traits_of(predictor.model) or not len(inputs):
+        return predictor.outputs(inputs, base)
+    whole = len(inputs) - len(inputs) % _BLOCK
+    last = torch.arange(whole, whole + _BLOCK).clamp(max=len(inputs) - 1)
+    parts = [
+        predictor.outputs(inputs[rows], None if base is None else base[rows])
+        for rows in (slice(whole), last)
+    ]
+    return torch.cat(parts)[: len(inputs)]
 
 
 def _as_columns(outputs: Tensor, predictor: Predictor) -> dict[str, Any]:
