@@ -104,6 +104,13 @@ class WarmingUp:
         return losses.mean().lerp(losses.max(), min(self.calls / 20, 1))
 
 
+class Centre(Dual):
+    """The mean plus a smooth spread, whose best parameter is unique, unlike a threshold."""
+
+    def forward(self, losses):
+        return (losses + 0.1 * ((losses - self.threshold).square() + 1e4).sqrt()).mean()
+
+
 def test_a_projection_in_step_happens():
     registry.register("optimizers", "projecting", Projecting)
     weights = train(rows(), optimizer="projecting", epochs=50, l2=0).predictor.model.weight[0]
@@ -117,7 +124,7 @@ def test_a_projection_in_step_happens():
     [
         {"l2": 0.5, "anneal": 0.8},
         {"clip": 0.3, "l2": 0.5, "micro_batch_size": 7},
-        {"risk": Dual(), "anneal": 0.5},
+        {"risk": Centre(), "anneal": 0.5},
     ],
 )
 def test_an_own_step_gives_the_model_of_the_plain_step(method, options):
@@ -128,6 +135,7 @@ def test_an_own_step_gives_the_model_of_the_plain_step(method, options):
         "lr": 0.05,
         "epochs": 4,
     } | options
+    torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 1))
     own, plain = (
         train(rows(), optimizer=name, model=deepcopy(network), batch_size=20, **options)
@@ -160,6 +168,13 @@ def test_a_risks_parameters_are_trained_saved_and_used_for_its_records():
     assert run.records[0]["value"] == pytest.approx(losses[45:].mean(), rel=0.01)
     assert load_run("run").risk.threshold == run.risk.threshold
     assert registry.as_risk("dual").threshold == 0
+
+
+@pytest.mark.parametrize(("unit", "batch_size"), [(1e-3, 60), (1e3, 20)])
+def test_a_learned_threshold_reaches_the_exact_cvar_in_any_units(unit, batch_size):
+    exact = train(rows(unit=unit), "cvar:alpha=0.25", l2=0).records[0]["value"]
+    run = train(rows(unit=unit), Dual(), epochs=100, batch_size=batch_size, l2=0)
+    assert run.records[0]["value"] == pytest.approx(exact, rel=0.03)
 
 
 def test_a_risks_parameters_resume(monkeypatch):

@@ -11,8 +11,9 @@ from torch.optim import Optimizer
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry
 from riskzoo_gradients import across_ranks, backward, drop_repeats, score
-from riskzoo_integrations.step_risk import StepRisk, own_risk, trained_parameters
+from riskzoo_integrations.step_risk import StepRisk, own_risk
 from riskzoo_integrations.torchmetrics import RiskMetric
+from riskzoo_training import trainable_parameters
 
 
 def risk_loss(
@@ -50,7 +51,7 @@ def risk_loss(
         )
     scaler = getattr(trainer.precision_plugin, "scaler", None)
     parameters = [weight for weight in module.parameters() if weight.requires_grad]
-    if (own := trained_parameters(across_ranks(risk).risk)) and not set(own) <= set(parameters):
+    if (own := trainable_parameters(across_ranks(risk).risk)) and not set(own) <= set(parameters):
         raise RiskzooError(
             f"Lightning would not train the parameters of {registry.spec_of(risk)}. Make the risk "
             "a torch.nn.Module and an attribute of your module, and give risk_loss that."

@@ -10,16 +10,12 @@ from riskzoo_core import RiskFunctional, RiskzooError, registry
 from riskzoo_functionals import is_mean
 from riskzoo_gradients import across_ranks, flat_risk
 from riskzoo_optimizers import deciding_share, window_for
+from riskzoo_training import trainable_parameters
 
 
 def own_risk(risk: RiskFunctional | str) -> Any:
     """Build a spec anew, so that no state comes from another run, and undo ``across_ranks``."""
     return across_ranks(registry.resolve(risk, "functionals")).risk
-
-
-def trained_parameters(risk: Any) -> list[nn.Parameter]:
-    parameters = risk.parameters() if hasattr(risk, "parameters") else ()
-    return [weight for weight in parameters if weight.requires_grad]
 
 
 class StepRisk:
@@ -38,7 +34,9 @@ class StepRisk:
         self.risk, self.window, self.spec = risk, window, registry.spec_of(risk)
         self._share = deciding_share(risk, None)
         # An optimizer's objective and a risk with parameters learn from earlier steps themselves.
-        if window is None and (inspect.ismethod(risk) or trained_parameters(risk) or is_mean(risk)):
+        if window is None and (
+            inspect.ismethod(risk) or trainable_parameters(risk) or is_mean(risk)
+        ):
             self.window = 0
         self._largest_step = 0
         self._recent: dict[str, Tensor] = {}
@@ -48,7 +46,7 @@ class StepRisk:
         return getattr(self.risk, "tail_fraction", None)
 
     def parameters(self) -> list[nn.Parameter]:
-        return trained_parameters(self.risk)
+        return trainable_parameters(self.risk)
 
     def __call__(self, losses: Tensor, **columns: Tensor) -> Tensor:
         if not len(losses):

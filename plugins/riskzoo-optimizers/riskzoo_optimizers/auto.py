@@ -31,4 +31,7 @@ class Auto:
             except (Exception, SystemExit) as error:
                 reason = error if isinstance(error, UnsuitableError) else cause(error)
                 reasons.append(f"{name}: {reason}")
-        raise UnsuitableError(" ".join(["No optimizer offers to solve this problem.", *reasons]))
+        raise UnsuitableError(
+            " ".join(["No optimizer offers to solve this problem.", *reasons])
+            + " If one is broken, riskzoo check shows why."
+        )

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from riskzoo_training.loading import fingerprint, load_data
     from riskzoo_training.predictor import Predictor
     from riskzoo_training.progress import progress_bar
+    from riskzoo_training.risk_state import fit_risk_parameters, trainable_parameters
     from riskzoo_training.run_folder import read_manifest, read_outcomes, require_free
     from riskzoo_training.runs import Run, load_run
     from riskzoo_training.settings import Settings, default_model
@@ -29,6 +30,7 @@ __all__ = [
     "default_model",
     "fingerprint",
     "fit",
+    "fit_risk_parameters",
     "load_data",
     "load_run",
     "make_folds",
@@ -38,5 +40,6 @@ __all__ = [
     "read_outcomes",
     "require_free",
     "train",
+    "trainable_parameters",
     "weighted_risk",
 ]

@@ -11,14 +11,20 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_assessment import goal_score
-from riskzoo_core import DivergedError, RiskOptimizer, has_plain_step
+from riskzoo_core import DivergedError, RiskOptimizer, has_plain_step, traits_of
 from riskzoo_gradients import fetch, home, launch, planner_of, send
 from riskzoo_training.preparation import Prepared
-from riskzoo_training.risk_state import load_risk_state, risk_state
+from riskzoo_training.risk_state import (
+    fit_risk_parameters,
+    load_risk_state,
+    risk_state,
+    trainable_parameters,
+)
 from riskzoo_training.settings import default_epochs, default_lr, share_of_mean
 from riskzoo_training.steps import OwnStep, PlainStep, random_state, set_random_state
 from riskzoo_training.torch_optimizers import build_torch_optimizer
 
+_BATCHES_A_RISK_FIT = 10
 _FEWEST_EPOCHS_TO_WAIT = 3
 _SHARE_OF_EPOCHS_TO_WAIT = 0.05
 
@@ -43,9 +49,11 @@ class Loop:
         self.steps_an_epoch = math.ceil(len(problem) / problem.batch_size)
         self.epochs = problem.epochs or default_epochs(self.steps_an_epoch, problem.is_linear)
         self.lr = settings.lr or default_lr(problem.is_linear)
-        learned = [problem.risk] if isinstance(problem.risk, nn.Module) else []
-        trained = problem.model if settings.format_1 else nn.ModuleList([problem.model, *learned])
-        self.torch_optimizer = build_torch_optimizer(settings.torch_optimizer, trained, self.lr)
+        self._learns_risk = bool(trainable_parameters(problem.risk)) and not settings.format_1
+        self._seen: list[tuple[Tensor, Tensor]] = []
+        self.torch_optimizer = build_torch_optimizer(
+            settings.torch_optimizer, problem.model, self.lr
+        )
         self.schedule = torch.optim.lr_scheduler.LambdaLR(
             self.torch_optimizer, lambda step: settings.lr_factor(self._progress(step))
         )
@@ -143,7 +151,24 @@ class Loop:
         targets = problem.targets.index_select(0, launch.own_share(indices))
         value = self.step(inputs, targets, indices)
         self.schedule.step()
+        if self._learns_risk:
+            self._fit_risk(indices)
         return value
+
+    def _fit_risk(self, indices: Tensor) -> None:
+        """Fit the risk's parameters to recent batches now and then, and to each whole epoch."""
+        self._seen.append((self.step.losses, indices))
+        if len(self._seen) == self.steps_an_epoch:
+            batches, self._seen = self._seen, []
+        elif len(self._seen) % _BATCHES_A_RISK_FIT == 1:
+            batches = self._seen[-_BATCHES_A_RISK_FIT:]
+        else:
+            return
+        losses, rows = (torch.cat(column) for column in zip(*batches, strict=True))
+        risk, groups = self.problem.risk, self.problem.groups
+        grouped = "needs_groups" in traits_of(risk)
+        keywords = {"groups": groups[rows]} if groups is not None and grouped else {}
+        fit_risk_parameters(risk, losses, **keywords)
 
     def state_dict(self) -> dict[str, Any]:
         """Collect the state. Every process must call it, as each has its own random state."""

@@ -24,6 +24,7 @@ class PlainStep:
         l2: The penalty on every weight, or on those of each feature.
         largest_loss: Higher losses are left out of the mean that annealing starts from.
         share_of_mean: That mean's weight in the objective.
+        losses: Those of the latest batch, from every process.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class PlainStep:
         self.model = problem.model
         if launch.world_size() > 1:
             self.model = nn.parallel.DistributedDataParallel(problem.model)
+        self.losses = torch.empty(0)
         self._indices: Tensor | None = None
 
     def __call__(self, inputs: Tensor, targets: Tensor, indices: Tensor) -> Tensor:
@@ -64,6 +66,7 @@ class PlainStep:
         return value if self.problem.unit == 1 else value / self.problem.unit
 
     def _blend(self, value: Tensor, losses: Tensor) -> Tensor:
+        self.losses = losses.detach()
         if not self.share_of_mean:
             return value
         mean = (losses * self._weights_of_mean(losses)).sum()
@@ -107,12 +110,7 @@ class OwnStep(PlainStep):
         # Further passes over the batch must not move the statistics of batch norm again.
         buffers = [buffer.clone() for buffer in problem.model.buffers()]
         step: Callable[..., Tensor] = self.optimizer.step
-        own = problem.risk.parameters() if isinstance(problem.risk, nn.Module) else ()
-        scale = (1 - self.share_of_mean) / problem.unit
-        hooks = [p.register_hook(lambda g: g * scale) for p in own if p.requires_grad]
         value = step(losses, indices, **({"closure": closure} if takes(step, "closure") else {}))
-        for hook in hooks:
-            hook.remove()
         for buffer, saved in zip(problem.model.buffers(), buffers, strict=True):
             if launch.world_size() > 1:
                 dist.broadcast(saved, 0)

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from riskzoo_core import Problem, example_weights, registry, takes, traits_of
 from riskzoo_functionals import loss_derivatives
 from riskzoo_models.boosting.trees import Array, directions
+from riskzoo_training import fit_risk_parameters
 
 _SAMPLE = 2000
 # For squared errors this is Cauchy's loss, about 95% as efficient as the mean on Gaussian noise.
 _OUTLIER_MEDIANS = 16
 _WRONG_LABEL_NATS = 2.0
 _NEW_GROUP_WEIGHT = 0.3
-_RISK_STEPS = 10
 
 
 @dataclass(frozen=True)
@@ -155,23 +155,8 @@ class UnderRisk(Mean):
 
     def _weighed(self, losses: Tensor) -> tuple[Tensor, Tensor]:
         losses = losses * self.rows.problem.unit
-        self._fit_parameters(losses)
+        fit_risk_parameters(self.risk, losses, **self.keywords)
         return example_weights(self.risk, losses, **self.keywords)
-
-    @torch.enable_grad()
-    def _fit_parameters(self, losses: Tensor) -> None:
-        """Minimise the risk over its own parameters, such as a threshold, if it has any."""
-        owned = self.risk.parameters() if isinstance(self.risk, nn.Module) else ()
-        if not (parameters := [each for each in owned if each.requires_grad]):
-            return
-        search = torch.optim.LBFGS(parameters, max_iter=_RISK_STEPS, line_search_fn="strong_wolfe")
-
-        def value() -> Any:
-            search.zero_grad()
-            (found := self.risk(losses, **self.keywords)).backward()
-            return found
-
-        search.step(value)
 
 
 def _heights(losses: Tensor) -> Tensor:

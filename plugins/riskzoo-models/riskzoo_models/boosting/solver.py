@@ -186,12 +186,13 @@ def _correction(problem: Problem, model: Boosted, features: Array, folds: list[F
     grown = grower.cross_fit(
         folds, min(model.rounds, 300), min(model.rounds, 3), trend.design(columns)
     )
-    if not grown.gain > 0:
-        return Stage(np.zeros(first.shape[1]))
     if isinstance(problem.risk, nn.Module) and list(problem.risk.parameters()):
-        held = replace(rows, offsets=first + grown.held_out).take(np.flatnonzero(known))
+        reached = first + grown.held_out if grown.gain > 0 else first
+        held = replace(rows, offsets=reached).take(np.flatnonzero(known))
         trained = UnderRisk(held)
         trained.weigh(lambda: held.loss(torch.from_numpy(held.offsets)))
         problem.risk.load_state_dict(cast(nn.Module, trained.risk).state_dict())
+    if not grown.gain > 0:
+        return Stage(np.zeros(first.shape[1]))
     trend = replace(trend, slopes=grown.slopes.tolist())
     return Stage(np.zeros(first.shape[1]), grown.boosters, (), grown.held_out, trend)
