@@ -125,7 +125,7 @@ def noise(names) -> None:
         given, truth = table.train[table.target], table.test[table.target].to_numpy()
         if name in CLASSES:
             kind, goal, unit = "20% flipped", None, "share wrong"
-            spoiled = given ^ (rng.random(len(given)) < 0.2)
+            spoiled = given.mask(rng.random(len(given)) < 0.2, 1 - given)
             peers = {each: LGBMClassifier(objective=each, verbose=-1) for each in ["binary"]}
         else:
             kind, goal, unit = "5% off by 10 sd", "trimmed:alpha=0.1", "squared"

@@ -97,7 +97,7 @@ def test_mistyped_targets_do_not_decide(goal, typos):
     x = np.column_stack([rng.integers(18, 90, 2000), rng.poisson(3, 2000)]).astype(float)
     y = x @ [5, 20] + rng.normal(0, 10, 2000)
     y[: 2 * typos : 2] = 999_999
-    result = compare(halves(x, y), goal, [TRIMMED])
+    result = compare(halves(x, y), goal, goal and [goal])
     assert on_test(result, metric="mean") < 115
     assert not any(each.collapsed for each in result.standings if each.label == TRIMMED)
 

@@ -28,6 +28,7 @@ from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, buil
 MAX_MODELS = 10_000
 
 _FOR_IMAGES = ("cvar:alpha=0.5", "entropic:t=0.5", "entropic:t=-0.5", "entropic:t=-1")
+_WILD_SHARE = 0.9
 _TRIMMED, _INVERTED = "trimmed:alpha=0.1", "inverted_cvar:alpha=0.9"
 
 
@@ -78,7 +79,10 @@ def default_risks(
     elif goal.sign < 0 or "risk_seeking" in goal.traits:
         specs = [*robust, _INVERTED, *stressing[: goal.sign < 0]]
     else:
-        specs = ["cvar:alpha=0.5", TAIL, *stressing, *robust[: not data.classes]]
+        specs = ["cvar:alpha=0.5", TAIL, *stressing]
+        # Ignoring hard rows serves such a goal only where a few wild targets spoil every fit.
+        wild = np.sort(losses)[-math.ceil(len(losses) / 20) :].sum() > _WILD_SHARE * losses.sum()
+        specs += [_TRIMMED] if wild and not data.classes else []
     specs += ["worst_group"] if rows.groups else []
     return [*([] if goal.sign < 0 else [goal.given]), *map(built_in, specs)]
 
