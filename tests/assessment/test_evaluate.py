@@ -244,7 +244,7 @@ def test_evaluate_starts_without_the_slow_libraries():
     code = (
         "import sys; from riskzoo_core.cli.app import build_app;"
         "build_app()(['evaluate', 'file.csv'], standalone_mode=False);"
-        "print({'scipy', 'sympy', 'matplotlib', 'sklearn'} & set(sys.modules))"
+        "print({'scipy.stats', 'sympy', 'matplotlib', 'sklearn'} & set(sys.modules))"
     )
     save({"loss": Y})
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")

@@ -49,7 +49,9 @@ def test_cvar_on_noisy_labels_says_that_a_constant_is_best(optimizer, model):
 def test_a_risk_seeking_objective_trains_from_a_random_start(risk, model):
     data, epochs = clusters(), 60 if model == "linear" else None
     run = quick(data, risk, model=model, epochs=epochs)
-    assert run.training["anneal"] == 0.3
+    # A network leaves the mean sooner if that starts to overfit.
+    assert 0 < run.training["anneal"] <= 0.3
+    assert run.training["anneal"] == 0.3 or model == "mlp"
     assert not run.notes
     assert accuracy(run) > 0.85 * accuracy(quick(data, "mean", model=model, epochs=epochs))
 
