@@ -11,12 +11,18 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import ZipFile
 
-from hatchling.build import build_editable, build_sdist, build_wheel
+from hatchling.build import (
+    build_editable,
+    build_sdist,
+    build_wheel,
+    get_requires_for_build_editable,
+)
 
 __all__ = [
     "build_editable",
     "build_sdist",
     "build_wheel",
+    "get_requires_for_build_editable",
     "prepare_metadata_for_build_editable",
     "prepare_metadata_for_build_wheel",
 ]
