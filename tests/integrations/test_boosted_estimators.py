@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.datasets import load_wine
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import cross_val_predict
 from sklearn.utils.estimator_checks import check_estimator
 
 from riskzoo_integrations.sklearn import BoostedRiskClassifier, BoostedRiskRegressor, risk_scorer
@@ -86,3 +89,12 @@ def test_weights_move_the_fit():
     X, y = np.zeros((40, 1)), np.arange(40) % 2
     model = BoostedRiskRegressor().fit(X, y, sample_weight=0.5 + y)
     assert model.predict(X[:1]) == pytest.approx([0.75])
+
+
+def test_classes_that_nearly_separate_do_not_give_overconfident_probabilities():
+
+    X, y = load_wine(return_X_y=True)
+    chances = cross_val_predict(BoostedRiskClassifier(), X, y, cv=3, method="predict_proba")
+    # 178 rows cannot support odds of a billion to one, and guessing would score log(3).
+    assert chances.max(1).mean() < 1 - 1e-3
+    assert log_loss(y, chances) < np.log(3) / 3

@@ -18,6 +18,7 @@ from riskzoo_models.boosting.trees import Array, directions
 from riskzoo_training import fit_risk_parameters
 
 _SAMPLE = 2000
+_LEAST_CURVATURE = 0.5
 # For squared errors this is Cauchy's loss, about 95% as efficient as the mean on Gaussian noise.
 _OUTLIER_MEDIANS = 16
 _WRONG_LABEL_NATS = 2.0
@@ -71,7 +72,7 @@ class Mean:
     """The share of the average curvature that every row keeps, whatever its weight."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows = rows
+        self.rows, self._least_scale = rows, 0.0
 
     def score(self, losses: Tensor, best: Tensor) -> float:
         """Rate the rows' losses, for comparison with the best so far."""
@@ -90,7 +91,7 @@ class Mean:
         return self.rows.weights
 
     def derivatives(self, scores: Array) -> tuple[Array, Array]:
-        """Return gradients and curvatures, scaled so that a row's average curvature is 1."""
+        """Return gradients and curvatures, scaled so that the average curvature is about 1."""
         rows, loss = self.rows, self.rows.problem.loss_function
         outputs = rows.outputs(scores)
         found = loss_derivatives(loss, outputs, rows.targets)
@@ -109,6 +110,11 @@ class Mean:
         if (weights := self.weigh(losses)) is not None:
             first, second = first * weights[:, None], second * weights.abs()[:, None]
         scale = float(second.mean()) or 1.0
+        if rows.problem.classifies:
+            # Where classes separate, curvature vanishes. If the scale followed it down, so would
+            # the penalties, and the logits would grow at full speed for ever.
+            self._least_scale = self._least_scale or _LEAST_CURVATURE * scale
+            scale = max(scale, self._least_scale)
         first, second = first / scale, second / scale + (self.floor + 1e-12)
         return first.squeeze(1).numpy(), second.squeeze(1).numpy()
 
