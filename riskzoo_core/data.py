@@ -47,7 +47,9 @@ class Split:
         clusters: Equal for rows that are not independent, such as those of one person.
         base: An existing model's predictions: a number a row, or a probability for each class.
         times: Numbers that put the rows in order of time, where the test rows are the later ones.
-        weights: How much each row counts in training.
+        weights: How much each row counts.
+        exposure: What multiplies each row's predicted mean, such as the years insured.
+        source: The rows as the user wrote them, if they come from a table.
     """
 
     inputs: Rows
@@ -58,6 +60,8 @@ class Split:
     base: Tensor | None = None
     times: NDArray[Any] | None = None
     weights: Tensor | None = None
+    exposure: Tensor | None = None
+    source: Any = None
 
     def __post_init__(self) -> None:
         columns = [*(v for k, v in vars(self).items() if k != "groups"), *self.groups.values()]
@@ -80,6 +84,8 @@ class Split:
             None if self.base is None else self.base[index],
             None if self.times is None else self.times[rows],
             None if self.weights is None else self.weights[index],
+            None if self.exposure is None else self.exposure[index],
+            None if self.source is None else self.source[rows],
         )
 
 

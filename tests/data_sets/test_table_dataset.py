@@ -134,3 +134,36 @@ def test_fractions_that_are_labels_stay_as_written(tmp_path):
     data = Table(tmp_path / "t.csv", "y", **options).load(0)
     assert data.splits["train"].groups["Version"].tolist() == ["3.1", "3.10", "3.2"]
     assert data.encoder.feature_names == ("x", "Version=3.1", "Version=3.10", "Version=3.2")
+
+
+CLAIMS = "x,w,years,claims\n1,5,0.5,0\n2,2,1,1\n3,1,0.5,1\n4,0,0,0\n"
+
+
+def _claims(tmp_path, text=CLAIMS):
+    (path := tmp_path / "claims.csv").write_text(text)
+    return Table(path, "claims", test_fraction=0, weight="w", exposure="Years").load(0)
+
+
+def test_weights_and_exposures_are_not_features(tmp_path):
+    data = _claims(tmp_path)
+    rows = data.splits["train"].take(np.array([2, 0]))
+    assert (data.encoder.columns, data.classes) == (("x",), None)
+    assert (rows.weights.tolist(), rows.exposure.tolist()) == ([1, 5], [0.5, 0.5])
+    assert rows.source.features().to_dict("list") == {"x": [3, 1]}
+    assert type(data.encoder).from_json(data.encoder.to_json()) == data.encoder
+    with pytest.raises(RiskzooError, match=r"claims.csv, line 2: 'claims' holds '0', but so"):
+        rows.source.refuse_target(np.array([False, True]), "so")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("2,-2,1,1", "line 3: 'w' holds '-2', but no weight can be negative"),
+        ("2,,1,1", "line 3: 'w' is empty"),
+        ("2,2,-1,1", "line 3: 'years' holds '-1', but no exposure can be negative"),
+        ("2,2,0,1", "line 3: 'years' holds '0.*target is not 0"),
+    ],
+)
+def test_a_wrong_weight_or_exposure_is_named(tmp_path, row, message):
+    with pytest.raises(RiskzooError, match=message):
+        _claims(tmp_path, CLAIMS.replace("2,2,1,1", row))

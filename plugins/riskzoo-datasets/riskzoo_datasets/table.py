@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from riskzoo_core import Data, RiskzooError, Split, split_rows, unknown
 from riskzoo_datasets.identifiers import id_columns, warn_of_counters
-from riskzoo_tables import TableEncoder, Task, as_frame, columns, moments
+from riskzoo_tables import SourceRows, TableEncoder, Task, as_frame, columns, moments
 
 _SAVED_INDEX = "Unnamed: 0"
 
@@ -20,8 +20,8 @@ _SAVED_INDEX = "Unnamed: 0"
 class Table:
     """Your own table: CSV, xlsx, Parquet, JSON or any data frame.
 
-    Every column is a feature but the target and those named by ``drop``, ``split_by``, ``cluster``
-    and ``id_column``, and one that is named like an id and differs in every row.
+    Every column is a feature but the target, those that another argument gives a role, and one
+    that is named like an id and differs in every row. Columns of ``groups`` stay features.
     Preprocessing is fitted on the training rows alone.
 
     Args:
@@ -35,6 +35,8 @@ class Table:
         categorical: Columns whose values are codes, although they look like numbers.
         base: The column of an existing model's out-of-sample predictions: a number, or the
             probability of the second of two classes, or the stem of ``<base>_<class>`` columns.
+        weight: The column of survey or importance weights, on any scale.
+        exposure: The column that multiplies the predicted mean, such as the years insured.
         encoding: That of text files, where it is not UTF-8, UTF-16 or Windows-1252.
 
     Attributes:
@@ -64,13 +66,15 @@ class Table:
         categorical: tuple[str, ...] = (),
         base: str | None = None,
         encoding: str | None = None,
+        weight: str | None = None,
+        exposure: str | None = None,
     ) -> None:
         self.path, self.test = _source(path), None if test is None else _source(test)
         self.target, self.task, self.test_fraction = target, task, test_fraction
         self.split_by, self.cluster, self.id_column = split_by, cluster, id_column
         self.groups, self.drop, self.categorical = map(_tuple, (groups, drop, categorical))
         self.test_values = tuple(map(columns.label_of, _tuple(test_values)))
-        self.base, self.encoding = base, encoding
+        self.base, self.encoding, self.weight, self.exposure = base, encoding, weight, exposure
         self._frames: list[pd.DataFrame] = []
         if not 0 <= test_fraction < 1:
             raise RiskzooError(f"--test-fraction must be in [0, 1), not {test_fraction}.")
@@ -103,11 +107,18 @@ class Table:
         splits = {}
         for name, (whole, rows) in parts.items():
             table, file = tables[name], int(whole is not frame)
-            targets, base = encoder.targets(table), encoder.base_predictions(table)
-            labels = {column: by_file[file][rows] for column, by_file in groups.items()}
-            inputs = encoder.inputs(table, check=bool(file))
-            clusters = self._clusters(table)
-            splits[name] = Split(inputs, targets, labels, ids[file][rows], clusters, base)
+            targets = encoder.targets(table)
+            splits[name] = Split(
+                encoder.inputs(table, check=bool(file)),
+                targets,
+                {column: by_file[file][rows] for column, by_file in groups.items()},
+                ids[file][rows],
+                self._clusters(table),
+                encoder.base_predictions(table),
+                weights=encoder.weights(table),
+                exposure=encoder.exposures(table, targets),
+                source=SourceRows(whole, rows, encoder.target, (*encoder.columns, *groups)),
+            )
         if self.split_by is not None and not self.format_1:
             times = moments(frame, columns.find_column(frame, self.split_by))
             by_split = {name: times[rows] for name, (_, rows) in parts.items()}
@@ -131,7 +142,10 @@ class Table:
         codes = columns.find_columns(frame, self.categorical)
         ids = id_columns(frame, [name for name in names if not (name in codes or self.format_1)])
         features, native = [name for name in names if name not in ids], self.preprocess == "native"
-        encoder = TableEncoder.fit(frame, target, features, self.task, codes, native, self.base)
+        task = self.task or (None if self.exposure is None else "regression")
+        encoder = TableEncoder.fit(
+            frame, target, features, task, codes, native, self.base, self.weight, self.exposure
+        )
         return replace(encoder, id_column=self.id_column or next(iter(ids), None))
 
     def _divide(self, frame: pd.DataFrame, seed: int) -> dict[str, NDArray[np.int64]]:

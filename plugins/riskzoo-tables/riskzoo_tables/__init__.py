@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from riskzoo_tables.features import Number
     from riskzoo_tables.reader import as_frame, read_table
     from riskzoo_tables.sheet import empty_rows
+    from riskzoo_tables.sizes import read_weights
+    from riskzoo_tables.source import SourceRows
     from riskzoo_tables.writing import to_csv, to_frame, write_text
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
     "Number",
+    "SourceRows",
     "TableEncoder",
     "Task",
     "as_frame",
@@ -25,6 +28,7 @@ __all__ = [
     "moments",
     "options",
     "read_table",
+    "read_weights",
     "to_csv",
     "to_frame",
     "write_text",

@@ -33,6 +33,7 @@ class TableEncoder:
         base: The column of an existing model's predictions, or the stem of ``<base>_<class>``.
         id_column: The column that names the rows, which ``predict`` copies.
         amount: How a target of numbers was spelt.
+        weight, exposure: The columns with those roles, and how their numbers were spelt.
 
     >>> import pandas as pd
     >>> rows = pd.DataFrame({"age": [30, None, 50], "job": ["a", "b", "a"], "y": [1, 2, 3.5]})
@@ -51,6 +52,8 @@ class TableEncoder:
     base: str | None = None
     id_column: str | None = None
     amount: Number | None = None
+    weight: Number | None = None
+    exposure: Number | None = None
 
     @classmethod
     def fit(
@@ -62,6 +65,8 @@ class TableEncoder:
         categorical: Collection[str] = (),
         native: bool = False,
         base: str | None = None,
+        weight: str | None = None,
+        exposure: str | None = None,
     ) -> TableEncoder:
         """Learn from training rows. The arguments are those of the ``table`` dataset."""
         from riskzoo_tables import base_model, columns, fitting
@@ -72,14 +77,25 @@ class TableEncoder:
         taken = [] if base is None else base_model.base_columns(frame, base, classes)
         if target in taken:
             raise RiskzooError(f"The target {target!r} cannot be the --base too.")
+        roles = {}
+        for role, name in (("weight", weight), ("exposure", exposure)):
+            if name is not None:
+                taken.append(name := columns.find_column(frame, name))
+                if name == target:
+                    raise RiskzooError(f"The target {target!r} cannot be the --{role} too.")
+                roles[role] = fitting.fit_amount(frame, name)
+        if classes and exposure is not None:
+            raise RiskzooError(
+                f"--exposure multiplies a predicted amount, and {target!r} is read as classes."
+            )
         codes = set(columns.find_columns(frame, categorical))
         names = columns.find_columns(frame, frame.columns if features is None else features)
         names = [name for name in names if name not in (target, *taken)]
         numbers, categories = fitting.fit_features(frame, names, codes, native)
-        if not numbers and not categories:
+        if not numbers and not categories and exposure is None:
             source = columns.source_of(frame)
             raise RiskzooError(f"{source} has no column to predict {target!r} from.")
-        return cls(str(target), classes, numbers, categories, native, base, amount=amount)
+        return cls(str(target), classes, numbers, categories, native, base, None, amount, **roles)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -129,6 +145,20 @@ class TableEncoder:
             return None
         return torch.tensor(read_base(frame, self.base, self.classes, self.amount))
 
+    def weights(self, frame: pd.DataFrame) -> Tensor | None:
+        """Return how much each row counts, as float64, or None if training had no weights."""
+        from riskzoo_tables.sizes import read_weights
+
+        return None if self.weight is None else torch.tensor(read_weights(frame, self.weight))
+
+    def exposures(self, frame: pd.DataFrame, targets: Tensor | None = None) -> Tensor | None:
+        """Return each row's exposure likewise. Where it is 0, any ``targets`` must be too."""
+        from riskzoo_tables.sizes import read_exposures
+
+        if self.exposure is None:
+            return None
+        return torch.tensor(read_exposures(frame, self.exposure, targets))
+
     def to_json(self) -> dict[str, Any]:
         """Return plain values that :meth:`from_json` reads back."""
         return {"format": FORMAT, **asdict(self)}
@@ -143,7 +173,8 @@ class TableEncoder:
                     f"format {FORMAT}. Upgrade riskzoo."
                 )
             fields["classes"] = stored["classes"] and tuple(stored["classes"])
-            fields["amount"] = stored.get("amount") and Number(**stored["amount"])
+            for role in ("amount", "weight", "exposure"):
+                fields[role] = stored.get(role) and Number(**stored[role])
             fields["numbers"] = tuple(Number(**number) for number in stored["numbers"])
             fields["categories"] = tuple(
                 Category(column["name"], tuple(column["levels"]), tuple(column["shares"]))

@@ -125,6 +125,11 @@ def fit_target(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, .
     return tuple(classes[np.argsort(order, kind="stable")].tolist())
 
 
+def fit_amount(frame: pd.DataFrame, name: str) -> Number:
+    """Describe how a column that must hold numbers is spelt."""
+    return Number(str(name), **_spelling(columns.parse_column(frame, name)))
+
+
 def _is_amount(name: str, values: NDArray[np.float64]) -> bool:
     """Counts fall off and ratings start at 1, whereas class numbers fill 0, 1, 2 ... evenly."""
     if len(pd.unique(values[: 2 * MAX_LEVELS])) > MAX_LEVELS:

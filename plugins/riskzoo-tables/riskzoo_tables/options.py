@@ -28,6 +28,10 @@ Id = Annotated[str | None, option("COL", "The column that identifies a row.", "-
 Base = Annotated[
     str | None, option("COL", "An existing model's out-of-sample predictions, to build on.")
 ]
+Weight = Annotated[str | None, option("COL", "How much each row counts, on any scale.")]
+Exposure = Annotated[
+    str | None, option("COL", "Multiplies the predicted mean, as years insured do for claims.")
+]
 Encoding = Annotated[
     str | None, option("NAME", "The text files' encoding, such as cp1251 [default: detected].")
 ]
@@ -54,6 +58,8 @@ class TableOptions:
     id_column: Id = None
     task: Task = None
     base: Base = None
+    weight: Weight = None
+    exposure: Exposure = None
     encoding: Encoding = None
 
 
