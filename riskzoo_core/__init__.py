@@ -28,11 +28,13 @@ if TYPE_CHECKING:
         unknown,
     )
     from riskzoo_core.files import atomic, require_replaceable
-    from riskzoo_core.groups import MAX_GROUPS, intersect, members, numbered
+    from riskzoo_core.groups import MAX_GROUPS, intersect, members, numbered, separate
     from riskzoo_core.hookspecs import hookimpl
     from riskzoo_core.options import option
     from riskzoo_core.protocols import (
         Loss,
+        Metric,
+        Predictions,
         RiskFunctional,
         RiskOptimizer,
         ShiftDataset,
@@ -62,7 +64,9 @@ __all__ = [
     "Data",
     "DivergedError",
     "Loss",
+    "Metric",
     "OptimizerPlan",
+    "Predictions",
     "Problem",
     "RiskFunctional",
     "RiskOptimizer",
@@ -106,6 +110,7 @@ __all__ = [
     "registry",
     "require_gradient",
     "require_replaceable",
+    "separate",
     "split_rows",
     "takes",
     "tell",

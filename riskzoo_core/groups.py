@@ -39,6 +39,16 @@ def intersect(
     return codes, [", ".join(map("{}{}".format, prefixes, row)) for row in rows]
 
 
+def separate(columns: Mapping[str, NDArray[Any]]) -> tuple[NDArray[np.int64], list[str]]:
+    """Number the groups of each column by itself, in a row of codes for each column."""
+    codes, names = [], list[str]()
+    for column, labels in columns.items():
+        own, found = intersect({column: labels}, MAX_GROUPS)
+        codes.append(own + len(names))
+        names += [f"{column}={name}" for name in found]
+    return np.stack(codes), names
+
+
 def numbered(labels: NDArray[Any]) -> NDArray[np.int64]:
     """Number the distinct labels from 0, in sorted order."""
     if labels.dtype.kind in "biu" and len(labels) and 0 <= labels.min() <= labels.max() < 2**16:

@@ -5,12 +5,13 @@ docs/plugins.md lists what each kind may offer beyond this, and the traits that 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from riskzoo_core.traits import Trait as Trait
 from riskzoo_core.traits import traits_of as traits_of
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from torch import Tensor
 
     from riskzoo_core.data import Data
@@ -37,6 +38,24 @@ class Loss(Protocol):
     """Maps outputs, a row an example, and a vector of targets to a vector of losses."""
 
     def __call__(self, outputs: Tensor, targets: Tensor, /) -> Tensor: ...
+
+
+class Predictions(NamedTuple):
+    """What a metric sees. Classes are numbered by their place in ``classes``."""
+
+    targets: NDArray[Any]
+    predictions: NDArray[Any]
+    weights: NDArray[Any]
+    probabilities: NDArray[Any] | None = None
+    classes: tuple[str, ...] = ()
+    positive: int | None = None
+
+
+@runtime_checkable
+class Metric(Protocol):
+    """Maps weighted predictions to one number, or to NaN where it is undefined."""
+
+    def __call__(self, rows: Predictions, /) -> float: ...
 
 
 @runtime_checkable

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from riskzoo_assessment.display.conclusions import conclusions
 from riskzoo_assessment.display.layout import DisplayTable, tables_of
 from riskzoo_assessment.display.text import as_lines
-from riskzoo_assessment.inputs import align, as_columns, as_outcomes, is_mapping
+from riskzoo_assessment.inputs import align, as_columns, as_outcomes, is_mapping, with_features
 from riskzoo_assessment.loader import score_models
 from riskzoo_assessment.result import DEFAULT_TAIL, Results
 from riskzoo_assessment.statistics.bounds import upper_bounds
@@ -52,6 +52,7 @@ def assess(
     baseline: str | None = None,
     clusters: Any = None,
     ids: Any = None,
+    features: Any = None,
     max_loss: float | None = None,
     loader: Iterable[Any] | None = None,
     criterion: Callable[..., Tensor] | None = None,
@@ -69,6 +70,7 @@ def assess(
         baseline: The model that the others are compared with; by default the first.
         clusters: Equal for rows that are not independent, such as those of one person.
         ids: What identifies each row. A dict gives each model's own, to match rows by.
+        features: A table of the rows' other columns.
         max_loss: The largest loss that is possible, known without looking at the data. It adds a
             distribution-free upper bound for each monotone risk; all of them hold at once.
         loader: Gives batches of ``(inputs, targets)``. Other columns follow its dataset's order.
@@ -91,7 +93,7 @@ def assess(
         ids = {str(name): column for name, column in ids.items()}
     if loader is not None or any(isinstance(source, nn.Module) for source in sources.values()):
         sources = _scored(sources, loader, criterion)
-    _require_one_index([*sources.values(), groups, clusters])
+    _require_one_index([*sources.values(), groups, clusters, features])
     models = {
         name: as_outcomes(source, None, None, ids.get(name) if is_mapping(ids) else ids)
         for name, source in sources.items()
@@ -103,6 +105,8 @@ def assess(
             models[name] = as_outcomes(rows, groups, clusters, None)
         elif groups is not None:
             models[name] = as_outcomes(rows, {}, None, None)
+    if features is not None:
+        models[first] = with_features(models[first], features)
     models = align(models)
     if risks is None:
         classes = all(rows.correct is not None for rows in models.values())

@@ -39,6 +39,17 @@ def as_outcomes(losses: Any, groups: Any, clusters: Any, ids: Any) -> Outcomes:
     return outcomes
 
 
+def with_features(outcomes: Outcomes, features: Any) -> Outcomes:
+    """Attach a table of the rows' other columns."""
+    frame = features if hasattr(features, "columns") and hasattr(features, "iloc") else None
+    frame = riskzoo_tables.as_frame(features) if frame is None else frame
+    if len(frame) != len(outcomes.losses):
+        raise RiskzooError(
+            f"features has {len(frame):,} rows, and there are {len(outcomes.losses):,} losses."
+        )
+    return replace(outcomes, features=frame)
+
+
 def as_columns(value: Any) -> Any:
     """Turn another library's data frame, or a list of dicts, into a pandas DataFrame."""
     records = isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
@@ -66,6 +77,7 @@ def align(models: Mapping[Any, Outcomes]) -> dict[Any, Outcomes]:
     shared: dict[tuple[str, str], NDArray[Any]] = {}
     for name, outcomes in aligned.items():
         columns = {("targets", ""): outcomes.targets, ("clusters", ""): outcomes.clusters}
+        columns[("weights", "")] = outcomes.weights
         columns |= {("groups", column): labels for column, labels in outcomes.groups.items()}
         for key, column in columns.items():
             if column is not None and (
@@ -76,8 +88,10 @@ def align(models: Mapping[Any, Outcomes]) -> dict[Any, Outcomes]:
                     f"their {key[0]} differ in {count:,} of {len(column):,} rows."
                 )
     groups = {column: labels for (kind, column), labels in shared.items() if kind == "groups"}
-    clusters = shared.get(("clusters", ""))
-    return {name: replace(rows, groups=groups, clusters=clusters) for name, rows in aligned.items()}
+    common: dict[str, Any] = {kind: shared.get((kind, "")) for kind in ("clusters", "weights")}
+    frames = (rows.features for rows in aligned.values() if rows.features is not None)
+    common |= {"groups": groups, "features": next(frames, None)}
+    return {name: replace(rows, **common) for name, rows in aligned.items()}
 
 
 def _in_order_of(first: Outcomes, other: Outcomes, problem: str) -> Outcomes:

@@ -1,11 +1,18 @@
 """What one model did on each row: the input of assessment, and what a run folder stores."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_SETTINGS = ("groups", "classes", "positive", "higher_is_better", "separate_groups")
 
 
 @dataclass(frozen=True)
@@ -13,10 +20,16 @@ class Outcomes:
     """One model's results on one split.
 
     Attributes:
-        losses: In the units of the user's target.
+        losses: In the units of the user's target. Lower is always better.
         correct: Whether the predicted class was right; None for regression.
         targets, predictions: Numbers, or class labels as text.
         groups, ids, clusters: As in :class:`~riskzoo_core.data.Split`.
+        weights: How much each row counts, on any scale. Each row is still one draw.
+        probabilities: A column for each of the ``classes``.
+        positive: The class that metrics such as recall are about; by default the second of two.
+        higher_is_better: The user gave scores, and ``losses`` holds them negated.
+        separate_groups: Each column of ``groups`` is taken by itself, so groups overlap.
+        features: The rows' other columns, in the user's own values. Rows match by position.
     """
 
     losses: NDArray[np.float64]
@@ -26,16 +39,30 @@ class Outcomes:
     groups: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     ids: NDArray[Any] | None = None
     clusters: NDArray[Any] | None = None
+    weights: NDArray[np.float64] | None = None
+    probabilities: NDArray[np.floating[Any]] | None = None
+    classes: tuple[str, ...] | None = None
+    positive: str | None = None
+    higher_is_better: bool = False
+    separate_groups: bool = False
+    features: DataFrame | None = None
 
     @property
     def counts_errors(self) -> bool:
         """Whether the loss is just 1 for a wrong label and 0 for a right one."""
         return self.correct is not None and np.array_equal(self.losses, self.correct == 0)
 
-    def take(self, rows: NDArray[np.int64]) -> "Outcomes":
+    @property
+    def sign(self) -> float:
+        """Turns a loss into the number that the user gave."""
+        return -1.0 if self.higher_is_better else 1.0
+
+    def take(self, rows: NDArray[np.int64]) -> Outcomes:
         """Return the given rows."""
-        columns = {name: values for name, values in vars(self).items() if name != "groups"}
-        return Outcomes(
-            groups={name: labels[rows] for name, labels in self.groups.items()},
-            **{name: values[rows] for name, values in columns.items() if values is not None},
-        )
+        taken = {
+            name: getattr(column, "iloc", column)[rows]
+            for name, column in vars(self).items()
+            if name not in _SETTINGS and column is not None
+        }
+        groups = {name: labels[rows] for name, labels in self.groups.items()}
+        return replace(self, groups=groups, **taken)
