@@ -16,6 +16,7 @@ from riskzoo_core.discovery import cause
 from riskzoo_core.errors import RiskzooError, UnsuitableError
 from riskzoo_core.specs import parse_spec
 from riskzoo_core.training.problem import Problem
+from riskzoo_core.traits import traits_of
 
 
 def model_factory(name: str) -> Any:
@@ -95,4 +96,7 @@ def optimizer_options(factory: Any, problem: Problem) -> dict[str, Any]:
         raise UnsuitableError("It needs a model with parameters to train.")
     if problem.step_options and hasattr(factory, "solve"):
         raise UnsuitableError(f"A solver has no use for {' or '.join(problem.step_options)}.")
+    needed = problem.log_exposure is not None and hasattr(factory, "solve")
+    if needed and "takes_exposure" not in traits_of(factory):
+        raise UnsuitableError("It takes no exposure.")
     return dict(factory.options_for(problem)) if hasattr(factory, "options_for") else {}

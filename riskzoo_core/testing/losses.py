@@ -23,11 +23,13 @@ def promises(spec: str) -> list[Promise]:
         "derivatives": declares_the_right_derivatives,
         "of_margin": matches_its_margin_form,
         "tangent_plane": lies_above_its_tangent_planes,
+        "link": inverts_its_link,
+        "log_link": inverts_its_link,
     }
-    strange = traits_of(loss) - {"classification", *claims}
+    strange = traits_of(loss) - {"classification", "distorts_probabilities", *claims}
     require(not strange, f"{sorted(strange)} are not traits of a loss")
     made = (check for name, check in claims.items() if name in {*traits_of(loss), *dir(loss)})
-    return [gives_each_row_its_own_loss, has_the_right_gradient, *made]
+    return [gives_each_row_its_own_loss, has_the_right_gradient, *dict.fromkeys(made)]
 
 
 def _rows(spec: str) -> tuple[Any, Tensor, Tensor]:
@@ -95,6 +97,12 @@ def declares_the_right_derivatives(spec: str) -> None:
     require_close(first, vjp(lambda at: loss(at, y).sum(), x)[1], "the first is not autograd's")
     found = second(x) if callable(second) else second * x
     require_close(found, vhp(lambda at: loss(at, y).sum(), x, x)[1], "the second is not autograd's")
+
+
+def inverts_its_link(spec: str) -> None:
+    loss, _, y = _rows(spec)
+    outputs = y.log() if "log_link" in traits_of(loss) else loss.link(y)
+    require_close(loss.inverse_link(outputs), y, "inverse_link does not undo the link")
 
 
 def lies_above_its_tangent_planes(spec: str) -> None:

@@ -32,6 +32,7 @@ class Problem:
         epochs: None leaves it to a solver.
         step_options: The user's options, such as ``lr``, that no solver can honour.
         clusters, times: As in :class:`~riskzoo_core.data.Split`, for a solver that holds rows out.
+        log_exposure: Added to each row's output before the loss is taken.
     """
 
     risk: Callable[..., Tensor]
@@ -49,6 +50,7 @@ class Problem:
     step_options: tuple[str, ...] = ()
     clusters: NDArray[Any] | None = None
     times: NDArray[Any] | None = None
+    log_exposure: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -8,8 +8,26 @@ if TYPE_CHECKING:
     from riskzoo_functionals.arguments import number
     from riskzoo_functionals.losses.choice import choose_loss
     from riskzoo_functionals.losses.derivatives import loss_derivatives
+    from riskzoo_functionals.losses.links import (
+        as_outputs,
+        as_predictions,
+        log_exposure,
+        loss_of_predictions,
+        unsuitable_rows,
+    )
     from riskzoo_functionals.recognition import cvar_level, is_mean
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
-__all__ = ["choose_loss", "cvar_level", "is_mean", "loss_derivatives", "number"]
+__all__ = [
+    "as_outputs",
+    "as_predictions",
+    "choose_loss",
+    "cvar_level",
+    "is_mean",
+    "log_exposure",
+    "loss_derivatives",
+    "loss_of_predictions",
+    "number",
+    "unsuitable_rows",
+]

@@ -39,6 +39,8 @@ class LBFGS(LinearSolver):
         tol: It stops once a step gains less than this share of the objective.
     """
 
+    traits = frozenset({"takes_exposure"})
+
     def __init__(self, tol: float = 1e-10) -> None:
         self.tol = number("tol", tol, above=0, most=1)
 

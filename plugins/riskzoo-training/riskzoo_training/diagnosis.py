@@ -9,7 +9,7 @@ from riskzoo_core import DivergedError, RiskFunctional, Split, registry, traits_
 from riskzoo_functionals import is_mean
 from riskzoo_training.outliers import moments
 from riskzoo_training.runs import Run
-from riskzoo_training.scaling import predicts_target
+from riskzoo_training.scaling import predicts_target, with_exposure
 from riskzoo_training.weights import takes_weights, weighted_risk
 
 _WORSE_THAN_CONSTANT = 10
@@ -27,7 +27,7 @@ _MILDER = (
 def diagnose(run: Run, risk: RiskFunctional, rows: Split, unit: float) -> None:
     """Score a trained model on its training rows, and catch a divergence or a collapse."""
     predictor = run.predictor
-    outputs, loss = predictor.outputs(rows.inputs, rows.base), registry.as_loss(predictor.loss)
+    outputs, loss = predictor.outputs_for(rows), registry.as_loss(predictor.loss)
     run.outcomes["train"] = predictor.outcomes(rows, outputs)
     losses = torch.from_numpy(run.outcomes["train"].losses)
     if rows.weights is not None and not rows.weights.all():
@@ -35,9 +35,8 @@ def diagnose(run: Run, risk: RiskFunctional, rows: Split, unit: float) -> None:
         rows, outputs, losses = rows.take(kept.numpy()), outputs[kept], losses[kept]
     targets = rows.targets.cpu() if predictor.classes else rows.targets.cpu().double()
     weights = rows.weights if takes_weights(risk) else None
-    constant = loss(
-        predictor.scaling.restore(torch.zeros_like(outputs[:1])).expand_as(outputs), targets
-    )
+    blank = predictor.scaling.restore(torch.zeros_like(outputs[:1])).expand_as(outputs)
+    constant = loss(with_exposure(blank, rows), targets)
     reached, baseline = (weighted_risk(risk, x, rows.groups, weights) for x in (losses, constant))
 
     # A run can blow up without reaching infinity, and a risk of the best rows may hide that.

@@ -11,6 +11,7 @@ from riskzoo_functionals import choose_loss
 from riskzoo_gradients import choose_device, fetch, launch
 from riskzoo_training.checkpoints import Checkpoints
 from riskzoo_training.diagnosis import diagnose
+from riskzoo_training.loading import require_suitable
 from riskzoo_training.loop import Callback, Loop
 from riskzoo_training.penalty import choose_penalty
 from riskzoo_training.predictor import Predictor
@@ -46,6 +47,8 @@ def fit(
     device, context = choose_device(settings.device), _model_context(data)
     config = settings.config(risk, optimizer, model) | {"model_context": context}
     loss = choose_loss(settings.loss, data.classes is not None)
+    for name, rows in data.splits.items():
+        require_suitable(name, rows, loss)
     seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         seed(settings.seed)

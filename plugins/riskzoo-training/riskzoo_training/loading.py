@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +11,15 @@ from torch import Tensor, nn
 from riskzoo_core import (
     MAX_GROUPS,
     Data,
+    Loss,
     RiskzooError,
     ShiftDataset,
+    Split,
     intersect,
     model_preprocessing,
     registry,
 )
+from riskzoo_functionals import unsuitable_rows
 
 _FILES_A_PASS = 64
 
@@ -55,6 +58,17 @@ def load_data(
         if rows.groups and len(rows) > MAX_GROUPS:
             intersect(rows.groups, MAX_GROUPS)
     return loaded.with_validation(validation, seed) if validation else loaded
+
+
+def require_suitable(name: str, rows: Split, loss: Loss | str) -> None:
+    """Refuse the first target or exposure of a split that the loss cannot take."""
+    for role, wrong, reason in unsuitable_rows(loss, rows.targets, rows.exposure):
+        if role == "target" and rows.source is not None:
+            rows.source.refuse_target(wrong, reason)
+        row, values = int(wrong.argmax()), rows.targets if role == "target" else rows.exposure
+        label = row if rows.ids is None else rows.ids[row]
+        value = float(cast(Tensor, values)[row])
+        raise RiskzooError(f"Row {label} of the {name} split has the {role} {value:g}: {reason}")
 
 
 def fingerprint(data: Data) -> str:

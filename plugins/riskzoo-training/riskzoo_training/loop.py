@@ -148,8 +148,7 @@ class Loop:
         inputs = fetch(problem.inputs, launch.own_share(batch), self._device, self.data.transform)
         if self.data.augment is not None:
             inputs = self.data.augment(inputs)
-        targets = problem.targets.index_select(0, launch.own_share(indices))
-        value = self.step(inputs, targets, indices)
+        value = self.step(inputs, self.step.targets(launch.own_share(indices)), indices)
         self.schedule.step()
         if self._learns_risk:
             self._fit_risk(indices)

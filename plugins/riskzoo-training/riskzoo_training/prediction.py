@@ -13,7 +13,7 @@ from torch import Tensor
 from riskzoo_core import RiskzooError, registry, traits_of
 from riskzoo_tables import TableEncoder, as_frame, columns, empty_rows
 from riskzoo_training.loading import resolve_dataset
-from riskzoo_training.predictor import Predictor
+from riskzoo_training.predictor import Predictor, for_one_unit
 
 _BLOCK = 64
 
@@ -31,6 +31,8 @@ def predict(
         dataset = _image_dataset(config)
         inputs, files = dataset.read_inputs(Path(source))
         outputs = replace(predictor, transform=dataset.transform).outputs(inputs)
+        if predictor.classes is None:
+            outputs = predictor.predictions(outputs)[:, None]
         return pd.DataFrame({"file": files, **_as_columns(outputs, predictor)})
     whole = as_frame(source, encoding, keep_empty=True)
     filled = ~empty_rows(whole) if whole.attrs.get("empty_rows") else np.ones(len(whole), bool)
@@ -38,7 +40,10 @@ def predict(
     ids = [name for name in (encoder.id_column, "id") if name and columns.has_column(frame, name)]
     kept = columns.find_columns(frame, [*ids[:1], *keep])
     inputs = encoder.inputs(frame, check=True)
-    outputs = _outputs(predictor, inputs, encoder.base_predictions(frame))
+    exposure = encoder.exposures(frame)
+    outputs = _outputs(predictor, inputs, for_one_unit(encoder.base_predictions(frame), exposure))
+    if predictor.classes is None:
+        outputs = predictor.predictions(outputs, exposure)[:, None]
     if (failed := (outputs.isnan() | outputs.isposinf()).any(1).nonzero()).numel():
         where = columns.place(frame, int(failed[0]))
         raise RiskzooError(f"{where}: the model gives no finite prediction. Check the row's cells.")

@@ -1,8 +1,9 @@
 """A model together with the scaling around it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -10,17 +11,22 @@ from torch import Tensor, nn
 
 from riskzoo_assessment import Outcomes
 from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
+from riskzoo_functionals import as_outputs, as_predictions
 from riskzoo_gradients import fetch, launch
-from riskzoo_training.scaling import Scaling
+from riskzoo_training.scaling import Scaling, with_exposure
 
 _FEATURE_ROWS_A_PASS = 8192
 _OTHER_ROWS_A_PASS = 64
 _LEAST_PROBABILITY = 1e-6
+_Given = TypeVar("_Given", Tensor, Tensor | None)
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Maps inputs in the user's units to logits, or to predictions in the user's units.
+    """Maps inputs in the user's units to outputs, and outputs to predictions and losses.
+
+    Outputs are logits, or numbers in the target's units. Under a loss with a link they are on its
+    scale, and stand for one unit of exposure.
 
     Attributes:
         model: Takes standardised features and, for regression, gives a standardised target.
@@ -60,6 +66,26 @@ class Predictor:
         outputs = self.scaling.restore(torch.cat([nothing, *(p for own in gathered for p in own)]))
         return outputs + outputs.new_tensor(self.intercepts) if self.intercepts else outputs
 
+    def outputs_for(self, rows: Split) -> Tensor:
+        """Return the outputs for a split."""
+        return self.outputs(rows.inputs, for_one_unit(rows.base, rows.exposure))
+
+    def predictions(self, outputs: Tensor, exposure: Tensor | None = None) -> Tensor:
+        """Return a regression's predictions in the target's units, one a row."""
+        predictions = as_predictions(self.loss, outputs[:, 0])
+        return predictions if exposure is None else predictions * exposure.cpu()
+
+    def from_predictions(self, predictions: Tensor, rows: Split | None = None) -> Tensor:
+        """Return the outputs that give these numbers or probabilities, with the rows' exposure."""
+        if self.classes is not None:
+            return predictions.double().clamp(min=_LEAST_PROBABILITY).log()
+        rates = for_one_unit(predictions.double().reshape(-1), rows.exposure if rows else None)
+        if "log_link" in traits_of(registry.as_loss(self.loss)):
+            # A prediction of 0 has no logarithm, and could never be corrected.
+            least = _LEAST_PROBABILITY * math.exp(self.scaling.target_center)
+            rates = rates.where(rates != 0, least)
+        return as_outputs(self.loss, rates)[:, None]
+
     def model_inputs(self, inputs: Rows, base: Tensor | None = None) -> Rows:
         """Standardise the inputs, and append any existing model's predictions as outputs."""
         inputs = self.scaling.features(inputs, self.dtype)
@@ -71,10 +97,12 @@ class Predictor:
             return inputs
         if "takes_base" not in traits_of(self.model):
             raise RiskzooError("This model cannot start from --base. Use --model boosted.")
-        if self.classes is None:
-            base = self.scaling.targets(base, self.dtype)
-        else:
-            base = base.clamp(min=_LEAST_PROBABILITY).log().to(self.dtype)
+        base = self.scaling.targets(self.from_predictions(base), self.dtype)
+        if not base.isfinite().all():
+            raise RiskzooError(
+                f"--base holds a prediction that the {registry.spec_of(self.loss)} loss does not "
+                f"allow, in row {int(base.isfinite().all(1).byte().argmin()) + 1:,} of these."
+            )
         return torch.column_stack([cast(Tensor, inputs), base])
 
     def choose(self, outputs: Tensor) -> Tensor:
@@ -83,16 +111,18 @@ class Predictor:
 
     def outcomes(self, split: Split, outputs: Tensor | None = None) -> Outcomes:
         """Score each row of a split, from its ``outputs`` if they are already known."""
-        outputs = self.outputs(split.inputs, split.base) if outputs is None else outputs
+        outputs = self.outputs_for(split) if outputs is None else outputs
         targets, correct = split.targets.cpu(), None
         if self.classes is None:
             targets = targets.double()
-            truth, predictions = targets.numpy(), outputs[:, 0].numpy()
+            truth, predictions = targets.numpy(), self.predictions(outputs, split.exposure).numpy()
         else:
             labels, chosen = np.array(self.classes, dtype=object), self.choose(outputs)
             truth, predictions = labels[targets.numpy()], labels[chosen.numpy()]
             correct = (chosen == targets).numpy()
-        losses = registry.as_loss(self.loss)(outputs, targets).detach().numpy()
+        losses = (
+            registry.as_loss(self.loss)(with_exposure(outputs, split), targets).detach().numpy()
+        )
         if losses.shape not in (targets.shape, (len(targets), 1)):
             raise RiskzooError(
                 f"The loss must give one value for each of {len(targets)} rows, not the shape "
@@ -125,3 +155,10 @@ class Predictor:
                 f"a number, and it gave shape {tuple(outputs.shape)} for {len(rows)} rows."
             )
         return outputs.reshape(len(rows), self._width)
+
+
+def for_one_unit(predictions: _Given, exposure: Tensor | None) -> _Given:
+    """Return any predictions for one unit of exposure."""
+    if predictions is None or exposure is None:
+        return predictions
+    return (predictions / exposure).where(exposure > 0, 0)

@@ -22,9 +22,10 @@ from riskzoo_core import (
     registry,
     traits_of,
 )
+from riskzoo_functionals import log_exposure
 from riskzoo_gradients import keep_on
 from riskzoo_training.outliers import WILD
-from riskzoo_training.predictor import Predictor
+from riskzoo_training.predictor import Predictor, for_one_unit
 from riskzoo_training.risk_state import load_risk_state, risk_state
 from riskzoo_training.scaling import Scaling, predicts_target
 from riskzoo_training.settings import Settings, default_batch_size
@@ -125,6 +126,8 @@ def _standard_scaling(
         degree = getattr(registry.as_loss(predictor.loss), "degree", 2)
         without_wild = robust and (degree < 2 or _ignores_outliers(risk, settings))
         scaling = scaling.with_target(rows.targets, without_wild)
+    elif hasattr(loss := registry.as_loss(predictor.loss), "link"):
+        scaling = scaling.with_link(loss, rows)
     if settings.l2_in_given_units:
         scaling = scaling.for_given_units(settings.l2 or 0, predictor.model.bias is not None)
     return scaling
@@ -164,13 +167,19 @@ def _problem(
     device, scaling = predictor.device, predictor.scaling
     if not rows.groups and "needs_groups" in traits_of(risk):
         raise missing_groups(registry.spec_of(risk))
-    targets = rows.targets if predictor.classes else scaling.targets(rows.targets, predictor.dtype)
+    targets = rows.targets
+    if not predictor.classes:
+        linked = hasattr(registry.as_loss(predictor.loss), "link")
+        targets = (Scaling() if linked else scaling).targets(targets, predictor.dtype)
+    exposure = None if rows.exposure is None else log_exposure(rows.exposure)
     batch_size = settings.batch_size or default_batch_size(risk, is_matrix(rows.inputs))
     loss, unit = scaling.loss(predictor.loss, rows)
     return Problem(
         risk=risk,
         model=predictor.model,
-        inputs=keep_on(device, predictor.model_inputs(rows.inputs, rows.base)),
+        inputs=keep_on(
+            device, predictor.model_inputs(rows.inputs, for_one_unit(rows.base, rows.exposure))
+        ),
         targets=targets.to(device),
         loss=loss,
         batch_size=min(batch_size, len(rows)),
@@ -183,4 +192,5 @@ def _problem(
         step_options=(*settings.step_options(), *["callbacks"] * has_callbacks),
         clusters=rows.clusters,
         times=rows.times,
+        log_exposure=None if exposure is None else exposure.to(device, predictor.dtype),
     )

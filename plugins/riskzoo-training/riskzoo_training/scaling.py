@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,7 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
+from riskzoo_functionals import as_outputs, log_exposure, loss_derivatives
 from riskzoo_training.outliers import WILD, chunks, constant_columns, moments
+from riskzoo_training.weights import weighted_mean
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Scaling:
 
     Attributes:
         feature_scales: 0 for a column that never varied, which becomes 0 whatever it holds.
+        target_center, target_scale: Those of the model's outputs, so on the scale of any link.
         feature_limit: Standardised features are cut off at this size.
     """
 
@@ -57,6 +61,18 @@ class Scaling:
         return replace(
             self, target_center=center.item(), target_scale=1.0 if constant else scale.item() or 1.0
         )
+
+    def with_link(self, loss: Loss, rows: Split) -> Scaling:
+        """Also centre the outputs of a loss that has a link, on about the best constant."""
+        targets = rows.targets.double().cpu()
+        if "log_link" not in traits_of(loss):
+            center = weighted_mean(as_outputs(loss, targets), rows.weights)
+        else:
+            exposure = 1.0 if rows.exposure is None else weighted_mean(rows.exposure, rows.weights)
+            if not (mean := weighted_mean(targets, rows.weights)):
+                raise RiskzooError("Every training target is 0, so there is no rate to fit.")
+            center = math.log(mean / exposure)
+        return replace(self, target_center=center)
 
     def for_given_units(self, l2: float, centered: bool) -> Scaling:
         """Suit a penalty on the weights of the given features, with or without an intercept."""
@@ -99,7 +115,7 @@ class Scaling:
         return ((targets.double() - self.target_center) / self.target_scale).to(dtype)
 
     def restore(self, outputs: Tensor) -> Tensor:
-        """Return a model's outputs in the units of the user's target."""
+        """Return a model's outputs in the units of the user's target, or of the loss's link."""
         return outputs.double() * self.target_scale + self.target_center
 
     def loss(self, given: Loss | str, rows: Split) -> tuple[Loss | str, float]:
@@ -108,8 +124,12 @@ class Scaling:
         if hasattr(function, "degree") or (self.target_center, self.target_scale) == (0, 1):
             return given, self.target_scale ** getattr(function, "degree", 0)
         targets = rows.targets.double()
-        errors = (targets + self.target_scale)[:, None]
-        unit = float(function(errors, targets).abs().median()) or 1.0
+        if hasattr(function, "link"):
+            constant = with_exposure(torch.full_like(targets, self.target_center)[:, None], rows)
+            unit = weighted_mean(function(constant, targets), rows.weights) or 1.0
+        else:
+            errors = (targets + self.target_scale)[:, None]
+            unit = float(function(errors, targets).abs().median()) or 1.0
         return _StandardisedLoss(function, self, unit), unit
 
     @property
@@ -130,16 +150,38 @@ class _StandardisedLoss:
         self.traits, self.spec = traits_of(loss), registry.spec_of(loss)
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        losses = self.loss(*self._restored(outputs, targets))
+        return (losses / self.unit).to(torch.promote_types(outputs.dtype, torch.float32))
+
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+        found = loss_derivatives(self.loss, *self._restored(outputs, targets))
+        scale, factor = self.scaling.target_scale, self.scaling.target_scale / self.unit
+
+        def times_hessian(change: Tensor) -> Tensor:
+            return (found.times_hessian(change) * (factor * scale)).to(outputs.dtype)
+
+        return (found.first * factor).to(outputs.dtype), times_hessian
+
+    def _restored(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         center, scale = self.scaling.target_center, self.scaling.target_scale
         wide = outputs.dtype if outputs.is_mps else torch.float64
-        losses = self.loss(outputs.to(wide) * scale + center, targets.to(wide) * scale + center)
-        return (losses / self.unit).to(torch.promote_types(outputs.dtype, torch.float32))
+        # Under a link only the outputs are standardised.
+        targets = targets.to(wide)
+        linked = hasattr(self.loss, "link")
+        return outputs.to(wide) * scale + center, targets if linked else targets * scale + center
+
+
+def with_exposure(outputs: Tensor, rows: Split) -> Tensor:
+    """Turn outputs for one unit of exposure into those for each row's own."""
+    if rows.exposure is None:
+        return outputs
+    return outputs + log_exposure(rows.exposure).to(outputs.device)[:, None]
 
 
 def predicts_target(loss: Loss, targets: Tensor) -> bool:
     """Whether a model's output is in the target's units, unlike the logarithm of a rate."""
-    if hasattr(loss, "degree"):
-        return True
+    if hasattr(loss, "degree") or hasattr(loss, "link"):
+        return hasattr(loss, "degree")
     sample = targets[:: math.ceil(len(targets) / 256)].double()
     step = 0.01 * (sample - sample.median()).abs().mean()
     below, at, above = (loss((sample + side * step)[:, None], sample) for side in (-1, 0, 1))

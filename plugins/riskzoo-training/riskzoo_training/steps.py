@@ -43,15 +43,14 @@ class PlainStep:
             self.model = nn.parallel.DistributedDataParallel(problem.model)
         self.losses = torch.empty(0)
         self._indices: Tensor | None = None
+        self._criterion = problem.criterion if problem.log_exposure is None else self._with_exposure
 
     def __call__(self, inputs: Tensor, targets: Tensor, indices: Tensor) -> Tensor:
         """Step on this process's rows of the batch ``indices``. Return the scaled objective."""
         self._indices, size = indices, self.settings.micro_batch_size
         self.optimizer.zero_grad()
         with self._autocast():
-            value = backward(
-                self._objective, self.model, self.problem.criterion, inputs, targets, size
-            )
+            value = backward(self._objective, self.model, self._criterion, inputs, targets, size)
         if self.problem.l2:
             for weight in self.problem.model.parameters():
                 self._penalize(weight, weight.grad)
@@ -59,6 +58,14 @@ class PlainStep:
             nn.utils.clip_grad_norm_(self.problem.model.parameters(), self.settings.clip)
         self.torch_optimizer.step()
         return value
+
+    def targets(self, rows: Tensor) -> Tensor:
+        """Return some rows' targets, with any log exposure as a second column."""
+        targets, exposure = self.problem.targets.index_select(0, rows), self.problem.log_exposure
+        return targets if exposure is None else torch.stack([targets, exposure[rows]], 1)
+
+    def _with_exposure(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.problem.criterion(outputs.reshape(-1, 1) + targets[:, 1:], targets[:, 0])
 
     def _objective(self, losses: Tensor) -> Tensor:
         value = self._blend(self.optimizer.objective(losses, self._indices), losses)
@@ -126,7 +133,7 @@ class OwnStep(PlainStep):
         def forward(inputs: Tensor, targets: Tensor) -> Tensor:
             with self._autocast():
                 outputs = functional_call(problem.model, weights, (inputs,))
-                return problem.criterion(outputs, targets).flatten()
+                return self._criterion(outputs, targets).flatten()
 
         size = self.settings.micro_batch_size
         if not len(inputs):

@@ -41,6 +41,10 @@ def repeated(rows: Split, width: int, reason: str) -> Split:
     return replace(rows, weights=None, clusters=clusters).take(repeats)
 
 
+def weighted_mean(values: Tensor, weights: Tensor | None) -> float:
+    return float(np.average(values.detach().cpu().double(), weights=weights))
+
+
 @torch.no_grad()
 def weighted_risk(
     risk: RiskFunctional, losses: Tensor, groups: Mapping[str, Any], weights: Tensor | None

@@ -23,6 +23,7 @@ class CrossEntropy:
     traits = frozenset(
         {"classification", "convex", "smooth", "nonnegative", "shift_invariant", "no_minimum"}
     )
+    description = "cross-entropy"
     of_margin = _Logistic()
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from riskzoo_core import Problem, RiskzooError, SpectralRisk
 from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
 from riskzoo_optimizers.convex.design import build_design
 from riskzoo_optimizers.convex.extremes import Bulk, some_rows, typical_size
-from riskzoo_optimizers.convex.losses import LossOfScores, Targets
+from riskzoo_optimizers.convex.losses import LossOfScores, Targets, WithExposure
 from riskzoo_optimizers.convex.spectrum import Spectrum
 
 SEPARATION_L2 = 1e-4
@@ -53,6 +53,10 @@ class LinearProblem:
         self.robust_masses = self.masses
         if robust:
             self._temper()
+        if source.log_exposure is not None:
+            kept = ... if source.weights is None else source.weights.cpu() > 0
+            self.targets = np.column_stack([self.targets, source.log_exposure.cpu()[kept]])
+            self.loss.function = WithExposure(self.loss.function)
         bias, scale = self.model.bias is not None, 1.0
         center = self._best_constant() if bias and self.model.out_features == 1 else 0.0
         if self.loss.degree:
@@ -81,9 +85,12 @@ class LinearProblem:
 
     def _best_constant(self) -> float:
         """Pick among the mean, the median and, for a loss that may have a link, small numbers."""
-        rows, first = some_rows(len(self.targets)), self.targets[0]
+        rows, plain = (
+            some_rows(len(self.targets)),
+            self.targets.reshape(len(self.targets), -1)[:, 0],
+        )
         targets, masses = self.targets[rows], self.robust_masses[rows]
-        constants = [first + self.robust_masses @ (self.targets - first), np.median(targets)]
+        constants = [plain[0] + self.robust_masses @ (plain - plain[0]), np.median(plain[rows])]
         if self.loss.degree == 2:
             return float(constants[0])
         constants += [] if self.loss.degree else [*_LINKED_OUTPUTS]

@@ -17,6 +17,20 @@ Targets = NDArray[Any]
 _MARGIN_FACTORS = np.sqrt(2) * np.array([[1.0], [-1.0]])
 
 
+class WithExposure:
+    """A loss whose targets have the log exposure as a second column, so that rows keep theirs."""
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.loss(outputs + targets[:, 1:], targets[:, 0])
+
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        found = loss_derivatives(self.loss, outputs + targets[:, 1:], targets[:, 0])
+        return found.first, found.second
+
+
 class LossOfScores:
     """A loss of the outputs ``scores @ basis + offset``. Scores have a row for each example.
 

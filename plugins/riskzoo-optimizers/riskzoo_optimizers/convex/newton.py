@@ -33,7 +33,7 @@ class Newton(LinearSolver):
             `auto` takes L-BFGS where there are too many features or classes for a Hessian.
     """
 
-    traits = frozenset({"weighs_by_spectrum"})
+    traits = frozenset({"weighs_by_spectrum", "takes_exposure"})
 
     def __init__(
         self, tol: float | None = None, method: Literal["auto", "newton", "lbfgs"] = "auto"

@@ -35,7 +35,7 @@ class Prospect(LinearSolver):
             is centred on the last epoch's weights, so it steadies the steps and leaves no bias.
     """
 
-    traits = frozenset({"weighs_by_spectrum"})
+    traits = frozenset({"weighs_by_spectrum", "takes_exposure"})
 
     def __init__(self, smoothing: float = 0.01) -> None:
         self.smoothing = number("prospect: smoothing", smoothing, above=0)
