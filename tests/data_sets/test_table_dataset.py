@@ -73,7 +73,11 @@ def test_no_test_fraction_means_no_test_split(people):
         ({"groups": ["sx"]}, "Did you mean 'sex'"),
         ({"drop": ["y"]}, "cannot be dropped"),
         ({"drop": ["id", "person", "year", "sex", "x"]}, "no column to predict"),
-        ({"split_by": "year"}, "together"),
+        ({"test_from": 2021}, "together"),
+        ({"split_by": "sex"}, "give --test-value"),
+        ({"split_by": "year", "test_from": 2023}, "leaves no test rows"),
+        ({"split_by": "year", "test_from": 2021, "test_values": [2022]}, "only one"),
+        ({"split_by": "year", "test_values": [2022], "validation_values": [2022]}, "test too"),
         ({"split_by": "year", "test_values": [1999]}, "Unknown value of 'year'"),
         ({"split_by": "sex", "test_values": ["f", "m"]}, "none would train"),
         ({"id_column": "person"}, "row 1: 'person' holds '0', but an earlier row"),
@@ -167,3 +171,31 @@ def test_weights_and_exposures_are_not_features(tmp_path):
 def test_a_wrong_weight_or_exposure_is_named(tmp_path, row, message):
     with pytest.raises(RiskzooError, match=message):
         _claims(tmp_path, CLAIMS.replace("2,2,1,1", row))
+
+
+@pytest.mark.parametrize("column", ["year", "day", "month"])
+@pytest.mark.parametrize("start", [2022, None])
+def test_a_split_by_time_validates_forward_too(people, column, start):
+    people = people.assign(day=[f"15/06/{y}" for y in people["year"]])
+    people = people.assign(month=[f"{y}-06" for y in people["year"]])
+    data = Table(people, "y", split_by=column, test_from=start).load(0).with_validation(0.2, 0)
+    years = {name: set(people["year"][rows.ids]) for name, rows in data.splits.items()}
+    assert years == {"train": {2020}, "validation": {2021}, "test": {2022}}
+
+
+@pytest.mark.parametrize("way", ["validation_from", "validation_values", "validation_file"])
+def test_given_validation_rows_never_inform_preprocessing(people, way):
+    middle = people["year"] == 2021
+    people.loc[middle, "x"] = 1e9
+    options = {way: people[middle] if way == "validation_file" else 2021}
+    source = people[~middle] if way == "validation_file" else people
+    data = Table(source, "y", split_by="year", test_from=2022, **options).load(0)
+    assert list(data.splits) == ["train", "validation", "test"]
+    assert data.splits["validation"].targets.tolist() == list(range(1, 60, 3))
+    assert max(number.high for number in data.encoder.numbers) < 100
+
+
+def test_the_edges_of_bands_come_from_the_training_rows(people):
+    data = Table(people, "y", groups="y:quantiles=2", split_by="person", test_from=10).load(0)
+    assert data.encoder.groups == ("y:15",)
+    assert set(data.splits["test"].groups["y"]) == {"15 or more"}

@@ -10,11 +10,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from riskzoo_core import Data, RiskzooError, Split, split_rows, unknown
+from riskzoo_core import Data, RiskzooError, Split, split_rows
+from riskzoo_datasets.division import Choice, choose_rows, times_if_forward
 from riskzoo_datasets.identifiers import id_columns, warn_of_counters
-from riskzoo_tables import SourceRows, TableEncoder, Task, as_frame, columns, moments
+from riskzoo_tables import (
+    SourceRows,
+    TableEncoder,
+    Task,
+    as_frame,
+    columns,
+    read_groups,
+    with_edges,
+)
 
 _SAVED_INDEX = "Unnamed: 0"
+_SPLITS = ("train", "validation", "test")
 
 
 class Table:
@@ -25,10 +35,12 @@ class Table:
     Preprocessing is fitted on the training rows alone.
 
     Args:
-        groups: Columns to report results by. One may be the target, or be dropped.
+        groups: Columns to report results by, or their bands, as in ``age:30,50``,
+            ``age:quantiles=4`` or ``date:month``. One may be the target, or be dropped.
         test: A second table to test on. Every row of the first then trains.
         test_fraction: The share of the rows, or of the clusters, drawn for testing; 0 for none.
-        split_by: Test on the rows in which this column holds one of ``test_values``.
+        split_by: Test on the rows in which this column holds one of ``test_values``, or
+            ``test_from`` or more. Without either, on the latest ``test_fraction``.
         cluster: A column that is equal for rows that belong together, such as one person's.
         id_column: What names each row. By default it is the row's position, counted from 0.
         task: By default a text, boolean or two-valued target holds classes.
@@ -38,6 +50,8 @@ class Table:
         weight: The column of survey or importance weights, on any scale.
         exposure: The column that multiplies the predicted mean, such as the years insured.
         encoding: That of text files, where it is not UTF-8, UTF-16 or Windows-1252.
+        validation_file: A table on which to choose among models and epochs.
+        validation_values, validation_from: Choose such rows by ``split_by`` instead.
 
     Attributes:
         preprocess: ``"native"`` for a model that takes categories and missing values itself.
@@ -68,68 +82,70 @@ class Table:
         encoding: str | None = None,
         weight: str | None = None,
         exposure: str | None = None,
+        test_from: str | None = None,
+        validation_file: Path | pd.DataFrame | None = None,
+        validation_values: tuple[str, ...] = (),
+        validation_from: str | None = None,
     ) -> None:
-        self.path, self.test = _source(path), None if test is None else _source(test)
+        self.path, self.test, self.validation_file = map(_source, (path, test, validation_file))
         self.target, self.task, self.test_fraction = target, task, test_fraction
         self.split_by, self.cluster, self.id_column = split_by, cluster, id_column
         self.groups, self.drop, self.categorical = map(_tuple, (groups, drop, categorical))
-        self.test_values = tuple(map(columns.label_of, _tuple(test_values)))
+        self.test_values, self.validation_values = (
+            tuple(map(columns.label_of, _tuple(each))) for each in (test_values, validation_values)
+        )
+        self.test_from, self.validation_from = (
+            None if each is None else columns.label_of(each)
+            for each in (test_from, validation_from)
+        )
         self.base, self.encoding, self.weight, self.exposure = base, encoding, weight, exposure
-        self._frames: list[pd.DataFrame] = []
+        self._frames: dict[str, pd.DataFrame] = {}
         if not 0 <= test_fraction < 1:
             raise RiskzooError(f"--test-fraction must be in [0, 1), not {test_fraction}.")
-        if (split_by is None) != (not self.test_values):
-            raise RiskzooError("Give --split-by COLUMN and --test-value VALUE together.")
-        if split_by is not None and test is not None:
-            raise RiskzooError("--test and --split-by each choose the test rows. Give only one.")
+        self._choices()
 
     def load(self, seed: int) -> Data:
-        # The files are read once, however many seeds are tried. Copies share the list.
-        self._frames[:] = self._frames or self._read()
-        for whole in self._frames:
+        # The files are read once, however many seeds are tried. Copies share the dict.
+        self._frames.update(self._frames or self._read())
+        frames = self._frames
+        for whole in frames.values():
             whole.attrs["format_1"] = self.format_1
-        frame = self._frames[0]
-        if any(whole.empty for whole in self._frames):
+        if any(whole.empty for whole in frames.values()):
             raise RiskzooError("The table has no rows of data.")
-        groups = self._groups()
-        if self.test is None:
-            parts = {name: (frame, rows) for name, rows in self._divide(frame, seed).items()}
-        else:
-            named = zip(("train", "test"), self._frames, strict=True)
-            parts = {name: (whole, np.arange(len(whole))) for name, whole in named}
-        tables = {
-            name: whole if len(rows) == len(whole) else whole.iloc[rows]
-            for name, (whole, rows) in parts.items()
-        }
-        ids = [self._ids(whole) for whole in self._frames]
-        encoder = self._fit(tables["train"])
+        frame = frames["train"]
+        chosen, times = self._divide(frame, seed)
+        training = _rows_of(frame, chosen["train"])
+        bands = with_edges(training, self.groups)
+        groups = self._groups(bands)
+        ids = {file: self._ids(whole) for file, whole in frames.items()}
+        encoder = replace(self._fit(training), groups=bands)
         warn_of_counters(frame, encoder.columns)
         splits = {}
-        for name, (whole, rows) in parts.items():
-            table, file = tables[name], int(whole is not frame)
+        for name in (name for name in _SPLITS if name in chosen or name in frames):
+            file = "train" if name in chosen else name
+            rows = chosen.get(name, np.arange(len(frames[file])))
+            table = training if name == "train" else _rows_of(frames[file], rows)
             targets = encoder.targets(table)
             splits[name] = Split(
-                encoder.inputs(table, check=bool(file)),
+                encoder.inputs(table, check=file != "train"),
                 targets,
                 {column: by_file[file][rows] for column, by_file in groups.items()},
                 ids[file][rows],
                 self._clusters(table),
                 encoder.base_predictions(table),
-                weights=encoder.weights(table),
-                exposure=encoder.exposures(table, targets),
-                source=SourceRows(whole, rows, encoder.target, (*encoder.columns, *groups)),
+                times[rows] if times is not None and name in chosen else None,
+                encoder.weights(table),
+                encoder.exposures(table, targets),
+                SourceRows(frames[file], rows, encoder.target, (*encoder.columns, *groups)),
             )
-        if self.split_by is not None and not self.format_1:
-            times = moments(frame, columns.find_column(frame, self.split_by))
-            by_split = {name: times[rows] for name, (_, rows) in parts.items()}
-            if by_split["train"].max() < by_split["test"].min():
-                splits = {name: replace(splits[name], times=by_split[name]) for name in splits}
         return Data(splits, encoder.classes, encoder)
 
-    def _read(self) -> list[pd.DataFrame]:
+    def _read(self) -> dict[str, pd.DataFrame]:
         roles = filter(None, [self.target, self.split_by, self.cluster, self.id_column])
         train = as_frame(self.path, self.encoding, text=[*roles, *self.groups, *self.categorical])
-        return [train] if self.test is None else [train, as_frame(self.test, self.encoding)]
+        given = {"validation": self.validation_file, "test": self.test}
+        others = {name: as_frame(s, self.encoding) for name, s in given.items() if s is not None}
+        return {"train": train, **others}
 
     def _fit(self, frame: pd.DataFrame) -> TableEncoder:
         roles = [name for name in (self.split_by, self.cluster, self.id_column) if name is not None]
@@ -148,22 +164,54 @@ class Table:
         )
         return replace(encoder, id_column=self.id_column or next(iter(ids), None))
 
-    def _divide(self, frame: pd.DataFrame, seed: int) -> dict[str, NDArray[np.int64]]:
+    def _choices(self) -> dict[str, Choice]:
+        """Return how ``split_by`` chooses each split, and refuse options that disagree."""
+        choices: dict[str, Choice] = {}
+        for split, flag, file, values, start in (
+            ("test", "--test", self.test, self.test_values, self.test_from),
+            (
+                "validation",
+                "--validation-file",
+                self.validation_file,
+                self.validation_values,
+                self.validation_from,
+            ),
+        ):
+            ways = {flag: file is not None, f"--{split}-value": values, f"--{split}-from": start}
+            if len(given := [way for way, used in ways.items() if used]) > 1:
+                both = " and ".join(given)
+                raise RiskzooError(f"{both} each choose the {split} rows. Give only one.")
+            if choice := values or start:
+                if self.split_by is None:
+                    raise RiskzooError(f"Give --split-by COLUMN and {given[0]} together.")
+                choices[split] = choice
+        if self.split_by is not None and not choices:
+            if self.test is not None:
+                raise RiskzooError(
+                    "--test and --split-by each choose the test rows. Give only one."
+                )
+            if not self.test_fraction:
+                raise RiskzooError("--split-by has nothing to choose, as --test-fraction is 0.")
+            return {"test": float(self.test_fraction)}
+        if self.validation_from and "test" not in choices and self.test is None:
+            return ({"test": float(self.test_fraction)} if self.test_fraction else {}) | choices
+        return choices
+
+    def _divide(
+        self, frame: pd.DataFrame, seed: int
+    ) -> tuple[dict[str, NDArray[np.int64]], NDArray[np.float64] | None]:
+        """Return the rows of each split that the first table supplies, and any order in time."""
+        chosen, times = {"train": np.arange(len(frame))}, None
         if self.split_by is not None:
-            name = columns.find_column(frame, self.split_by)
-            found = columns.labels(frame, name, allow_missing=False)
-            present = np.unique(found).tolist()
-            levels = columns.positions(as_frame({name: self.test_values}), name, present)
-            if levels.min() < 0:
-                raise unknown(f"value of {name!r}:", self.test_values[levels.argmin()], present)
-            held = np.isin(found, [present[level] for level in levels])
-            if held.all():
-                raise RiskzooError(f"Every {self.split_by!r} is a --test-value; none would train.")
-            return {"train": np.flatnonzero(~held), "test": np.flatnonzero(held)}
-        if self.test_fraction == 0:
-            return {"train": np.arange(len(frame))}
-        train, test = split_rows(len(frame), self.test_fraction, seed, self._clusters(frame))
-        return {"train": train, "test": test}
+            marks = choose_rows(frame, self.split_by, self._choices())
+            chosen = {name: np.flatnonzero(marked) for name, marked in marks.items()}
+            times = None if self.format_1 else times_if_forward(frame, self.split_by, marks)
+        if "test" not in chosen and self.test is None and self.test_fraction:
+            rows, clusters = chosen["train"], self._clusters(frame)
+            units = None if clusters is None else clusters[rows]
+            kept, held = split_rows(len(rows), self.test_fraction, seed, units)
+            chosen |= {"train": rows[kept], "test": rows[held]}
+        return chosen, times
 
     def _clusters(self, frame: pd.DataFrame) -> NDArray[np.str_] | None:
         if self.cluster is None:
@@ -179,20 +227,26 @@ class Table:
         columns.refuse(frame, name, pd.Index(ids, dtype=object).duplicated(), reason)
         return ids
 
-    def _groups(self) -> dict[str, list[NDArray[np.str_]]]:
+    def _groups(self, bands: Sequence[str]) -> dict[str, dict[str, NDArray[np.str_]]]:
         """Return each group column's labels in each file, spelt one way in all."""
+        by_file = [read_groups(frame, bands) for frame in self._frames.values()]
         groups = {}
-        for name in columns.find_columns(self._frames[0], self.groups):
-            each = [columns.labels(frame, name) for frame in self._frames]
+        for name, *each in zip(by_file[0], *(found.values() for found in by_file), strict=True):
             if len(each) > 1 and not self.format_1:
-                both = columns.labels(as_frame({name: np.concatenate(each)}), name)
-                each = np.split(both, [len(each[0])])
-            groups[name] = each
+                joined = columns.labels(as_frame({name: np.concatenate(each)}), name)
+                each = np.split(joined, np.cumsum(list(map(len, each)))[:-1])
+            groups[name] = dict(zip(self._frames, each, strict=True))
         return groups
+
+
+def _rows_of(frame: pd.DataFrame, rows: NDArray[np.int64]) -> pd.DataFrame:
+    return frame if len(rows) == len(frame) else frame.iloc[rows]
 
 
 def _source(source: Any) -> Any:
     """A path is kept as text, which a spec can hold."""
+    if source is None:
+        return None
     return str(source) if isinstance(source, str | os.PathLike) else as_frame(source)
 
 

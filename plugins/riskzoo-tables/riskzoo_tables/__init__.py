@@ -6,9 +6,10 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_tables import columns, options
-    from riskzoo_tables.dates import moments
     from riskzoo_tables.encoder import TableEncoder, Task
     from riskzoo_tables.features import Number
+    from riskzoo_tables.groups import group_columns, read_groups, with_edges
+    from riskzoo_tables.ordered import OrderedColumn
     from riskzoo_tables.reader import as_frame, read_table
     from riskzoo_tables.sheet import empty_rows
     from riskzoo_tables.sizes import read_weights
@@ -19,17 +20,20 @@ else:
 
 __all__ = [
     "Number",
+    "OrderedColumn",
     "SourceRows",
     "TableEncoder",
     "Task",
     "as_frame",
     "columns",
     "empty_rows",
-    "moments",
+    "group_columns",
     "options",
+    "read_groups",
     "read_table",
     "read_weights",
     "to_csv",
     "to_frame",
+    "with_edges",
     "write_text",
 ]

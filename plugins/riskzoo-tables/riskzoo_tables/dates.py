@@ -2,13 +2,11 @@
 
 import re
 import warnings
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from riskzoo_core import RiskzooError
 from riskzoo_tables import columns
 from riskzoo_tables.numerals import MISSING_NUMBERS
 
@@ -60,14 +58,6 @@ def days(
         differ = (present & (readings[True] != values))[codes]
         columns.refuse(frame, name, differ, f"day and month could be either way round. {fix}")
     return values[codes], day_first
-
-
-def moments(frame: pd.DataFrame, name: str) -> NDArray[np.float64]:
-    """Read a column of clear dates or of numbers, with NaN for any other cell."""
-    with suppress(RiskzooError):
-        if holds_dates(frame[name]):
-            return days(frame, name)[0]
-    return columns.parse_column(frame, name).values
 
 
 def _both_ways(cells: pd.Series) -> list[NDArray[np.float64]]:

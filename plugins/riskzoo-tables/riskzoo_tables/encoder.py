@@ -34,6 +34,7 @@ class TableEncoder:
         id_column: The column that names the rows, which ``predict`` copies.
         amount: How a target of numbers was spelt.
         weight, exposure: The columns with those roles, and how their numbers were spelt.
+        groups: The columns to report by, with the edges of any bands.
 
     >>> import pandas as pd
     >>> rows = pd.DataFrame({"age": [30, None, 50], "job": ["a", "b", "a"], "y": [1, 2, 3.5]})
@@ -54,6 +55,7 @@ class TableEncoder:
     amount: Number | None = None
     weight: Number | None = None
     exposure: Number | None = None
+    groups: tuple[str, ...] = ()
 
     @classmethod
     def fit(
@@ -173,6 +175,7 @@ class TableEncoder:
                     f"format {FORMAT}. Upgrade riskzoo."
                 )
             fields["classes"] = stored["classes"] and tuple(stored["classes"])
+            fields["groups"] = tuple(stored.get("groups", ()))
             for role in ("amount", "weight", "exposure"):
                 fields[role] = stored.get(role) and Number(**stored[role])
             fields["numbers"] = tuple(Number(**number) for number in stored["numbers"])

@@ -11,7 +11,12 @@ from riskzoo_core import RiskzooError, option, registry, traits_of
 DATA = Argument(metavar="DATA", help="A dataset spec, or a table file with --target.")
 Target = Annotated[str | None, option("COL", "The column to predict.")]
 Groups = Annotated[
-    list[str] | None, option("COL", "Report by this column; several mean their intersections.")
+    list[str] | None,
+    option(
+        "COL",
+        "Report by this column, or by its bands: age:30,50, age:quantiles=4 or date:month. "
+        "Several mean their intersections.",
+    ),
 ]
 Drop = Annotated[list[str] | None, option("COL", "Keep these columns out of the features.")]
 Categorical = Annotated[
@@ -19,8 +24,18 @@ Categorical = Annotated[
 ]
 Test = Annotated[Path | None, option("FILE", "Test on this table, and train on all of DATA.")]
 TestFraction = Annotated[float | None, option("X", "The share held out to test on [default: 0.2].")]
-SplitBy = Annotated[str | None, option("COL", "Test on the rows with a --test-value here.")]
+SplitBy = Annotated[
+    str | None, option("COL", "Choose the test rows by this column [default: its latest].")
+]
 TestValues = Annotated[list[str] | None, option("VALUE", "A value of --split-by; repeatable.")]
+TestFrom = Annotated[str | None, option("VALUE", "Test on this number or date and all later ones.")]
+ValidationFile = Annotated[Path | None, option("FILE", "Choose among models on this table.")]
+ValidationValues = Annotated[
+    list[str] | None, option("VALUE", "Validate on this value of --split-by; repeatable.")
+]
+ValidationFrom = Annotated[
+    str | None, option("VALUE", "Validate from this number or date up to the test rows.")
+]
 Cluster = Annotated[
     str | None, option("COL", "Rows that share this value, as one person's do, stay together.")
 ]
@@ -39,7 +54,7 @@ Task = Annotated[
     str | None, option("classification|regression", "By default, guessed from the target.")
 ]
 
-_PLURALS = {"group": "groups", "test_value": "test_values"}
+_PLURALS = {"group": "groups", "test_value": "test_values", "validation_value": "validation_values"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,10 @@ class TableOptions:
     test_fraction: TestFraction = None
     split_by: SplitBy = None
     test_value: TestValues = None
+    test_from: TestFrom = None
+    validation_file: ValidationFile = None
+    validation_value: ValidationValues = None
+    validation_from: ValidationFrom = None
     cluster: Cluster = None
     id_column: Id = None
     task: Task = None
