@@ -57,6 +57,8 @@ def load_data(
         # The assessment would refuse too many groups, but only after all the training.
         if rows.groups and len(rows) > MAX_GROUPS:
             intersect(rows.groups, MAX_GROUPS)
+    if validation and "validation" in loaded.splits:
+        raise RiskzooError("The data has its own validation rows, so leave out --validation.")
     return loaded.with_validation(validation, seed) if validation else loaded
 
 
