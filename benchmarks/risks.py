@@ -201,5 +201,3 @@ def cases() -> Iterator[Case]:
     yield from awkward_inputs()
     yield from rows()
     yield from values_only()
-    if torch.cuda.is_available():
-        yield from by_size("cuda")

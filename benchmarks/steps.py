@@ -57,11 +57,6 @@ HEADLINE = {
     "group-norm convnet, 32 x 32": partial(images, "convnet", (3, 32, 32)),
     "transformer 128 x 2, 32 tokens": partial(transformer, 128, 2, 32),
 }
-FILLING_A_CARD = {
-    "MLP 8192 x 8": (partial(mlp, 8192, (8192,) * 8), 8192),
-    "VGG-11, 128 x 128": (partial(images, "vgg11", (3, 128, 128)), 512),
-    "transformer 768 x 6, 128 tokens": (partial(transformer, 768, 6, 128), 512),
-}
 
 
 def ours(risk, model, inputs, targets, micro_batch_size=None):
@@ -134,7 +129,3 @@ def cases() -> Iterator[Case]:
     in_parts = partial(ours, "cvar:alpha=0.1", micro_batch_size=100)
     (step,) = steps(partial(images, "vgg11", (3, 32, 32)), 5000, in_parts)
     yield Case("CVaR 0.1 step, micro-batches of 100", "VGG-11, batch 5000", step, rounds=1)
-
-    if torch.cuda.is_available():
-        for name, (build, rows) in FILLING_A_CARD.items():
-            yield from against_peers(name, build, rows, target=2, device="cuda")
