@@ -83,6 +83,7 @@ def test_a_frozen_backbone_stays_as_it_is(whole_model_in_eval):
     backbone = nn.Sequential(nn.Linear(30, 8), nn.BatchNorm1d(8)).requires_grad_(False).eval()
     model = nn.Sequential(backbone, nn.BatchNorm1d(8), nn.Linear(8, 2))
     before = deepcopy(backbone.state_dict())
-    train(noisy_labels(), model=model.eval() if whole_model_in_eval else model, epochs=2)
+    model = model.eval() if whole_model_in_eval else model
+    train(noisy_labels(), model=model, epochs=2, device="cpu")
     torch.testing.assert_close(backbone.state_dict(), before, rtol=0, atol=0)
     assert model[1].num_batches_tracked > 0

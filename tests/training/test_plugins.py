@@ -151,7 +151,7 @@ def test_sam_is_a_plugin():
     x, y = (part.double() for part in (data.splits["train"].inputs, data.splits["train"].targets))
     start = model.weight[0].detach().double()
     options = {"torch_optimizer": "sgd", "lr": 0.1, "epochs": 1, "l2": 0, "standardize": False}
-    train(data, "mean", "sam", model, **options)
+    train(data, "mean", "sam", model, device="cpu", **options)
 
     def gradient(weights):
         return 2 * x.T @ (x @ weights - y) / len(x)

@@ -116,7 +116,7 @@ class SharedMemory(nn.Module):
 
 def test_parameters_that_share_memory_are_saved(people):
     width = len(fit().encoder.feature_names)
-    run = fit(model=SharedMemory(width), overwrite=True)
+    run = fit(model=SharedMemory(width), overwrite=True, device="cpu")
     assert load_run("run", SharedMemory(width)).predict(people).equals(run.predict(people))
     with pytest.raises(RiskzooError, match="Missing key"):
         load_run("run", nn.Linear(width, 1))
