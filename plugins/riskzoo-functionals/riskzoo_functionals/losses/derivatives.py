@@ -47,7 +47,9 @@ def loss_derivatives(loss: Loss, outputs: Tensor, targets: Tensor) -> Derivative
         return Derivatives(*loss.derivatives(outputs.detach(), targets))
     with torch.inference_mode(False), torch.enable_grad():
         leaf = outputs.detach().clone().requires_grad_()
-        losses = loss(leaf, targets.clone() if targets.is_inference() else targets)
+        # Some of torch's losses have no second derivative for mixed types.
+        dtype = leaf.dtype if targets.is_floating_point() else targets.dtype
+        losses = loss(leaf, targets.to(dtype, copy=targets.is_inference()))
         require_gradient(loss, losses)
         (first,) = torch.autograd.grad(losses.sum(), leaf, create_graph=True)
 
