@@ -110,19 +110,19 @@ def _share_among_ties(
 
 def _weights_on_device(batch: Batch, cumulative: Cumulative) -> Tensor:
     """Use torch alone, never wait for the device, and stay differentiable in the weights."""
-    losses = batch.losses.detach().contiguous()
-    n, wide = losses.shape[-1], widest_float(losses)
-    ordered, order = losses.sort()
-    first = torch.searchsorted(ordered, losses)
-    end = torch.searchsorted(ordered, losses, right=True)
+    ordered, order = batch.losses.detach().contiguous().sort()
+    n, wide = ordered.shape[-1], widest_float(ordered)
+    first = torch.searchsorted(ordered, ordered)
+    end = torch.searchsorted(ordered, ordered, right=True)
     if batch.weights is None:
-        rises = cumulative(end.to(wide) / n) - cumulative(first.to(wide) / n)
-        return (rises / (end - first).clamp(min=1)).to(losses.dtype)
-    levels = _levels(batch.weights.gather(-1, order))
-    heights = cumulative(levels)
-    rises = heights.gather(-1, end) - heights.gather(-1, first)
-    # A difference of levels would lose a run's mass where it is tiny.
-    run = first.clamp(max=n - 1)
-    masses = batch.weights.to(wide)
-    pooled = torch.zeros_like(levels).scatter_add(-1, run, masses).gather(-1, run)
-    return (rises * (masses / pooled.where(pooled > 0, 1))).to(losses.dtype)
+        heights = cumulative(torch.arange(n + 1, dtype=wide, device=ordered.device) / n)
+        rises = (heights[end] - heights[first]) / (end - first).clamp(min=1)
+    else:
+        masses = batch.weights.gather(-1, order).to(wide)
+        heights = cumulative(_levels(masses))
+        # A difference of levels would lose a run's mass where it is tiny.
+        run = first.clamp(max=n - 1)
+        pooled = torch.zeros_like(masses).scatter_add(-1, run, masses).gather(-1, run)
+        shares = masses / pooled.where(pooled > 0, 1)
+        rises = (heights.gather(-1, end) - heights.gather(-1, first)) * shares
+    return ordered.scatter(-1, order, rises.to(ordered.dtype))

@@ -155,20 +155,19 @@ def _count(flags: NDArray[np.bool_]) -> Any:
 
 
 def _weights_on_device(losses: Tensor, start: float, stop: float) -> Tensor:
-    n, width = losses.shape[-1], stop - start
-    edges = [_loss_of_rank(losses, rank) for rank in _boundary_ranks(start, stop, n)]
-    weights = torch.full_like(losses, 1 / width)
-    if start > 0:
-        weights = weights * (losses > edges[0])
-    if stop < n:
-        weights = weights * (losses < edges[-1])
-    for edge in edges:
-        tied = losses == edge
-        ties = tied.sum(-1, keepdim=True)
-        rank = (losses < edge).sum(-1, keepdim=True).to(widest_float(losses))
-        overlap = (rank + ties).clamp(max=stop) - rank.clamp(min=start)
-        weights = torch.where(tied, (overlap / ties / width).to(losses.dtype), weights)
-    return weights
+    """Use few operations, as starting one takes a card longer than running it."""
+    parts = _parts_above(losses, start) if start > 0 else torch.ones_like(losses)
+    if stop < losses.shape[-1]:
+        parts = parts - _parts_above(losses, stop)
+    return (parts / (stop - start)).to(losses.dtype)
+
+
+def _parts_above(losses: Tensor, position: float) -> Tensor:
+    """Return the part of each example that lies above a position. Equal losses share alike."""
+    edge = _loss_of_rank(losses, math.floor(position))
+    worse, tied = losses > edge, losses == edge
+    left = losses.shape[-1] - position - worse.sum(-1, keepdim=True, dtype=widest_float(losses))
+    return torch.where(tied, left / tied.sum(-1, keepdim=True), worse)
 
 
 def _loss_of_rank(losses: Tensor, rank: int) -> Tensor:
