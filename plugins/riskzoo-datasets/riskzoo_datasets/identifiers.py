@@ -1,7 +1,6 @@
 """Columns that tell the order of the rows, and so give away a target that they are sorted by."""
 
 import logging
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +8,6 @@ import pandas as pd
 
 from riskzoo_tables import columns
 
-_ID_NAME = re.compile(
-    r"(?i:(.*[_ .])?(id|no|nr)\.?|row[_ ]?(id|index|names?|num|number)?|index|idx|obs|serial|#)"
-    r"|.*[a-z]I[dD]"
-)
 _LONG_RUN = 20
 
 _log = logging.getLogger(__name__)
@@ -21,7 +16,7 @@ _log = logging.getLogger(__name__)
 def id_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """Return the columns that are named like an id, hold no fraction and differ in every row."""
     found = []
-    for name in filter(_ID_NAME.fullmatch, names):
+    for name in filter(columns.ID_NAME.fullmatch, names):
         cells, values = frame[name].dropna(), columns.parse_column(frame, name).values
         if len(cells) > 1 and cells.is_unique and not (np.floor(values) < values).any():
             _log.warning("%r names the rows, so it is not a feature.", name)

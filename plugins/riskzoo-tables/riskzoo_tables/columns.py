@@ -26,6 +26,12 @@ MISSING = "(missing)"
 UNSAVED = "(a formula)"
 """Stands for a workbook's formula that has no saved value."""
 
+ID_NAME = re.compile(
+    r"(?i:(.*[_ .])?(id|no|nr)\.?|row[_ ]?(id|index|names?|num|number)?|index|idx|obs|serial|#)"
+    r"|.*[a-z]I[dD]"
+)
+"""Matches the name of a column that may identify the rows."""
+
 MAX_LABEL_LENGTH = 500
 
 _WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))(\.0+|,00?)?")
