@@ -26,8 +26,8 @@ class Problem:
         loss: A per-example loss, or its spec.
         unit: Turns a loss on standardised targets into the user's units, in which the
             parameters of a risk are meant.
-        groups: A group number for each row, counted from 0.
-        weights: Sample weights. Only solvers receive them.
+        groups: A group number for each row, counted from 0, or a row of them if groups overlap.
+        weights: Row weights. A solver applies them; for other optimizers they decide the batches.
         batch_size: At most the number of rows.
         epochs: None leaves it to a solver.
         step_options: The user's options, such as ``lr``, that no solver can honour.

@@ -129,6 +129,7 @@ CLOSED_FORMS = {
     "value_at_risk": lambda alpha: quantile(1 - alpha - STEP),
     "human_aligned": human_aligned,
     "spectral": spectral,
+    "doro": lambda alpha, epsilon: between((1 - alpha) * (1 - epsilon), 1 - epsilon),
     "extremile": lambda r: by_rank(lambda u: u**r),
     "exponential_spectral": lambda gamma: by_rank(lambda u: mp.expm1(gamma * u) / mp.expm1(gamma)),
     "entropic": entropic,

@@ -25,6 +25,7 @@ USUAL = [
     "exponential_spectral:gamma=2",
     "cressie_read:alpha=0.4,k=2",
     "mean_semideviation:c=1",
+    "doro:alpha=0.4,epsilon=0.15",
 ]
 EXTREME = [
     "cvar:alpha=1",
@@ -48,6 +49,7 @@ EXTREME = [
     "cressie_read:rho=0.01,k=1.1",
     "cressie_read:alpha=0.45,k=8",
     "mean_semideviation:c=3",
+    "doro:alpha=0.01,epsilon=0.5",
 ]
 GROUPED = ["worst_group", "group_balanced"]
 EVERY = USUAL + GROUPED

@@ -126,8 +126,8 @@ def test_a_classifier_trains_under_a_bare_function_with_the_same_penalty():
     np.testing.assert_allclose(bare.coef_, RiskClassifier(l2=0.1).fit(x, y).coef_, atol=1e-3)
 
 
-@pytest.mark.parametrize("risk", [TwoTails(), "entropic:t=0.05", own_risk, "trimmed"])
-def test_integer_weights_equal_repeated_rows_under_every_optimizer(risk):
+@pytest.mark.parametrize("risk", [TwoTails(), "entropic:t=0.05", "trimmed"])
+def test_integer_weights_equal_repeated_rows_under_every_solver(risk):
     x, y = rows(1)
     model = RiskRegressor(risk, epochs=60)
     weighted = model.fit(x, y, COUNTS).coef_
@@ -145,11 +145,12 @@ def test_a_solver_that_calls_a_spectral_risk_without_weights_gets_repeated_rows(
         BoostedRiskRegressor(TwoTails(), rounds=5).fit(x, y, WEIGHTS)
 
 
-@pytest.mark.parametrize("risk", [own_risk, "value_at_risk"])
-@pytest.mark.parametrize("weights", [WEIGHTS, 1e9 * COUNTS])
-def test_weights_that_cannot_be_honoured_are_refused(risk, weights):
-    with pytest.raises(RiskzooError, match="whole numbers"):
-        RiskRegressor(risk).fit(*rows(1), weights)
+def test_steps_honour_any_weights_under_a_risk_that_takes_none():
+    x, y = rows(1)
+    bare = RiskRegressor(lambda losses: losses.mean(), epochs=600).fit(x, y, WEIGHTS)
+    exact = LinearRegression().fit(x, y, WEIGHTS).coef_
+    ignored = LinearRegression().fit(x, y).coef_
+    assert np.linalg.norm(bare.coef_ - exact) < 0.1 * np.linalg.norm(ignored - exact)
 
 
 def test_the_worst_group_is_served_however_small():

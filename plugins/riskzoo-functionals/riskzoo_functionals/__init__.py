@@ -6,6 +6,7 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_functionals.arguments import number
+    from riskzoo_functionals.grouped import group_codes
     from riskzoo_functionals.losses.choice import choose_loss
     from riskzoo_functionals.losses.derivatives import loss_derivatives
     from riskzoo_functionals.losses.links import (
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
         as_predictions,
         log_exposure,
         loss_of_predictions,
+        require_log_link,
         unsuitable_rows,
     )
     from riskzoo_functionals.recognition import cvar_level, is_mean
@@ -24,10 +26,12 @@ __all__ = [
     "as_predictions",
     "choose_loss",
     "cvar_level",
+    "group_codes",
     "is_mean",
     "log_exposure",
     "loss_derivatives",
     "loss_of_predictions",
     "number",
+    "require_log_link",
     "unsuitable_rows",
 ]

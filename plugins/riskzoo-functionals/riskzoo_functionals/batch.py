@@ -36,6 +36,11 @@ class Batch:
         weights = None if self.weights is None else self.weights.detach()
         return Batch(self.losses.detach(), weights, self.on_host, self.padded)
 
+    def tiled(self, times: int) -> "Batch":
+        """Return the batch so many times over, along the last axis."""
+        weights = None if self.weights is None else self.weights.tile(times)
+        return Batch(self.losses.tile(times), weights, self.on_host, self.padded)
+
     def mean(self, values: Tensor) -> Tensor:
         """Average one value an example, keeping the last axis."""
         if self.weights is None:

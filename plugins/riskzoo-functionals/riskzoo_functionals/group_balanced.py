@@ -11,6 +11,9 @@ class GroupBalanced(Grouped):
     A small group counts as much as a large one. This is the baseline that the worst group's loss
     should be compared with. A group with no example that counts is left out.
 
+    Args:
+        separate: Take each of several attributes by itself, as in `worst_group`.
+
     >>> GroupBalanced()([1, 2, 3, 7], groups=["a", "a", "a", "b"]).item()
     4.5
     """

@@ -1,15 +1,16 @@
 """Risks of the groups' mean losses."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from riskzoo_core import RiskzooError, intersect
+from riskzoo_core import RiskzooError, intersect, separate
 from riskzoo_functionals.batch import (
     Batch,
     Dim,
@@ -27,7 +28,18 @@ from riskzoo_functionals.risk import COHERENT, Risk
 class Grouped(Risk):
     """The average of some groups' mean losses. A subclass defines :meth:`choose`."""
 
+    parameter_names = ("separate",)
     traits = COHERENT | {"needs_groups"}
+
+    def __init__(self, separate: bool = False) -> None:
+        super().__init__()
+        if not isinstance(separate, bool | np.bool_):
+            raise RiskzooError(f"{self.name}: separate must be true or false, not {separate!r}.")
+        self.separate = bool(separate)
+
+    @property
+    def spec(self) -> str:
+        return super().spec if self.separate else self.name
 
     def choose(self, means: Tensor, present: Tensor) -> Tensor:
         """Flag the groups to average, among those that have an example that counts."""
@@ -42,7 +54,10 @@ class Grouped(Risk):
         weights: Any = None,
         dim: Dim = None,
     ) -> Tensor:
-        """Return the risk. ``groups`` holds codes or labels and broadcasts to the losses."""
+        """Return the risk. ``groups`` holds codes or labels and broadcasts to the losses.
+
+        With ``separate`` it may have one more dimension, the last, with a place for each attribute.
+        """
         if groups is None:
             raise RiskzooError(
                 f"{self.name} needs each example's group: call it with groups=..., or give "
@@ -50,7 +65,15 @@ class Grouped(Risk):
             )
         losses = as_losses(losses)
         batch, defined = read(losses, mask, weights, dim)
-        slots, count = _slots(as_rows(beside(losses, _codes(groups), "groups"), dim), batch)
+        codes, parts, count = _codes(groups), [], 0
+        overlapping = self.separate and codes.ndim > losses.ndim and codes.shape[-1] > 0
+        for column in codes.unbind(-1) if overlapping else (codes,):
+            slots, used = _slots(as_rows(beside(losses, column, "groups"), dim), batch)
+            parts.append(slots + count if count else slots)
+            count += used
+        if len(parts) > 1:
+            # Each example appears once for each attribute, in that attribute's own groups.
+            slots, batch = torch.cat(parts, -1), batch.tiled(len(parts))
         value = differentiate(partial(self._formula, slots, count), batch)
         return value if defined is None else value.where(defined, math.nan)
 
@@ -79,6 +102,17 @@ class Grouped(Risk):
             return spread if batch.weights is None else spread.mul_(batch.weights)
 
         return (means.where(chosen, 0).sum(-1, keepdim=True) / number).to(dtype), gradient
+
+
+def group_codes(risk: object, columns: Mapping[str, NDArray[Any]]) -> Tensor:
+    """Return the ``groups`` to call a risk with, for columns of labels.
+
+    These number the combinations of labels. For a risk that is ``separate`` they are a matrix, in
+    which each column has numbers of its own.
+    """
+    if getattr(risk, "separate", False) and len(columns) > 1:
+        return from_array(separate(columns)[0].T, np.int64)
+    return torch.from_numpy(intersect(columns)[0])
 
 
 def _codes(groups: Any) -> Tensor:

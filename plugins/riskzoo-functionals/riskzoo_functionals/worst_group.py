@@ -13,8 +13,15 @@ class WorstGroup(Grouped):
     This is the objective of Group DRO (Sagawa et al., 2020). A group with no example that counts
     is left out, and groups that tie share the gradient equally.
 
+    Args:
+        separate: Take each of several attributes by itself, so that groups overlap. By default a
+            group is a combination of their values.
+
     >>> WorstGroup()([1, 2, 3, 7], groups=["a", "a", "b", "b"]).item()
     5.0
+    >>> sex_and_age = [["f", "young"], ["f", "old"], ["m", "young"], ["m", "old"]]
+    >>> WorstGroup(separate=True)([1, 8, 3, 4], groups=sex_and_age).item()
+    6.0
     """
 
     name = "worst_group"

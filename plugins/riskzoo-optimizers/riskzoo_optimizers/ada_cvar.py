@@ -37,14 +37,21 @@ class AdaCVaR(Sampling, ThresholdMethod):
         alpha: The size of the tail, above 0 and at most 1.
         rate: The most that a logit moves in an epoch, on average.
         seed: For the draws. All the processes of one training need the same.
+        weights: How much each training row counts.
     """
 
     def __init__(
-        self, optimizer: Optimizer, rows: int, alpha: float = 0.1, rate: float = 1.0, seed: int = 0
+        self,
+        optimizer: Optimizer,
+        rows: int,
+        alpha: float = 0.1,
+        rate: float = 1.0,
+        seed: int = 0,
+        weights: Any = None,
     ) -> None:
         super().__init__(optimizer, alpha)
         self.rate = number("rate", rate, above=0)
-        self.start_sampling(count("rows", rows), seed)
+        self.start_sampling(count("rows", rows), seed, weights)
         self._lowest = math.log(self.alpha * _LEAST_WEIGHT)
         even = self.place(torch.tensor(self.alpha, dtype=torch.float64))
         self.state |= {"logits": even.logit().clamp(max=_SATURATED).repeat(rows), "mass": even}
@@ -56,7 +63,7 @@ class AdaCVaR(Sampling, ThresholdMethod):
 
     @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
-        return cvar_options(problem) | {"rows": len(problem)}
+        return cvar_options(problem) | {"rows": len(problem), "weights": problem.weights}
 
     @classmethod
     def notes_for(cls, problem: Problem) -> list[str]:
@@ -69,11 +76,13 @@ class AdaCVaR(Sampling, ThresholdMethod):
 
     def row_weights(self) -> Tensor:
         """Return how much each training row counts now; the sum is 1."""
-        memberships = self.state["logits"].sigmoid()
+        memberships = self.weighted(self.state["logits"].sigmoid())
         return memberships / memberships.sum()
 
     def chances(self) -> Tensor:
-        return self.row_weights() * (self.rows * (1 - _EXPLORATION)) + _EXPLORATION
+        memberships = self.state["logits"].sigmoid()
+        shares = memberships / self.weighted(memberships).sum()
+        return shares * (self.rows * (1 - _EXPLORATION)) + _EXPLORATION
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
         state, rows = self.state, self.rows_of(losses, indices, self.rows)
@@ -89,6 +98,9 @@ class AdaCVaR(Sampling, ThresholdMethod):
         value = state["eta"] + tail.dot(excess)
         self.move_threshold(tail.sum() - 1, pace=1.0)
         gains = (excess / state["scale"]).clamp_(-1, 1).mul_(importance * self.rate)
+        if self.masses is not None:
+            # A heavy row is drawn more often, and must not move faster for that.
+            gains /= self.place(self.masses)[rows]
         self._reward(rows, gains.nan_to_num_(0), memberships)
 
         self.counters["seen"] += len(losses)
@@ -103,7 +115,7 @@ class AdaCVaR(Sampling, ThresholdMethod):
         logits[rows] = moved = logits.index_select(0, rows).clamp_(self._lowest, _SATURATED)
         ordered = rows.sort().values
         copies = torch.searchsorted(ordered, rows, right=True) - torch.searchsorted(ordered, rows)
-        change = ((moved.sigmoid() - before) / copies).sum()
+        change = self.weighted((moved.sigmoid() - before) / copies, rows).sum()
         self.state["mass"] = self.state["mass"].add(change, alpha=1 / self.rows)
 
     def _normalise(self) -> None:
@@ -112,9 +124,9 @@ class AdaCVaR(Sampling, ThresholdMethod):
         shift, step = logits.new_zeros(()), _SATURATED - self._lowest
         for _ in range(_HALVINGS):
             step /= 2
-            shift += step * (self.alpha - (logits + shift).sigmoid_().mean()).sign()
+            shift += step * (self.alpha - self.weighted((logits + shift).sigmoid_()).mean()).sign()
         self.state["logits"] = logits + shift
-        self.state["mass"] = self.state["logits"].sigmoid().mean()
+        self.state["mass"] = self.weighted(self.state["logits"].sigmoid()).mean()
 
 
 def _has_enough_epochs(problem: Problem) -> bool:

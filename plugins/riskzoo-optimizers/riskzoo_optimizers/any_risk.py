@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
-from riskzoo_optimizers.group_dro import group_codes
+from riskzoo_optimizers.group_dro import numbered_groups
 from riskzoo_optimizers.stochastic import Stochastic
 
 
@@ -20,7 +20,7 @@ class AnyRiskMethod(Stochastic):
         if "needs_groups" in traits_of(self.risk):
             if groups is None:
                 raise RiskzooError(f"{registry.spec_of(risk)} needs the groups of all the rows.")
-            self.groups = self.place(group_codes(groups))
+            self.groups = self.place(numbered_groups(groups))
 
     def keywords_for(self, losses: Tensor, indices: Tensor | None) -> dict[str, Tensor]:
         """Return what the risk takes beside the losses of a batch."""

@@ -52,7 +52,7 @@ class FirstOrder(AnyRiskMethod):
     def notes_for(cls, problem: Problem) -> list[str]:
         if problem.batch_size >= len(problem):
             return []
-        bias = _bias(problem.risk, problem.batch_size, problem.groups)
+        bias = _bias(problem.risk, problem.batch_size, problem.groups, problem.weights)
         return [f"{bias} Use --optimizer auto, or a larger --batch-size."] if bias else []
 
     def objective(self, losses: Tensor, indices: Tensor | None = None) -> Tensor:
@@ -67,10 +67,12 @@ class FirstOrder(AnyRiskMethod):
         return value
 
 
-def _bias(risk: object, batch_size: int, groups: Tensor | None) -> str | None:
+def _bias(
+    risk: object, batch_size: int, groups: Tensor | None, weights: Tensor | None = None
+) -> str | None:
     """Say why batches of this size stand for another objective, if they do."""
     part = "smallest group" if "needs_groups" in traits_of(risk) else "tail"
-    rows = batch_size * deciding_share(risk, groups)
+    rows = batch_size * deciding_share(risk, groups, weights)
     if rows >= _FEWEST_TAIL_ROWS or is_mean(risk):
         return None
     return (

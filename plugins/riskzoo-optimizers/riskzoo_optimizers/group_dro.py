@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, RiskzooError, intersect
+from riskzoo_core import Problem, RiskzooError, numbered, separate
 from riskzoo_functionals import number
-from riskzoo_optimizers.requirements import declared_options, specialist_rating
+from riskzoo_optimizers.requirements import declared_options, group_shares, specialist_rating
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.stochastic import tiny
 
@@ -26,21 +26,28 @@ class GroupDRO(Sampling):
 
     Args:
         optimizer: Any torch optimizer.
-        groups: The group of each training row, as numbers or labels.
+        groups: The group of each training row, as numbers or labels. In a matrix each column is
+            taken by itself, so that groups overlap.
         rate: The step of the groups' log-weights, for a loss as large as the worst group's.
         seed: For the order of the rows.
+        weights: How much each training row counts. Batches must then come from this optimizer.
     """
 
     def __init__(
-        self, optimizer: Optimizer, groups: Any, rate: float = 0.03, seed: int = 0
+        self,
+        optimizer: Optimizer,
+        groups: Any,
+        rate: float = 0.03,
+        seed: int = 0,
+        weights: Any = None,
     ) -> None:
         super().__init__(optimizer)
         self.rate = number("rate", rate, above=0)
-        codes = group_codes(groups)
-        self.start_sampling(len(codes), seed)
-        sizes = codes.bincount().double()
-        self.state |= {"groups": codes, "shares": sizes / len(codes)}
-        self.state |= {name: torch.zeros_like(sizes) for name in ("logits", "totals", "masses")}
+        codes = numbered_groups(groups)
+        self.start_sampling(len(codes), seed, weights)
+        shares = group_shares(codes, self.masses)
+        self.state |= {"groups": codes, "shares": shares}
+        self.state |= {name: torch.zeros_like(shares) for name in ("logits", "totals", "masses")}
         self.state = {key: self.place(value) for key, value in self.state.items()}
 
     @classmethod
@@ -50,22 +57,22 @@ class GroupDRO(Sampling):
     @classmethod
     def options_for(cls, problem: Problem) -> dict[str, Any]:
         declared_options(problem, "largest_group_mean", "the risk worst_group")
-        return {"groups": problem.groups}
+        return {"groups": problem.groups, "weights": problem.weights}
 
     def chances(self) -> Tensor:
         """Split the draws evenly between picking a row, and picking a group and then a row."""
-        shares = self.state["shares"]
-        return (0.5 + 0.5 / (len(shares) * shares))[self.state["groups"]]
+        shares, groups = self.state["shares"], self.state["groups"].view(self.rows, -1)
+        return 0.5 + (0.5 / (len(shares) * shares))[groups].sum(1)
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
         state = self.state
         rows = self.rows_of(losses, indices, self.rows)
-        groups = state["groups"][rows]
-        in_group = state["importance"][rows] / (state["shares"][groups] * len(losses))
+        groups = state["groups"][rows].view(len(rows), -1)
+        in_group = state["importance"][rows, None] / (state["shares"][groups] * len(losses))
         zeros = torch.zeros_like(state["logits"])
         # Unlike index_add, this sums in a fixed order on CUDA, so that a run can be repeated.
         masses = zeros.index_put((groups,), in_group, accumulate=True)
-        totals = zeros.index_put((groups,), in_group * losses, accumulate=True)
+        totals = zeros.index_put((groups,), in_group * losses[:, None], accumulate=True)
 
         state["masses"] = state["masses"].lerp(masses, _AVERAGING)
         state["totals"] = state["totals"].lerp(totals, _AVERAGING)
@@ -76,14 +83,16 @@ class GroupDRO(Sampling):
         logits = state["logits"].add(gains, alpha=self.rate)
         # A group that has long done well must be able to come back.
         state["logits"] = (logits - logits.max()).clamp_min_(-_FARTHEST_BEHIND)
-        return worst, state["logits"].softmax(0)[groups] * in_group
+        return worst, (state["logits"].softmax(0)[groups] * in_group).sum(1)
 
 
-def group_codes(groups: Any) -> Tensor:
-    """Number the groups that occur, from 0."""
+def numbered_groups(groups: Any) -> Tensor:
+    """Number the groups that occur, from 0. Each column of a matrix has groups of its own."""
     labels = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups)
-    if labels.ndim != 1 or not len(labels):
+    if labels.ndim not in (1, 2) or not labels.size:
         raise RiskzooError(
             f"groups must hold one label for each training row, not have the shape {labels.shape}."
         )
-    return torch.from_numpy(intersect({"group": labels})[0])
+    if labels.ndim == 1:
+        return torch.from_numpy(numbered(labels))
+    return torch.from_numpy(separate({str(i): each for i, each in enumerate(labels.T)})[0].T.copy())

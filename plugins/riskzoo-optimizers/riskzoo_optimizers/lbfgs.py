@@ -197,7 +197,10 @@ def _weighted(masses: Tensor) -> Objective:
 
 def _soft_worst(groups: Tensor, masses: Tensor, tilt: float) -> Objective:
     """Return a soft maximum of the groups' mean losses, as L-BFGS stalls where two of them tie."""
-    codes = groups.unique(return_inverse=True)[1]
-    shares = masses / codes.bincount(masses)[codes]
+    # Where groups overlap, a row has several codes.
+    codes, times = groups.t().flatten().unique(return_inverse=True)[1], groups[0].numel()
+    shares = masses.tile(times) / codes.bincount(masses.tile(times))[codes]
     zeros = masses.new_zeros(int(codes.max()) + 1)
-    return lambda losses: (tilt * zeros.index_add(0, codes, shares * losses)).logsumexp(0) / tilt
+    return lambda losses: (
+        (tilt * zeros.index_add(0, codes, shares * losses.tile(times))).logsumexp(0) / tilt
+    )

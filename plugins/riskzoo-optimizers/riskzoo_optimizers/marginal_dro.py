@@ -41,6 +41,8 @@ class MarginalDRO(Stochastic):
         limits: How far the weights may differ along each edge.
     """
 
+    traits = Stochastic.traits | {"needs_equal_weights"}
+
     def __init__(
         self,
         optimizer: Optimizer,

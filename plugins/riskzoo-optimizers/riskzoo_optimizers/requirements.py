@@ -2,6 +2,7 @@
 
 from numbers import Integral
 
+import torch
 from torch import Tensor, nn
 
 from riskzoo_core import Problem, RiskzooError, UnsuitableError, traits_of
@@ -53,7 +54,10 @@ def batches_lack_tail(problem: Problem) -> bool:
     """Whether a batch holds too few of the rows that decide the risk."""
     if not batches_mislead(problem):
         return False
-    return problem.batch_size * deciding_share(problem.risk, problem.groups) < _AMPLE_TAIL_ROWS
+    return (
+        problem.batch_size * deciding_share(problem.risk, problem.groups, problem.weights)
+        < _AMPLE_TAIL_ROWS
+    )
 
 
 def specialist_rating(problem: Problem, trait: str) -> float:
@@ -61,9 +65,17 @@ def specialist_rating(problem: Problem, trait: str) -> float:
     return 60 if trait in traits_of(problem.risk) and batches_mislead(problem) else 0
 
 
-def deciding_share(risk: object, groups: Tensor | None) -> float:
+def group_shares(groups: Tensor, weights: Tensor | None) -> Tensor:
+    """Return each numbered group's share of the rows, or of their weight."""
+    codes = groups.cpu().reshape(len(groups), -1)
+    masses = torch.ones(len(codes)).double() if weights is None else weights.cpu().double()
+    return codes.flatten().bincount(masses.repeat_interleave(codes.shape[1])) / masses.sum()
+
+
+def deciding_share(risk: object, groups: Tensor | None, weights: Tensor | None = None) -> float:
     """Return the share of the rows that a risk may rest on: its tail, or the smallest group."""
     if groups is not None and "needs_groups" in traits_of(risk):
-        return int(groups.unique(return_counts=True)[1].min()) / len(groups)
+        shares = group_shares(groups, weights)
+        return float(shares[shares > 0].min())
     declared = getattr(risk, "tail_fraction", None) or getattr(risk, "dropped_fraction", None)
     return declared or cvar_level(risk) or 1.0

@@ -69,7 +69,8 @@ def window_for(share: float) -> int:
 def remember(method: Stochastic, name: str, batch: Tensor, window: int) -> Tensor:
     """Return the batch followed by up to ``window`` values before it, and keep the newest."""
     kept = method.counters.get(name, 0)
-    recent = torch.cat([batch, method.state[name] if kept else batch[:1].expand(window)])
+    earlier = method.state[name] if kept else batch[:1].expand(window, *batch.shape[1:])
+    recent = torch.cat([batch, earlier])
     method.state[name] = recent[:window]
     method.counters[name] = min(kept + len(batch), window)
     return recent[: len(batch) + kept]

@@ -1,6 +1,7 @@
 """Drawing rows with chances that a method sets anew for each epoch."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,17 +20,31 @@ class Sampling(Stochastic):
     An epoch is planned whole, and its chances hold until the next. So a DataLoader may prefetch
     as far as it likes: each loss is still weighed by the chance with which its row was drawn.
     Until the first plan, batches count as uniform.
+
+    Attributes:
+        masses: The rows' weights scaled to a mean of 1, or None. They multiply the chances.
     """
 
-    def start_sampling(self, rows: int, seed: int) -> None:
-        self.rows = rows
+    traits = Stochastic.traits | {"draws_by_weight"}
+
+    def start_sampling(self, rows: int, seed: int, weights: Any = None) -> None:
+        self.rows, self.masses = rows, None
+        if weights is not None:
+            given = torch.as_tensor(weights).double()
+            if given.shape != (rows,) or not ((given > 0) & given.isfinite()).all():
+                raise RiskzooError(f"weights must hold a number above 0 for each of {rows} rows.")
+            self.masses = self.place(given / given.mean())
         self.state["importance"] = self.place(torch.ones(rows))
         self.state["order"] = self.place(torch.zeros(rows, dtype=torch.int64))
         self.counters |= {"seed": seed, "epochs": 0, "drawn": rows}
 
     def chances(self) -> Tensor:
-        """Return how often each row should appear in the next epoch; the mean is 1."""
+        """Return how often each row should appear in the next epoch; the weighted mean is 1."""
         raise NotImplementedError
+
+    def weighted(self, values: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        """Multiply a value for each of these rows by its mass."""
+        return values if self.masses is None else values * self.place(self.masses)[rows]
 
     def plan_epoch(self) -> Tensor:
         """Return the row numbers of a new epoch, as many as there are rows."""
@@ -38,13 +53,14 @@ class Sampling(Stochastic):
         seed = (self.counters["seed"] * 1_000_003 + self.counters["epochs"]) % 2**32
         generator = torch.Generator().manual_seed(seed)
         # Whole tickets add up exactly, in float32 and on a GPU too.
-        tickets = (self.chances() * _TICKETS_A_DRAW).long()
+        tickets = (self.weighted(self.chances()) * _TICKETS_A_DRAW).long().clamp_min_(1)
         ends = tickets.cumsum(0)
         # Evenly spaced picks draw each row its expected number of times, to within one.
         spacing = ends[-1] // self.rows
         offset = int(torch.randint(2**62, (), generator=generator)) % spacing
         picks = torch.arange(self.rows, device=ends.device) * spacing + offset
-        self.state["importance"] = spacing / tickets.to(self.state["importance"].dtype)
+        importance = spacing / tickets.to(self.state["importance"].dtype)
+        self.state["importance"] = self.weighted(importance)
         shuffle = self.place(torch.randperm(self.rows, generator=generator))
         return torch.searchsorted(ends, picks, right=True)[shuffle]
 

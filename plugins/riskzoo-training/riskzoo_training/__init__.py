@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from riskzoo_training.folds import Fold, make_folds
     from riskzoo_training.loading import fingerprint, load_data
     from riskzoo_training.predictor import Predictor
+    from riskzoo_training.probabilities import unfit_probabilities
     from riskzoo_training.progress import progress_bar
     from riskzoo_training.risk_state import fit_risk_parameters, trainable_parameters
     from riskzoo_training.run_folder import read_manifest, read_outcomes, require_free
@@ -41,5 +42,6 @@ __all__ = [
     "require_free",
     "train",
     "trainable_parameters",
+    "unfit_probabilities",
     "weighted_risk",
 ]

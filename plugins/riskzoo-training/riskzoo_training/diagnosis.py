@@ -34,6 +34,7 @@ def diagnose(run: Run, risk: RiskFunctional, rows: Split, unit: float) -> None:
         kept = rows.weights.nonzero()[:, 0]
         rows, outputs, losses = rows.take(kept.numpy()), outputs[kept], losses[kept]
     targets = rows.targets.cpu() if predictor.classes else rows.targets.cpu().double()
+    # This check is coarse, so it may do without weights that the risk cannot take.
     weights = rows.weights if takes_weights(risk) else None
     blank = predictor.scaling.restore(torch.zeros_like(outputs[:1])).expand_as(outputs)
     constant = loss(with_exposure(blank, rows), targets)

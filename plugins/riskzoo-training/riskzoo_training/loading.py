@@ -59,17 +59,26 @@ def load_data(
             intersect(rows.groups, MAX_GROUPS)
     if validation and "validation" in loaded.splits:
         raise RiskzooError("The data has its own validation rows, so leave out --validation.")
+    if validation and "validation" in loaded.splits:
+        raise RiskzooError("This data has a validation split already. Leave --validation out.")
     return loaded.with_validation(validation, seed) if validation else loaded
 
 
 def require_suitable(name: str, rows: Split, loss: Loss | str) -> None:
-    """Refuse the first target or exposure of a split that the loss cannot take."""
-    for role, wrong, reason in unsuitable_rows(loss, rows.targets, rows.exposure):
+    """Refuse a split's first bad weight, or first target or exposure that the loss cannot take."""
+    faults = list(unsuitable_rows(loss, rows.targets, rows.exposure))
+    if rows.weights is not None:
+        if (wrong := (~rows.weights.isfinite() | (rows.weights < 0)).cpu().numpy()).any():
+            faults.append(("weight", wrong, "a weight must be a number of 0 or more."))
+        elif not rows.weights.any():
+            raise RiskzooError(f"Every weight of the {name} split is 0, so no row would count.")
+    columns = {"target": rows.targets, "exposure": rows.exposure, "weight": rows.weights}
+    for role, wrong, reason in faults:
         if role == "target" and rows.source is not None:
             rows.source.refuse_target(wrong, reason)
-        row, values = int(wrong.argmax()), rows.targets if role == "target" else rows.exposure
+        row = int(wrong.argmax())
         label = row if rows.ids is None else rows.ids[row]
-        value = float(cast(Tensor, values)[row])
+        value = float(cast(Tensor, columns[role])[row])
         raise RiskzooError(f"Row {label} of the {name} split has the {role} {value:g}: {reason}")
 
 
@@ -81,6 +90,8 @@ def fingerprint(data: Data) -> str:
         digest.update(repr([name, len(rows), list(rows.groups)]).encode())
         for column in labels:
             digest.update(b"" if column is None else repr(column.tolist()).encode())
+        # One column may serve as the weights or as the exposure.
+        digest.update(b"" if rows.exposure is None else b"exposure")
         for column in vars(rows).values():
             if isinstance(column, Tensor):
                 digest.update(as_bytes(column))

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from riskzoo_assessment import goal_score
-from riskzoo_core import DivergedError, RiskOptimizer, has_plain_step, traits_of
+from riskzoo_core import DivergedError, RiskOptimizer, Split, has_plain_step, traits_of
 from riskzoo_gradients import fetch, home, launch, planner_of, send
 from riskzoo_training.preparation import Prepared
 from riskzoo_training.risk_state import (
@@ -23,6 +24,7 @@ from riskzoo_training.risk_state import (
 from riskzoo_training.settings import default_epochs, default_lr, share_of_mean
 from riskzoo_training.steps import OwnStep, PlainStep, random_state, set_random_state
 from riskzoo_training.torch_optimizers import build_torch_optimizer
+from riskzoo_training.weights import draw_by_weight, rows_that_count
 
 _BATCHES_A_RISK_FIT = 10
 _FEWEST_EPOCHS_TO_WAIT = 3
@@ -87,7 +89,7 @@ class Loop:
                 )
             self._stop_if_settled()
             if "validation" in self.data.splits:
-                self._validate()
+                self._validate(rows_that_count(self.data.splits["validation"]))
             for callback in callbacks:
                 callback(self)
         self._return_to_best()
@@ -102,11 +104,13 @@ class Loop:
         if self.settings.tolerance and self.settings.has_settled(self.history):
             self.epochs = len(self.history)
 
-    def _validate(self) -> None:
+    def _validate(self, rows: Split) -> None:
         """Remember the best epoch. One of annealing gives way to any that was spent on the risk."""
-        held_out = self._prepared.predictor.outcomes(self.data.splits["validation"])
+        held_out = self._prepared.predictor.outcomes(rows)
         score = goal_score(self.settings.select or self._prepared.trained_risk(), held_out)
-        mean = float(held_out.losses.clip(max=self.step.largest_loss).mean())
+        mean = float(
+            np.average(held_out.losses.clip(max=self.step.largest_loss), weights=held_out.weights)
+        )
         self.scores.append(score)
         epoch, best = len(self.history), self._best
         annealing = epoch < self.epochs and (epoch - 1) / self.epochs < self.anneal - 1e-9
@@ -138,6 +142,8 @@ class Loop:
         if draw := getattr(self.optimizer, "draw", None):
             return (draw(self.problem.batch_size) for _ in range(self.steps_an_epoch))
         order = torch.randperm(len(self.problem), generator=self.order)
+        if self.problem.weights is not None:
+            order = draw_by_weight(order, self.problem.weights, self.order)
         # Equal batches: the tail of a short last one would be a different objective.
         return send(order, home(self.problem.inputs)).tensor_split(self.steps_an_epoch)
 
@@ -195,6 +201,8 @@ class Loop:
         set_random_state(self._device, state["random"][launch.rank()])
         planner_of(self.step.model).load_state_dict(state["planner"][launch.rank()])
         self.history, self.scores, self._best = state["history"], state["scores"], state["best"]
+        # An epoch had more steps where the saved run repeated its rows by their weights.
+        self.schedule.last_epoch = len(self.history) * self.steps_an_epoch
         self._stop_if_settled()
 
 

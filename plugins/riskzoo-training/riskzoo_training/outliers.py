@@ -1,6 +1,7 @@
 """Centres and scales of columns that neither wild values nor rounding noise can set."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -22,15 +23,14 @@ def chunks(matrix: Tensor) -> tuple[Tensor, ...]:
     return torch.split(matrix, max(1, _CELLS_A_CHUNK // max(1, matrix.shape[1])))
 
 
-def moments(matrix: Tensor, without_wild: bool) -> tuple[Tensor, Tensor, bool]:
+def moments(
+    matrix: Tensor, without_wild: bool, weights: Tensor | None = None
+) -> tuple[Tensor, Tensor, bool]:
     """Return each column's mean and standard deviation, and whether any value was left out."""
     matrix = matrix.detach().cpu()
-    parts = chunks(matrix)
-    center = torch.stack([part.double().sum(0) for part in parts]).sum(0) / len(matrix)
+    center, scale = _mean_and_deviation(matrix, weights)
     if not center.isfinite().all():
         raise RiskzooError("The training rows hold NaN or infinite values.")
-    squares = torch.stack([(part - center).square_().sum(0) for part in parts]).sum(0)
-    scale = (squares / len(matrix)).sqrt()
     if not without_wild:
         return center, scale, False
     sample = matrix[:: math.ceil(len(matrix) / _SAMPLE_ROWS)].double().T.contiguous()
@@ -42,9 +42,26 @@ def moments(matrix: Tensor, without_wild: bool) -> tuple[Tensor, Tensor, bool]:
     wild = torch.maximum(matrix.amax(0) - median, median - matrix.amin(0)) > limit
     for column in wild.nonzero()[:, 0]:
         values = matrix[:, column].double()
-        ordinary = values[(values - median[column]).abs() <= limit[column]]
-        center[column], scale[column] = ordinary.mean(), ordinary.std(correction=0)
+        ordinary = (values - median[column]).abs() <= limit[column]
+        if weights is None:
+            found = values[ordinary].mean(), values[ordinary].std(correction=0)
+        else:
+            found = _mean_and_deviation(values[ordinary, None], weights[ordinary])
+        center[column], scale[column] = found
     return center, scale, bool(wild.any())
+
+
+def _mean_and_deviation(matrix: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    parts = chunks(matrix)
+
+    def average(values: Iterator[Tensor]) -> Tensor:
+        if weights is None:
+            return torch.stack([part.sum(0) for part in values]).sum(0) / len(matrix)
+        shares = (weights / weights.sum()).split([len(part) for part in parts])
+        return torch.stack([*map(torch.matmul, shares, values)]).sum(0)
+
+    center = average(part.double() for part in parts)
+    return center, average((part - center).square_() for part in parts).sqrt()
 
 
 def constant_columns(matrix: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from riskzoo_training.loop import Loop
 from riskzoo_training.outliers import WILD
 from riskzoo_training.predictor import Predictor
 from riskzoo_training.preparation import Prepared, prepare
-from riskzoo_training.weights import weighted_risk
+from riskzoo_training.weights import rows_that_count, weighted_risk
 
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _AMPLE_ROWS_A_FEATURE = 30
@@ -31,7 +31,9 @@ def choose_penalty(prepared: Prepared, rows: Split) -> float:
 
     The rows are those that were given, even where their weights repeated the problem's.
     """
-    if not prepared.problem.is_linear or not (folds := _folds(prepared, rows)):
+    if not prepared.problem.is_linear or not (
+        folds := _folds(prepared, rows := rows_that_count(rows))
+    ):
         return 0.0
     risk = registry.new_risk(prepared.risk)
     pooled = rows.take(np.concatenate([fold.held for fold in folds]))
@@ -64,6 +66,9 @@ def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
     if classifies:
         # A rare class limits what can be learned, however many other rows there are.
         informative = min(informative, 2 * (len(rows) - int(rows.targets.bincount().max())))
+    if rows.weights is not None:
+        # Uneven weights leave the information of fewer rows (Kish's effective sample size).
+        informative = int(informative / rows.weights.square().mean())
     independent = len(rows if rows.clusters is None else np.unique(rows.clusters))
     ample = informative >= _AMPLE_ROWS_A_FEATURE * inputs.shape[1]
     if ample or len(rows) < _FEWEST_ROWS or independent < 2:

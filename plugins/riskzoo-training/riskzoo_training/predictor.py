@@ -112,14 +112,14 @@ class Predictor:
     def outcomes(self, split: Split, outputs: Tensor | None = None) -> Outcomes:
         """Score each row of a split, from its ``outputs`` if they are already known."""
         outputs = self.outputs_for(split) if outputs is None else outputs
-        targets, correct = split.targets.cpu(), None
+        targets, correct, probabilities = split.targets.cpu(), None, None
         if self.classes is None:
             targets = targets.double()
             truth, predictions = targets.numpy(), self.predictions(outputs, split.exposure).numpy()
         else:
             labels, chosen = np.array(self.classes, dtype=object), self.choose(outputs)
             truth, predictions = labels[targets.numpy()], labels[chosen.numpy()]
-            correct = (chosen == targets).numpy()
+            correct, probabilities = (chosen == targets).numpy(), outputs.T.softmax(0).T.numpy()
         losses = (
             registry.as_loss(self.loss)(with_exposure(outputs, split), targets).detach().numpy()
         )
@@ -129,8 +129,10 @@ class Predictor:
                 f"{losses.shape}. Outputs have a row for each target, so flatten a single column."
             )
         losses = losses.reshape(-1)
+        weights = None if split.weights is None else split.weights.cpu().double().numpy()
+        labelled = split.groups, split.ids, split.clusters
         return Outcomes(
-            losses, correct, truth, predictions, split.groups, split.ids, split.clusters
+            losses, correct, truth, predictions, *labelled, weights, probabilities, self.classes
         )
 
     def check(self, split: Split) -> None:

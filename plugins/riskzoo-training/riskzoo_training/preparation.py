@@ -16,20 +16,19 @@ from riskzoo_core import (
     Problem,
     RiskFunctional,
     Split,
-    intersect,
     is_matrix,
     missing_groups,
     registry,
     traits_of,
 )
-from riskzoo_functionals import log_exposure
+from riskzoo_functionals import group_codes, log_exposure
 from riskzoo_gradients import keep_on
 from riskzoo_training.outliers import WILD
 from riskzoo_training.predictor import Predictor, for_one_unit
 from riskzoo_training.risk_state import load_risk_state, risk_state
 from riskzoo_training.scaling import Scaling, predicts_target
 from riskzoo_training.settings import Settings, default_batch_size
-from riskzoo_training.weights import can_weigh, repeated
+from riskzoo_training.weights import can_weigh, repeated, rows_that_count
 
 _FEWEST_CLUSTERS = 5
 
@@ -83,6 +82,9 @@ def prepare(
 ) -> Prepared:
     """Choose the optimizer, and give it the rows that it needs in the scale that it needs."""
     fresh = registry.new_risk(risk)
+    # A model that cross-fits owes an output to every training row.
+    counted = rows_that_count(data.splits["train"], "cross_fits" in traits_of(predictor.model))
+    data = replace(data, splits={**data.splits, "train": counted})
     if isinstance(fresh, nn.Module):
         fresh.to(predictor.device)
 
@@ -105,12 +107,11 @@ def prepare(
     if prepared.has_solver and held is not data:
         prepared = scaled(data)
     rows = prepared.data.splits["train"]
-    if rows.weights is None or (prepared.has_solver and can_weigh(prepared.plan.factory, fresh)):
+    if rows.weights is None or can_weigh(prepared.plan.factory, fresh):
         return prepared
     reason = f"{prepared.plan.spec} cannot weigh rows under {registry.spec_of(risk)}"
     width, splits = rows.inputs[torch.arange(1)].numel(), prepared.data.splits
-    used = {n: repeated(splits[n], width, reason) for n in ("train", "validation") if n in splits}
-    return scaled(replace(data, splits=used))
+    return scaled(replace(data, splits={**splits, "train": repeated(rows, width, reason)}))
 
 
 def _standard_scaling(
@@ -120,12 +121,14 @@ def _standard_scaling(
     if not settings.standardize:
         return scaling
     if "raw_features" not in traits_of(predictor.model):
-        scaling = Scaling.of_features(rows.inputs, _is_network(predictor, rows), robust)
+        scaling = Scaling.of_features(
+            rows.inputs, _is_network(predictor, rows), robust, rows.weights
+        )
     if _scales_target(predictor, rows):
         # Where wild targets decide the optimum, as for the mean squared error, they set the scale.
         degree = getattr(registry.as_loss(predictor.loss), "degree", 2)
         without_wild = robust and (degree < 2 or _ignores_outliers(risk, settings))
-        scaling = scaling.with_target(rows.targets, without_wild)
+        scaling = scaling.with_target(rows.targets, without_wild, rows.weights)
     elif hasattr(loss := registry.as_loss(predictor.loss), "link"):
         scaling = scaling.with_link(loss, rows)
     if settings.l2_in_given_units:
@@ -185,7 +188,7 @@ def _problem(
         batch_size=min(batch_size, len(rows)),
         unit=unit,
         l2=settings.l2 or 0.0,
-        groups=torch.from_numpy(intersect(rows.groups)[0]).to(device) if rows.groups else None,
+        groups=group_codes(risk, rows.groups).to(device) if rows.groups else None,
         weights=rows.weights,
         epochs=settings.epochs,
         seed=settings.seed,

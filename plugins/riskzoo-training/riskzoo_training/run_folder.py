@@ -28,8 +28,10 @@ _COLUMNS = {
     "target": "targets",
     "prediction": "predictions",
     "cluster": "clusters",
+    "weight": "weights",
 }
-_GROUP = "group:"
+_GROUP, _PROBABILITY = "group:", "probability:"
+_MOST_CLASSES_TO_STORE = 100
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
@@ -81,6 +83,9 @@ def write_outcomes(folder: Path, outcomes: Mapping[str, Outcomes]) -> None:
     for split, rows in outcomes.items():
         columns = {name: getattr(rows, attribute) for name, attribute in _COLUMNS.items()}
         columns |= {_GROUP + name: labels for name, labels in rows.groups.items()}
+        classes = rows.classes or ()
+        if rows.probabilities is not None and len(classes) <= _MOST_CLASSES_TO_STORE:
+            columns |= {_PROBABILITY + c: rows.probabilities[:, i] for i, c in enumerate(classes)}
         present = {name: values for name, values in columns.items() if values is not None}
         tables.append(pa.table({"split": pa.repeat(split, len(rows.losses)), **present}))
     pq.write_table(pa.concat_tables(tables, promote_options="permissive"), folder / LOSSES)
@@ -99,7 +104,12 @@ def read_outcomes(folder: Path) -> dict[str, Outcomes]:
             rows = table.filter(splits == split)
             names = [name for name in rows.column_names if not rows[name].null_count]
             columns = {name: np.array(rows[name].to_numpy()) for name in names}
-            groups = {n.removeprefix(_GROUP): columns[n] for n in names if n.startswith(_GROUP)}
-            known = {_COLUMNS[name]: columns[name] for name in names if name in _COLUMNS}
+            groups, shares = (
+                {n.removeprefix(prefix): columns[n] for n in names if n.startswith(prefix)}
+                for prefix in (_GROUP, _PROBABILITY)
+            )
+            known: dict[str, Any] = {_COLUMNS[n]: columns[n] for n in names if n in _COLUMNS}
+            if shares:
+                known |= {"classes": (*shares,), "probabilities": np.stack([*shares.values()], 1)}
             outcomes[split] = Outcomes(groups=groups, **known)
     return outcomes

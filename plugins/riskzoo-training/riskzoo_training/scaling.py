@@ -33,11 +33,13 @@ class Scaling:
     feature_limit: float | None = None
 
     @classmethod
-    def of_features(cls, inputs: Rows, limited: bool = False, robust: bool = True) -> Scaling:
+    def of_features(
+        cls, inputs: Rows, limited: bool = False, robust: bool = True, weights: Tensor | None = None
+    ) -> Scaling:
         """Standardise a matrix of features. If ``limited``, cut wild values off."""
         if not (isinstance(inputs, Tensor) and is_matrix(inputs)):
             return cls()
-        centers, scales, any_wild = moments(inputs, without_wild=robust)
+        centers, scales, any_wild = moments(inputs, robust, weights)
         # Scaling a 0/1 column would blow a rare category up to hundreds.
         scales[((inputs == 0) | (inputs == 1)).all(0).cpu()] = 1
         if robust:
@@ -54,9 +56,9 @@ class Scaling:
         scales = (~constant).double().tolist()
         return cls([0.0] * len(scales), scales) if constant.any() else cls()
 
-    def with_target(self, targets: Tensor, robust: bool) -> Scaling:
+    def with_target(self, targets: Tensor, robust: bool, weights: Tensor | None = None) -> Scaling:
         """Also standardise a numeric target. If ``robust``, wild values do not count."""
-        center, scale, _ = moments(targets[:, None], without_wild=robust)
+        center, scale, _ = moments(targets[:, None], robust, weights)
         constant = constant_columns(targets[:, None]) and scale < 1
         return replace(
             self, target_center=center.item(), target_scale=1.0 if constant else scale.item() or 1.0

@@ -14,13 +14,16 @@ from riskzoo_core import (
     ShiftDataset,
     model_preprocessing,
     registry,
+    traits_of,
 )
+from riskzoo_functionals import is_mean
 from riskzoo_gradients import choose_device, launch
 from riskzoo_training import format_1
 from riskzoo_training.checkpoints import Checkpoints, checkpoint_path, require_same
 from riskzoo_training.fitting import fit
 from riskzoo_training.loading import fingerprint, load_data
 from riskzoo_training.loop import Callback
+from riskzoo_training.probabilities import unfit_probabilities
 from riskzoo_training.run_folder import read_manifest, require_free
 from riskzoo_training.runs import Run, load_run
 from riskzoo_training.settings import Settings, default_model
@@ -106,10 +109,20 @@ def train(
         run.config = config | {"model_context": run.config["model_context"]}
         run.config |= {"began_in_format": 1} if old else {}
         run.assess(loaded)
+        run.notes += _probability_notes(run)
         if folder:
             run.folder = launch.on_first(lambda: run.save_at_or_beside(folder, overwrite))
             _discard(checkpoints)
         return run
+
+
+def _probability_notes(run: Run) -> list[str]:
+    loss = run.predictor.loss
+    causes = [] if is_mean(run.risk) else [run.risk]
+    causes += [loss] if "distorts_probabilities" in traits_of(registry.as_loss(loss)) else []
+    if not (causes and run.training) or run.training.get("collapsed"):
+        return []
+    return unfit_probabilities(" with ".join(map(registry.spec_of, causes)), *run.outcomes.values())
 
 
 def _began_in_format_1(finished: Path | None, checkpoints: Checkpoints | None) -> bool:

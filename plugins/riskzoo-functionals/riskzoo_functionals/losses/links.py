@@ -28,6 +28,15 @@ def log_exposure(exposure: Tensor) -> Tensor:
     return exposure.double().log().clamp_min(_LOG_OF_NO_EXPOSURE)
 
 
+def require_log_link(loss: Loss | str) -> None:
+    """Refuse exposure under a loss that cannot take it."""
+    if "log_link" not in traits_of(registry.as_loss(loss)):
+        raise RiskzooError(
+            "Exposure needs a loss with a log link, such as poisson, gamma or tweedie, and "
+            f"{registry.spec_of(loss)} has none. Choose such a loss, or use weights instead."
+        )
+
+
 def loss_of_predictions(loss: Loss | str, predictions: Tensor, targets: Tensor) -> Tensor:
     """Score predicted numbers, or a matrix of probabilities against class numbers.
 
@@ -51,11 +60,7 @@ def unsuitable_rows(
         wrong, wanted = function.unsuitable_targets(targets)
         faults.append(("target", wrong, f"the {name} loss needs {wanted}."))
     if exposure is not None:
-        if "log_link" not in traits_of(function):
-            raise RiskzooError(
-                f"Exposure needs a loss with a log link, such as poisson, gamma or tweedie, and "
-                f"{name} has none. Choose one with --loss, or weigh the rows with --weight."
-            )
+        require_log_link(loss)
         wrong = ~exposure.isfinite() | (exposure < 0)
         faults.append(("exposure", wrong, "an exposure must be a number of 0 or more."))
         wrong = (exposure == 0) & (targets != 0).to(exposure.device)

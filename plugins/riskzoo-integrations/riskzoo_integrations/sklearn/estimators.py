@@ -15,8 +15,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, registry
-from riskzoo_functionals import is_mean, number
-from riskzoo_integrations.sklearn.rows import or_own, read_classes, read_groups, read_weights
+from riskzoo_functionals import as_predictions, choose_loss, is_mean, number, require_log_link
+from riskzoo_integrations.sklearn.rows import (
+    or_own,
+    read_classes,
+    read_exposure,
+    read_groups,
+    read_weights,
+)
 from riskzoo_training import Settings, fit
 
 Floats = NDArray[np.float64]
@@ -63,7 +69,13 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _fit(
-        self, X: Any, y: NDArray[Any], outputs: int, sample_weight: Any, row_groups: Any
+        self,
+        X: Any,
+        y: NDArray[Any],
+        outputs: int,
+        sample_weight: Any,
+        row_groups: Any,
+        exposure: Any = None,
     ) -> tuple[Floats, Floats]:
         """Return a row of weights and an intercept for each output."""
         self._check_parameters()
@@ -75,6 +87,7 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
             torch.from_numpy(y),
             read_groups(row_groups, len(y), risk),
             weights=read_weights(sample_weight, len(y)),
+            exposure=read_exposure(exposure, len(y)),
         )
         settings = Settings(
             loss=self.loss,
@@ -120,6 +133,7 @@ class RiskRegressor(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
         risk: A spec such as ``cvar:alpha=0.1``, or a risk. Its parameters are in the units of
             the squared error.
         loss: Replaces the squared error: a spec, or a function of outputs and targets as tensors.
+            Under one with a link, such as ``poisson``, ``coef_`` is on the link's scale.
         l2: The penalty on ``coef_``, in the units of the features as they are given.
         optimizer: The spec of an optimizer. ``auto`` takes the exact solver where it applies.
         epochs: The budget of an optimizer that has one. None leaves it to the optimizer.
@@ -135,16 +149,35 @@ class RiskRegressor(RegressorMixin, _LinearEstimator):  # type: ignore[misc]
     """
 
     def fit(
-        self: Regressor, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None
+        self: Regressor,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        row_groups: Any = None,
+        exposure: Any = None,
     ) -> Regressor:
-        """Fit the model. ``row_groups`` labels each row for a risk such as ``worst_group``."""
+        """Fit the model.
+
+        Args:
+            row_groups: Labels each row, for a risk such as ``worst_group``.
+            exposure: Multiplies each row's predicted mean, under a loss such as ``poisson``.
+        """
         X, y = validate_data(self, X, y, y_numeric=True, **_FEATURES)
-        weights, intercepts = self._fit(X, y.astype(np.float64), 1, sample_weight, row_groups)
+        weights, intercepts = self._fit(
+            X, y.astype(np.float64), 1, sample_weight, row_groups, exposure
+        )
+        self._loss = choose_loss(self.loss, classification=False)
         self.coef_, self.intercept_ = weights[0], float(intercepts[0])
         return self
 
-    def predict(self, X: Any) -> Floats:
-        return self._scores(X)
+    def predict(self, X: Any, exposure: Any = None) -> Floats:
+        """Predict in the units of ``y``, for each row's ``exposure`` or else for one unit."""
+        scores = torch.from_numpy(self._scores(X))
+        predictions = as_predictions(self._loss, scores)
+        if (factors := read_exposure(exposure, len(scores))) is not None:
+            require_log_link(self._loss)
+            predictions = predictions * factors
+        return predictions.numpy()
 
 
 class RiskClassifier(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Reading the estimators' arguments: each row's class, weight and group, and default components."""
+"""Reading the estimators' arguments: each row's class, weight, exposure and group, and defaults."""
 
 from typing import Any
 
@@ -37,8 +37,20 @@ def read_weights(sample_weight: Any, count: int) -> Tensor | None:
     return None if weights.min() == weights.max() else torch.from_numpy(weights)
 
 
+def read_exposure(exposure: Any, count: int) -> Tensor | None:
+    """Check what multiplies each row's predicted mean."""
+    if exposure is None:
+        return None
+    values = check_array(
+        exposure, ensure_2d=False, dtype=np.float64, copy=True, input_name="exposure"
+    )
+    if values.shape != (count,) or values.min() < 0:
+        raise RiskzooError(f"exposure must hold a number of 0 or more for each of {count} rows.")
+    return torch.from_numpy(values)
+
+
 def read_groups(row_groups: Any, count: int, risk: RiskFunctional) -> dict[str, Any]:
-    """Return the columns of labels, if the risk needs groups. Several mean their intersections."""
+    """Return the columns of labels, if the risk needs groups."""
     if "needs_groups" not in traits_of(risk):
         return {}
     if row_groups is None:

@@ -13,8 +13,8 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from torch import Tensor
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
-from riskzoo_functionals import choose_loss
-from riskzoo_integrations.sklearn.rows import read_groups, read_weights
+from riskzoo_functionals import choose_loss, loss_of_predictions, unsuitable_rows
+from riskzoo_integrations.sklearn.rows import read_exposure, read_groups, read_weights
 from riskzoo_training import weighted_risk
 
 RowLoss = Callable[[Any, Any], Any]
@@ -25,9 +25,9 @@ def risk_scorer(risk: RiskFunctional | str, loss: str | RowLoss | None = None) -
     """Return a ``scoring`` callable that gives minus the risk, as scikit-learn maximises scores.
 
     Args:
-        loss: ``squared`` or ``absolute`` for a regressor, ``cross_entropy`` or ``zero_one`` for a
-            classifier, by default the first of each. Or a function of the targets and the
-            predictions that returns a loss for each row.
+        loss: A loss's spec, by default ``squared`` or ``cross_entropy``, or ``zero_one`` for a
+            classifier. Or a function of the targets and the predictions that returns a loss for
+            each row. The scorer's ``exposure`` multiplies what a regressor predicts.
 
     >>> from sklearn.dummy import DummyRegressor
     >>> X, y = [[0]] * 4, [1, 2, 3, 4]
@@ -48,27 +48,38 @@ class RiskScorer:
     loss: str | RowLoss | None
 
     def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        row_groups: Any = None,
+        exposure: Any = None,
     ) -> float:
-        losses = torch.tensor(self._losses(estimator, X, y), dtype=torch.float64)
+        losses = torch.tensor(self._losses(estimator, X, y, exposure), dtype=torch.float64)
         groups = read_groups(row_groups, len(losses), self.risk)
         weights = read_weights(sample_weight, len(losses))
         return -weighted_risk(registry.new_risk(self.risk), losses, groups, weights)
 
     def get_metadata_routing(self) -> Any:
-        """Ask for the weights, and for the groups where the risk needs them."""
+        """Ask for the weights, and for the groups and the exposure where they apply."""
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=True)
         if "needs_groups" in traits_of(self.risk):
             request.score.add_request(param="row_groups", alias=True)
+        named = isinstance(self.loss, str) and self.loss != "zero_one"
+        if named and "log_link" in traits_of(registry.as_loss(str(self.loss))):
+            request.score.add_request(param="exposure", alias=True)
         return request
 
     def _accept_sample_weight(self) -> bool:
         """A weighted search with several metrics calls this on each of its scorers."""
         return True
 
-    def _losses(self, estimator: Any, X: Any, y: Any) -> NDArray[Any]:
+    def _losses(self, estimator: Any, X: Any, y: Any, exposure: Any) -> NDArray[Any]:
         truth = np.asarray(y)
+        if exposure is not None and (is_classifier(estimator) or not isinstance(self.loss, str)):
+            raise RiskzooError("exposure needs a regressor and a loss such as loss='poisson'.")
         if callable(self.loss):
             losses = np.array(self.loss(y, estimator.predict(X)), dtype=np.float64)
             if losses.shape[:1] != truth.shape[:1]:
@@ -79,12 +90,25 @@ class RiskScorer:
             logits, codes = _logits_and_codes(estimator, X, truth)
             losses = registry.as_loss(choose_loss(self.loss, True))(logits, codes).numpy()
         else:
-            pair = (np.array(each, dtype=np.float64) for each in (estimator.predict(X), truth))
-            loss = registry.as_loss(choose_loss(self.loss, False))
-            losses = loss(*map(torch.from_numpy, pair)).numpy()
+            loss = choose_loss(self.loss, False)
+            losses = _regression_losses(loss, estimator.predict(X), truth, exposure)
         # Several outputs share a row's loss.
         averaged: NDArray[Any] = losses.reshape(len(truth), -1).mean(1)
         return averaged
+
+
+def _regression_losses(loss: str, predicted: Any, truth: Any, exposure: Any) -> NDArray[Any]:
+    predictions, targets = (torch.tensor(np.ravel(x).astype(float)) for x in (predicted, truth))
+    factors = read_exposure(exposure, len(targets))
+    for _, wrong, reason in unsuitable_rows(loss, targets, factors):
+        raise RiskzooError(f"Cannot score row {wrong.argmax()}: {reason}")
+    losses = loss_of_predictions(
+        loss, predictions if factors is None else predictions * factors, targets
+    )
+    if (wrong := (predictions.isfinite() & losses.isnan()).numpy()).any():
+        value = float(predictions[wrong][0])
+        raise RiskzooError(f"The {loss} loss cannot score the prediction {value:g}.")
+    return losses.numpy()
 
 
 def _logits_and_codes(estimator: Any, X: Any, truth: NDArray[Any]) -> tuple[Tensor, Tensor]:
