@@ -30,5 +30,5 @@ def test_each_attribute_is_taken_by_itself(path, name, reduce, device):
     risk = registry.get(name, separate=True)
     with taking(path if device == "cpu" else "device"):
         given = torch.tensor(losses, device=device)
-        found = risk(given, groups=groups, weights=weights, mask=mask, dim=-1)
+        found = risk(given, groups=groups[None], weights=weights, mask=mask, dim=-1)
     np.testing.assert_allclose(found.cpu(), expected)

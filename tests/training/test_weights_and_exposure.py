@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from riskzoo_core import Data, RiskzooError, Split, load_run, registry, train
-from riskzoo_training import fingerprint
+from riskzoo_training import fingerprint, weighted_risk
 from riskzoo_training.weights import draw_by_weight
 
 QUICK = {"l2": 0, "confidence": None}
@@ -30,6 +30,12 @@ def survey(n=200):
 
 def predictions(run):
     return run.outcomes["train"].predictions
+
+
+def reached(run):
+    rows = run.outcomes["train"]
+    losses, weights = torch.tensor(rows.losses), torch.tensor(rows.weights)
+    return weighted_risk(registry.get(run.risk), losses, rows.groups, weights)
 
 
 def test_claims_over_exposures_give_their_rate(cli):
@@ -70,9 +76,8 @@ def test_steps_reach_the_weighted_optimum(risk, optimizer):
     # Within a group too, the weights must decide.
     weights = weights * np.exp(2 * np.sin(5 * y))
     data = data_of(x, y, groups=groups, weights=weights)
-    best = train(data, risk, **QUICK).records[0]["value"]
-    found = train(data, risk, optimizer, epochs=150, batch_size=100, **QUICK).records[0]["value"]
-    assert found == pytest.approx(best, rel=0.02)
+    found = train(data, risk, optimizer, epochs=150, batch_size=100, **QUICK)
+    assert reached(found) == pytest.approx(reached(train(data, risk, **QUICK)), rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +205,7 @@ def test_separate_groups_are_solved_exactly():
     ]
     best = cp.Problem(cp.Minimize(cp.maximum(*(m / m.sum() @ squares for m in members)))).solve()
     run = train(data_of(x, y, groups=groups, weights=weights), "worst_group:separate=true", **QUICK)
-    assert run.records[0]["value"] == pytest.approx(best, rel=1e-5)
+    assert reached(run) == pytest.approx(best, rel=1e-5)
 
 
 def test_a_network_chooses_its_epoch_on_the_latest_rows():

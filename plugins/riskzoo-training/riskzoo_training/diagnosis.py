@@ -52,6 +52,8 @@ def diagnose(run: Run, risk: RiskFunctional, rows: Split, unit: float) -> None:
             f"{constant.mean():.4g}. Try a lower learning rate or a milder risk."
         )
     no_gain = "convex" in traits_of(risk) and reached >= _NO_GAIN * baseline
+    if not run.config["model_context"]["in_features"]:
+        return
     if note := _collapse_note(risk, loss, targets, outputs):
         run.notes.append(note)
         run.training["collapsed"] = True
