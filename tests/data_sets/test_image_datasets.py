@@ -13,6 +13,7 @@ from PIL import Image
 from riskzoo_core import RiskzooError, load_run, registry, train
 from riskzoo_datasets.images import base, cifar10, download, fashion_mnist, files
 from riskzoo_datasets.images.batches import shift_and_flip
+from riskzoo_tables.images import ImageRows
 
 COLOURS = {"cat": (200, 0, 0), "ship": (0, 0, 200)}
 
@@ -202,7 +203,7 @@ HALF = np.repeat([[0, 0, 1, 1]], 4, axis=0)
 )
 def test_deep_and_transparent_images_show_their_picture(tmp_path, pixels, suffix):
     Image.fromarray(pixels).save(tmp_path / f"a.{suffix}")
-    rows = files.ImageRows([tmp_path / f"a.{suffix}"], files.ToBytes(4, 1))
+    rows = ImageRows([tmp_path / f"a.{suffix}"], files.ToBytes(4, 1))
     np.testing.assert_allclose(rows[torch.arange(1)][0, 0], 255 * HALF, atol=55)
 
 

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from riskzoo_core import Data, RiskzooError, ShiftDataset, Split, format_spec, registry
 
+_SET_BY_TRAINING = ("preprocess", "feature_device")
+
 
 class _Shift:
     _name: str
@@ -23,18 +25,16 @@ class _Shift:
 
     def __getattr__(self, name: str) -> Any:
         # New images are read as the wrapped dataset reads them.
-        if name in ("read_inputs", "transform"):
+        if name in ("read_inputs", "transform", *_SET_BY_TRAINING):
             return getattr(self.dataset, name)
         raise AttributeError(name)
 
-    @property
-    def preprocess(self) -> Any:
-        return self.dataset.preprocess
-
-    @preprocess.setter
-    def preprocess(self, preprocess: Any) -> None:
-        self.dataset = copy(self.dataset)
-        self.dataset.preprocess = preprocess
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _SET_BY_TRAINING:
+            self.dataset = copy(self.dataset)
+            setattr(self.dataset, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def load(self, seed: int) -> Data:
         data: Data = self.dataset.load(seed)

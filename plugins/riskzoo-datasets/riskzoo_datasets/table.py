@@ -22,6 +22,7 @@ from riskzoo_tables import (
     read_groups,
     with_edges,
 )
+from riskzoo_training import for_images_and_text
 
 _SAVED_INDEX = "Unnamed: 0"
 _SPLITS = ("train", "validation", "test")
@@ -52,16 +53,23 @@ class Table:
         encoding: That of text files, where it is not UTF-8, UTF-16 or Windows-1252.
         validation_file: A table on which to choose among models and epochs.
         validation_values, validation_from: Choose such rows by ``split_by`` instead.
+        images, texts: Columns of image files, or of free text, which are then the only inputs
+            beside any ``features``. A frozen pretrained network turns each into numbers.
+        image_root: Where the paths of images start, counted from the table's folder.
+        features: The columns to learn from, if not all.
+        backbones: The specs of those networks: one for images and one for text at most.
 
     Attributes:
         preprocess: ``"native"`` for a model that takes categories and missing values itself.
-            Training sets it.
+            Or a network's own way from a PIL image to a tensor. Training sets it.
+        feature_device: Where backbones run. Training sets it.
         format_1: Read the table as a run of that format did, to resume one: ids stay features,
             ``Male`` differs from ``male``, ``3.10`` is ``3.1``, and whole numbers are amounts.
     """
 
     traits = frozenset({"reads_files"})
     preprocess: Any = None
+    feature_device = "auto"
     format_1 = False
 
     def __init__(
@@ -86,6 +94,11 @@ class Table:
         validation_file: Path | pd.DataFrame | None = None,
         validation_values: tuple[str, ...] = (),
         validation_from: str | None = None,
+        images: tuple[str, ...] = (),
+        image_root: str | None = None,
+        texts: tuple[str, ...] = (),
+        features: tuple[str, ...] = (),
+        backbones: tuple[str, ...] = (),
     ) -> None:
         self.path, self.test, self.validation_file = map(_source, (path, test, validation_file))
         self.target, self.task, self.test_fraction = target, task, test_fraction
@@ -99,6 +112,12 @@ class Table:
             for each in (test_from, validation_from)
         )
         self.base, self.encoding, self.weight, self.exposure = base, encoding, weight, exposure
+        self.images, self.texts, self.features, self.backbones = map(
+            _tuple, (images, texts, features, backbones)
+        )
+        self.image_root = None if image_root is None else str(image_root)
+        if (self.backbones and not self.images + self.texts) or (image_root and not self.images):
+            raise RiskzooError("Name the column of images with --image, or of text with --text.")
         self._frames: dict[str, pd.DataFrame] = {}
         if not 0 <= test_fraction < 1:
             raise RiskzooError(f"--test-fraction must be in [0, 1), not {test_fraction}.")
@@ -120,6 +139,7 @@ class Table:
         ids = {file: self._ids(whole) for file, whole in frames.items()}
         encoder = replace(self._fit(training), groups=bands)
         warn_of_counters(frame, encoder.columns)
+        described_by = (*encoder.columns, *groups, *self._metadata(frame))
         splits = {}
         for name in (name for name in _SPLITS if name in chosen or name in frames):
             file = "train" if name in chosen else name
@@ -136,33 +156,58 @@ class Table:
                 times[rows] if times is not None and name in chosen else None,
                 encoder.weights(table),
                 encoder.exposures(table, targets),
-                SourceRows(frames[file], rows, encoder.target, (*encoder.columns, *groups)),
+                SourceRows(frames[file], rows, encoder.target, described_by),
             )
         return Data(splits, encoder.classes, encoder)
 
     def _read(self) -> dict[str, pd.DataFrame]:
         roles = filter(None, [self.target, self.split_by, self.cluster, self.id_column])
-        train = as_frame(self.path, self.encoding, text=[*roles, *self.groups, *self.categorical])
+        as_written = [*roles, *self.groups, *self.categorical, *self.images, *self.texts]
+        train = as_frame(self.path, self.encoding, text=as_written)
         given = {"validation": self.validation_file, "test": self.test}
         others = {name: as_frame(s, self.encoding) for name, s in given.items() if s is not None}
         return {"train": train, **others}
 
-    def _fit(self, frame: pd.DataFrame) -> TableEncoder:
+    def _unassigned(self, frame: pd.DataFrame) -> list[str]:
+        """Return the columns that have no role, and may therefore be features."""
         roles = [name for name in (self.split_by, self.cluster, self.id_column) if name is not None]
         target, *others = columns.find_columns(frame, [self.target, *self.drop, *roles])
+        contents = columns.find_columns(frame, self.images + self.texts)
+        if target in contents:
+            raise RiskzooError(f"The target {target!r} cannot be the --image or --text too.")
         if target in others[: len(self.drop)]:
             raise RiskzooError(f"The target {target!r} cannot be dropped.")
         # A saved index would let the model learn from the order of the rows.
-        excluded = {target, *others, _SAVED_INDEX}
-        names = [name for name in frame.columns if name not in excluded]
+        excluded = {target, *others, *contents, _SAVED_INDEX}
+        return [name for name in frame.columns if name not in excluded]
+
+    def _metadata(self, frame: pd.DataFrame) -> list[str]:
+        """Return what else is known of images and texts, in which weak segments may show."""
+        return self._unassigned(frame) if self.images + self.texts else []
+
+    def _fit(self, frame: pd.DataFrame) -> TableEncoder:
+        names, contents = self._unassigned(frame), bool(self.images + self.texts)
+        if self.features or contents:
+            wanted = columns.find_columns(frame, self.features)
+            for name in set(wanted) - set(names):
+                raise RiskzooError(f"{name!r} has another role, so it cannot be a --feature.")
+            names = [name for name in names if name in wanted]
         codes = columns.find_columns(frame, self.categorical)
         ids = id_columns(frame, [name for name in names if not (name in codes or self.format_1)])
         features, native = [name for name in names if name not in ids], self.preprocess == "native"
         task = self.task or (None if self.exposure is None else "regression")
+        roles = (self.base, self.weight, self.exposure)
         encoder = TableEncoder.fit(
-            frame, target, features, task, codes, native, self.base, self.weight, self.exposure
+            frame, self.target, features, task, codes, native, *roles, contents
         )
-        return replace(encoder, id_column=self.id_column or next(iter(ids), None))
+        encoder = replace(
+            encoder, id_column=self.id_column or next(iter((*ids, *self.images)), None)
+        )
+        if not contents:
+            return encoder
+        reads = dict.fromkeys(self.images, "image") | dict.fromkeys(self.texts, "text")
+        where = {"image_root": self.image_root or ".", "device": self.feature_device}
+        return for_images_and_text(encoder, frame, reads, self.backbones, self.preprocess, **where)
 
     def _choices(self) -> dict[str, Choice]:
         """Return how ``split_by`` chooses each split, and refuse options that disagree."""

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import RiskzooError, cause, unknown
+from riskzoo_core import RiskzooError, cause, format_spec, unknown
+from riskzoo_models.backbones import ImageBackbone, input_size
 from riskzoo_models.convnet import image_shape
 
 _log = logging.getLogger(__name__)
@@ -44,7 +45,8 @@ class Torchvision(_Pretrained):
     """Any torchvision image classifier, with its pretrained weights and preprocessing.
 
     Write ``torchvision:name=resnet50,weights=IMAGENET1K_V1``. If the dataset's classes are among
-    the network's own, it keeps its last layer; otherwise it gets a new one to train.
+    the network's own, it keeps its last layer; otherwise it gets a new one to train. As a
+    ``--backbone`` it is frozen, and ``size`` sets the pixels at which it sees the images.
     """
 
     def __init__(
@@ -62,10 +64,7 @@ class Torchvision(_Pretrained):
         self.network = _torchvision_network(name, chosen, pretrained)
         known = {label: number for number, label in enumerate(chosen.meta["categories"])}
         if not self._match(known, classes, name, pretrained):
-            layers = self.network.named_modules()
-            *_, (path, last) = (
-                item for item in layers if isinstance(item[1], nn.Linear | nn.Conv2d)
-            )
+            path, last = _last_layer(self.network)
             size = last.weight.shape[1]
             flat = isinstance(last, nn.Linear)
             head = nn.Linear(size, out_features) if flat else nn.Conv2d(size, out_features, 1)
@@ -79,13 +78,32 @@ class Torchvision(_Pretrained):
         transform: Callable[[Any], Tensor] = _torchvision_weights(name, weights).transforms()
         return transform
 
+    @staticmethod
+    def backbone(
+        name: str = "resnet18",
+        weights: str = "DEFAULT",
+        size: int | None = None,
+        image_size: int | None = None,
+        saved: Path | None = None,
+    ) -> nn.Module:
+        """Return the network without its last layer."""
+        chosen = _torchvision_weights(name, weights)
+        network, usual = _torchvision_network(name, chosen, saved is None), chosen.transforms()
+        network.set_submodule(_last_layer(network)[0], nn.Identity())
+        native = usual.crop_size[0]
+        fixed = name.startswith(("vit_", "maxvit_"))
+        size = input_size(size or (native if fixed else None), native, image_size)
+        spec = format_spec("torchvision", {"name": name, "weights": chosen.name, "size": size})
+        return ImageBackbone(network, spec, size, usual.mean, usual.std, saved)
+
 
 class Timm(_Pretrained):
     """Any timm image classifier, with its pretrained weights and preprocessing.
 
     Write ``timm:name=resnet18.tv_in1k``. ``file`` takes the weights from a file instead of the
     Hugging Face Hub. If the dataset's classes are among the network's own, by name or WordNet id,
-    it keeps its last layer; otherwise it gets a new one to train.
+    it keeps its last layer; otherwise it gets a new one to train. As a ``--backbone`` it is frozen,
+    and ``size`` sets the pixels at which it sees the images.
     """
 
     def __init__(
@@ -99,20 +117,8 @@ class Timm(_Pretrained):
     ) -> None:
         super().__init__()
         image_shape(name, input_shape, least=1)
-        config = _timm_config(name)
-        import timm
-
-        options = {"pretrained_cfg_overlay": {"file": str(file)}} if file else {}
-        try:
-            network = timm.create_model(name, pretrained=pretrained, **options)
-        # The Hub's client raises the errors of whichever HTTP library it uses.
-        except Exception as error:
-            address = f"https://huggingface.co/{config.get('hf_hub_id') or f'timm/{name}'}"
-            raise RiskzooError(
-                f"Cannot load the weights of {name}: {cause(error)} Download model.safetensors "
-                f"from {address}, put it anywhere and pass timm:name={name},file=PATH."
-            ) from error
-        if not self._match(_timm_classes(config), classes, name, pretrained):
+        network = _timm_network(name, file, pretrained)
+        if not self._match(_timm_classes(_timm_config(name)), classes, name, pretrained):
             network.reset_classifier(out_features)
         self.network = network
 
@@ -126,6 +132,33 @@ class Timm(_Pretrained):
 
         transform: Callable[[Any], Tensor] = create_transform(**resolve_data_config({}, config))
         return transform
+
+    @staticmethod
+    def backbone(
+        name: str = "resnet18.tv_in1k",
+        file: Path | None = None,
+        size: int | None = None,
+        image_size: int | None = None,
+        saved: Path | None = None,
+    ) -> nn.Module:
+        """Return the network without its last layer."""
+        from timm.models import VisionTransformer
+
+        network, config = _timm_network(name, file, saved is None), _timm_config(name)
+        network.reset_classifier(0)
+        native, resizes = config["input_size"][-1], isinstance(network, VisionTransformer)
+        fixed = config["fixed_input_size"] and not resizes
+        size = input_size(size or (native if fixed else None), native, image_size)
+        if resizes and size != native:
+            size += -size % network.patch_embed.patch_size[0]
+            network.set_input_size((size, size))
+        spec = format_spec("timm", {"name": name, **({"file": file} if file else {}), "size": size})
+        return ImageBackbone(network, spec, size, config["mean"], config["std"], saved)
+
+
+def _last_layer(network: nn.Module) -> tuple[str, nn.Linear | nn.Conv2d]:
+    *_, last = ((p, m) for p, m in network.named_modules() if isinstance(m, nn.Linear | nn.Conv2d))
+    return last
 
 
 def _torchvision_weights(name: str, weights: str) -> Any:
@@ -165,11 +198,25 @@ def _torchvision_network(name: str, weights: Any, pretrained: bool) -> nn.Module
     return module
 
 
-def _timm_config(name: str) -> dict[str, Any]:
+def _timm_network(name: str, file: Path | None, pretrained: bool) -> Any:
+    import timm
+
+    config = _timm_config(name)
+    options = {"pretrained_cfg_overlay": {"file": str(file)}} if file else {}
     try:
-        import timm
-    except ImportError as error:
-        raise RiskzooError("The timm models need the timm package: pip install timm") from error
+        return timm.create_model(name, pretrained=pretrained, **options)
+    # The Hub's client raises the errors of whichever HTTP library it uses.
+    except Exception as error:
+        address = f"https://huggingface.co/{config.get('hf_hub_id') or f'timm/{name}'}"
+        raise RiskzooError(
+            f"Cannot load the weights of {name}: {cause(error)} Download model.safetensors "
+            f"from {address}, put it anywhere and pass timm:name={name},file=PATH."
+        ) from error
+
+
+def _timm_config(name: str) -> dict[str, Any]:
+    import timm
+
     names = timm.list_pretrained()
     if name not in names and not any(known.startswith(f"{name}.") for known in names):
         raise unknown("timm model", name, names)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
-    from riskzoo_tables import columns, options
+    from riskzoo_tables import columns, images, options
     from riskzoo_tables.encoder import TableEncoder, Task
     from riskzoo_tables.features import Number
     from riskzoo_tables.groups import group_columns, read_groups, with_edges
@@ -28,6 +28,7 @@ __all__ = [
     "columns",
     "empty_rows",
     "group_columns",
+    "images",
     "options",
     "read_groups",
     "read_table",

@@ -69,6 +69,7 @@ class TableEncoder:
         base: str | None = None,
         weight: str | None = None,
         exposure: str | None = None,
+        has_other_inputs: bool = False,
     ) -> TableEncoder:
         """Learn from training rows. The arguments are those of the ``table`` dataset."""
         from riskzoo_tables import base_model, columns, fitting
@@ -94,7 +95,7 @@ class TableEncoder:
         names = columns.find_columns(frame, frame.columns if features is None else features)
         names = [name for name in names if name not in (target, *taken)]
         numbers, categories = fitting.fit_features(frame, names, codes, native)
-        if not numbers and not categories and exposure is None:
+        if not numbers and not categories and exposure is None and not has_other_inputs:
             source = columns.source_of(frame)
             raise RiskzooError(f"{source} has no column to predict {target!r} from.")
         return cls(str(target), classes, numbers, categories, native, base, None, amount, **roles)

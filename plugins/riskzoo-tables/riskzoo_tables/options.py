@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from riskzoo_core import RiskzooError, option, registry, traits_of
+from riskzoo_core import RiskzooError, format_spec, option, registry, traits_of
 
 DATA = Argument(metavar="DATA", help="A dataset spec, or a table file with --target.")
 Target = Annotated[str | None, option("COL", "The column to predict.")]
@@ -21,6 +21,21 @@ Groups = Annotated[
 Drop = Annotated[list[str] | None, option("COL", "Keep these columns out of the features.")]
 Categorical = Annotated[
     list[str] | None, option("COL", "Read the numbers in this column as codes.")
+]
+Images = Annotated[
+    list[str] | None, option("COL", "Learn from the image files that this column names.")
+]
+ImageRoot = Annotated[
+    str | None, option("DIR", "Where those paths start, counted from the table's own folder.")
+]
+Texts = Annotated[list[str] | None, option("COL", "Learn from the free text in this column.")]
+Features = Annotated[
+    list[str] | None,
+    option("COL", "Learn from this column [default: all; none beside --image or --text]."),
+]
+Backbones = Annotated[
+    list[str] | None,
+    option("SPEC", "The frozen network that reads images or text [default: timm, transformers]."),
 ]
 Test = Annotated[Path | None, option("FILE", "Test on this table, and train on all of DATA.")]
 TestFraction = Annotated[float | None, option("X", "The share held out to test on [default: 0.2].")]
@@ -54,7 +69,7 @@ Task = Annotated[
     str | None, option("classification|regression", "By default, guessed from the target.")
 ]
 
-_PLURALS = {"group": "groups", "test_value": "test_values", "validation_value": "validation_values"}
+_PLURALS = ("group", "test_value", "validation_value", "image", "text", "feature", "backbone")
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,11 @@ class TableOptions:
     group: Groups = None
     drop: Drop = None
     categorical: Categorical = None
+    image: Images = None
+    image_root: ImageRoot = None
+    text: Texts = None
+    feature: Features = None
+    backbone: Backbones = None
     test: Test = None
     test_fraction: TestFraction = None
     split_by: SplitBy = None
@@ -92,13 +112,16 @@ def is_table(path: Path) -> bool:
 def open_dataset(data: str, table: TableOptions, loss: str | None = None) -> Any:
     """Return DATA as a spec, or as the ``table`` dataset with the options that were given."""
     given = {
-        _PLURALS.get(key, key): value
+        f"{key}s" if key in _PLURALS else key: value
         for key, value in vars(table).items()
         if value not in (None, [])
     }
     name = data.partition(":")[0]
     named = any(name in (entry.name, entry.full_name) for entry in registry.entries("datasets"))
     if named or not (Path(data).exists() or Path(name).suffix or "target" in given):
+        if named and list(given) == ["backbones"] and len(given["backbones"]) == 1:
+            wrapped = {"dataset": data, "backbone": given["backbones"][0]}
+            return format_spec("image_features", wrapped)
         if named and given:
             raise RiskzooError(
                 f"{name} is a dataset with its own columns and split, so {next(iter(given))} "

@@ -6,6 +6,8 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_training import options
+    from riskzoo_training.backbones.cache import cache_folder
+    from riskzoo_training.backbones.encoder import BackboneEncoder, for_images_and_text
     from riskzoo_training.constant import best_constant
     from riskzoo_training.fitting import fit
     from riskzoo_training.folds import Fold, make_folds
@@ -17,21 +19,25 @@ if TYPE_CHECKING:
     from riskzoo_training.run_folder import read_manifest, read_outcomes, require_free
     from riskzoo_training.runs import Run, load_run
     from riskzoo_training.settings import Settings, default_model
+    from riskzoo_training.tensor_files import read_tensors, write_tensors
     from riskzoo_training.trainer import train
     from riskzoo_training.weights import weighted_risk
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
+    "BackboneEncoder",
     "Fold",
     "Predictor",
     "Run",
     "Settings",
     "best_constant",
+    "cache_folder",
     "default_model",
     "fingerprint",
     "fit",
     "fit_risk_parameters",
+    "for_images_and_text",
     "load_data",
     "load_run",
     "make_folds",
@@ -39,9 +45,11 @@ __all__ = [
     "progress_bar",
     "read_manifest",
     "read_outcomes",
+    "read_tensors",
     "require_free",
     "train",
     "trainable_parameters",
     "unfit_probabilities",
     "weighted_risk",
+    "write_tensors",
 ]

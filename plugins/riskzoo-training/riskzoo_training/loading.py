@@ -43,9 +43,13 @@ def load_data(
     shifts: Sequence[str],
     validation: float | None,
     seed: int,
+    device: str = "auto",
 ) -> Data:
     """Load and check the splits. Validation rows are cut after the shifts, so they are shifted."""
     dataset = resolve_dataset(data, model)
+    if hasattr(dataset, "feature_device"):
+        dataset = copy(dataset)
+        dataset.feature_device = device
     for shift in shifts:
         dataset = registry.resolve(shift, "datasets", {"dataset": dataset})
     if not isinstance(dataset, ShiftDataset):
@@ -59,8 +63,6 @@ def load_data(
             intersect(rows.groups, MAX_GROUPS)
     if validation and "validation" in loaded.splits:
         raise RiskzooError("The data has its own validation rows, so leave out --validation.")
-    if validation and "validation" in loaded.splits:
-        raise RiskzooError("This data has a validation split already. Leave --validation out.")
     return loaded.with_validation(validation, seed) if validation else loaded
 
 

@@ -10,8 +10,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskzoo_core import RiskzooError, registry, traits_of
+from riskzoo_core import RiskzooError, is_matrix, registry, traits_of
 from riskzoo_tables import TableEncoder, as_frame, columns, empty_rows
+from riskzoo_tables.images import images_at, is_image
+from riskzoo_tables.options import is_table
 from riskzoo_training.loading import resolve_dataset
 from riskzoo_training.predictor import Predictor, for_one_unit
 
@@ -34,7 +36,11 @@ def predict(
         if predictor.classes is None:
             outputs = predictor.predictions(outputs)[:, None]
         return pd.DataFrame({"file": files, **_as_columns(outputs, predictor)})
-    whole = as_frame(source, encoding, keep_empty=True)
+    whole = _images_as_table(source, getattr(encoder, "image_column", None))
+    if whole is None:
+        whole = as_frame(source, encoding, keep_empty=True)
+    else:
+        encoder = replace(encoder, id_column=whole.columns[0])
     filled = ~empty_rows(whole) if whole.attrs.get("empty_rows") else np.ones(len(whole), bool)
     frame = whole if filled.all() else whole[filled]
     ids = [name for name in (encoder.id_column, "id") if name and columns.has_column(frame, name)]
@@ -57,9 +63,23 @@ def predict(
     return result.set_axis(source.index) if isinstance(source, pd.DataFrame) else result
 
 
+def _images_as_table(source: Any, column: str | None) -> pd.DataFrame | None:
+    """List a folder of images, or one image, for a model that needs nothing else of a row."""
+    if column is None or not isinstance(source, str | Path):
+        return None
+    path = Path(source).expanduser()
+    if is_table(path) and not is_image(path.name):
+        return None
+    files = images_at(path)
+    frame = pd.DataFrame({column: list(files)}, pd.RangeIndex(1, len(files) + 1))
+    frame.attrs = {"source": str(path), "unit": "image"}
+    frame.attrs["image_folder"] = str(path.parent if path.is_file() else path)
+    return frame
+
+
 def _outputs(predictor: Predictor, inputs: Tensor, base: Tensor | None) -> Tensor:
     """Fill the last block of rows, as a matrix product rounds those left over another way."""
-    if "cross_fits" in traits_of(predictor.model) or not len(inputs):
+    if "cross_fits" in traits_of(predictor.model) or not (is_matrix(inputs) and len(inputs)):
         return predictor.outputs(inputs, base)
     whole = len(inputs) - len(inputs) % _BLOCK
     last = torch.arange(whole, whole + _BLOCK).clamp(max=len(inputs) - 1)

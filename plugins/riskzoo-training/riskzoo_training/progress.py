@@ -3,7 +3,11 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_DISPLAY: ContextVar[Any] = ContextVar("display", default=None)
 
 
 @contextmanager
@@ -15,6 +19,10 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=None)
+    with ExitStack() as stack:
+        # Work within other work gets a further line of the same display.
+        if (bar := _DISPLAY.get()) is None:
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            stack.callback(_DISPLAY.reset, _DISPLAY.set(stack.enter_context(bar)))
+        stack.callback(bar.remove_task, task := bar.add_task(description, total=None))
         yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,6 +1,7 @@
 """The files of a run folder, and reading its results without building its model."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +20,10 @@ WEIGHTS = "weights.safetensors"
 RISK = "risk.safetensors"
 LOSSES = "losses.parquet"
 RECORDS = "records.json"
+BACKBONE = "backbone-"
+"""Starts the name of a folder that holds a frozen network."""
 _FILES = {MANIFEST, PREPROCESSING, WEIGHTS, LOSSES, RECORDS}
+_BACKBONE_FOLDER = re.compile(BACKBONE + "[0-9a-f]{16}")
 
 _COLUMNS = {
     "id": "ids",
@@ -44,7 +48,7 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise RiskzooError(f"{folder} already exists and is not a run folder. Choose another.")
     if present:
         require_replaceable(folder, "--out", overwrite)
-    if others := sorted(present - _FILES - {RISK}):
+    if others := sorted(n for n in present - _FILES - {RISK} if not _BACKBONE_FOLDER.fullmatch(n)):
         raise RiskzooError(f"Overwriting {folder} would delete {others[0]}. Move that away first.")
 
 

@@ -29,6 +29,7 @@ from riskzoo_functionals import is_mean
 from riskzoo_gradients import choose_device
 from riskzoo_tables import TableEncoder
 from riskzoo_training import run_folder
+from riskzoo_training.backbones.encoder import BackboneEncoder, read_encoder
 from riskzoo_training.options import new_folder
 from riskzoo_training.predictor import Predictor
 from riskzoo_training.risk_state import risk_state
@@ -121,6 +122,8 @@ class Run:
             write_tensors(self.predictor.model.state_dict(), draft / run_folder.WEIGHTS)
             if isinstance(self.risk, nn.Module) and (state := risk_state(self.risk)):
                 write_tensors(state, draft / run_folder.RISK)
+            if isinstance(self.encoder, BackboneEncoder):
+                self.encoder.save_backbones(draft)
 
     def save_at_or_beside(self, folder: Path, overwrite: bool) -> Path:
         """Save the run, and return where. If the folder was taken meanwhile, a new one is used."""
@@ -176,7 +179,7 @@ def load_run(
                 offsets=stored.get("offsets", ()),
                 intercepts=stored.get("intercepts", ()),
             ),
-            stored["encoder"] and TableEncoder.from_json(stored["encoder"]),
+            stored["encoder"] and read_encoder(stored["encoder"], folder, config["model"], device),
             _trained_risk(folder, config["risk"] if risk is None else risk),
             manifest["training"],
             run_folder.read_outcomes(folder),

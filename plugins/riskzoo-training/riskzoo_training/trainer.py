@@ -75,11 +75,13 @@ def train(
         checkpoints = Checkpoints(folder, resume) if folder else None
         old = _began_in_format_1(folder if finished else None, checkpoints)
         source = format_1.dataset(data) if old else data
-        loaded = load_data(source, model, shifts, validation, settings.seed)
+        loaded = load_data(source, model, shifts, validation, settings.seed, settings.device)
         if model is None:
             model = default_model(loaded)
             if model_preprocessing(model):
-                loaded = load_data(source, model, shifts, validation, settings.seed)
+                loaded = load_data(
+                    source, model, shifts, validation, settings.seed, settings.device
+                )
         config = {
             "data": registry.spec_of(data),
             "shifts": list(shifts),

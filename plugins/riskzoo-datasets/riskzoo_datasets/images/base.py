@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from riskzoo_core import Data, RiskzooError, Rows, Split, unknown
 from riskzoo_datasets.images.batches import Normalize, shift_and_flip
-from riskzoo_datasets.images.files import ImageRows, Member, Preprocess, ToBytes, images_in
+from riskzoo_datasets.images.files import ToBytes
+from riskzoo_tables.images import ImageRows, Member, Preprocess, images_at
 
 MAX_BYTES_IN_MEMORY = 2**30
 
@@ -69,10 +70,7 @@ class ImageDataset:
 
     def read_inputs(self, path: str | Path) -> tuple[Rows, list[str]]:
         """Return the images below a folder, or one image, with their file names."""
-        path = Path(path)
-        files = {path.name: path} if path.is_file() else images_in(path)
-        if not files:
-            raise RiskzooError(f"{path} is neither an image nor a folder that holds any.")
+        files = images_at(Path(path))
         return self._lazy(list(files.values())), list(files)
 
     def _data(self, listings: Mapping[str, Listing], classes: Sequence[str]) -> Data:

@@ -12,8 +12,10 @@ import numpy as np
 from riskzoo_core import Data, RiskzooError
 from riskzoo_datasets.images.base import ImageDataset, Listing, listing_of
 from riskzoo_datasets.images.batches import Normalize
-from riskzoo_datasets.images.download import checksum, damaged, default_root, obtain
-from riskzoo_datasets.images.files import Member, by_class, is_image
+from riskzoo_datasets.images.download import checksum, damaged, obtain
+from riskzoo_datasets.images.files import by_class
+from riskzoo_tables.images import Member, is_image
+from riskzoo_training import cache_folder
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
 CHECKSUM = "c58f30108f718f92721af3b95e74349a"
@@ -49,7 +51,7 @@ class CIFAR10(ImageDataset):
         super().__init__(root, limit, test_limit, augment)
 
     def load(self, seed: int) -> Data:
-        return self._data(_listings(Path(self.root or default_root("cifar10"))), CLASSES)
+        return self._data(_listings(Path(self.root or cache_folder("cifar10"))), CLASSES)
 
 
 def _listings(root: Path) -> dict[str, Listing]:

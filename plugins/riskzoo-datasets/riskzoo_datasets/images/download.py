@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import shutil
 from http.client import HTTPException
 from pathlib import Path
@@ -13,11 +12,6 @@ from riskzoo_core import RiskzooError, atomic
 _TIMEOUT_SECONDS = 30
 
 _log = logging.getLogger(__name__)
-
-
-def default_root(name: str) -> Path:
-    """Return where a dataset is kept when no ``root`` is given."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "riskzoo", name)
 
 
 def damaged(url: str, path: Path) -> RiskzooError:

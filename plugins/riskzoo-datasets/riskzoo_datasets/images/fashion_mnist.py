@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from riskzoo_core import Data
 from riskzoo_datasets.images.base import ImageDataset, Listing
 from riskzoo_datasets.images.batches import Normalize
-from riskzoo_datasets.images.download import damaged, default_root, obtain
+from riskzoo_datasets.images.download import damaged, obtain
+from riskzoo_training import cache_folder
 
 URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"
 SYSTEM_ROOT = Path("/usr/share/datasets/fashion-mnist")
@@ -46,7 +47,7 @@ class FashionMNIST(ImageDataset):
         return self._data(listings, CLASSES)
 
     def _read(self, name: str, header: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-        root = self.root or (SYSTEM_ROOT if SYSTEM_ROOT.is_dir() else default_root("fashion_mnist"))
+        root = self.root or (SYSTEM_ROOT if SYSTEM_ROOT.is_dir() else cache_folder("fashion_mnist"))
         path = obtain(URL + name, Path(root, name), CHECKSUMS[name])
         # Debian compresses the files anew, so gzip's own check stands in for the published sums.
         try:

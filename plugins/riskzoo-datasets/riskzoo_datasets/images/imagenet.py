@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from riskzoo_core import Data, RiskzooError
+from riskzoo_core import Data
 from riskzoo_datasets.images.base import ImageDataset, folder_names, listing_of
 from riskzoo_datasets.images.files import by_class
 
@@ -39,10 +39,6 @@ class ImageNet(ImageDataset):
 
 def _wordnet_ids() -> Sequence[str]:
     """Networks order the classes by WordNet id, so a part of them needs the whole list."""
-    try:
-        from timm.data import ImageNetInfo
-    except ImportError as error:
-        raise RiskzooError(
-            "To place only some of ImageNet's classes by WordNet id, run: pip install timm"
-        ) from error
+    from timm.data import ImageNetInfo
+
     return list(ImageNetInfo().label_names())

@@ -1,0 +1,1 @@
+"""Images and text as features, computed once by a frozen network."""
