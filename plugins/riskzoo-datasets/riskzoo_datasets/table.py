@@ -140,6 +140,7 @@ class Table:
         encoder = replace(self._fit(training), groups=bands)
         warn_of_counters(frame, encoder.columns)
         described_by = (*encoder.columns, *groups, *self._metadata(frame))
+        codes = tuple(category.name for category in encoder.categories)
         splits = {}
         for name in (name for name in _SPLITS if name in chosen or name in frames):
             file = "train" if name in chosen else name
@@ -156,7 +157,7 @@ class Table:
                 times[rows] if times is not None and name in chosen else None,
                 encoder.weights(table),
                 encoder.exposures(table, targets),
-                SourceRows(frames[file], rows, encoder.target, described_by),
+                SourceRows(frames[file], rows, encoder.target, described_by, codes),
             )
         return Data(splits, encoder.classes, encoder)
 

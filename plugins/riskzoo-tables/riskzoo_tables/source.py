@@ -18,12 +18,14 @@ class SourceRows:
     Attributes:
         rows: Their positions in ``table``.
         described_by: The columns that say what a row is like: the features and the groups.
+        codes: Those of them that are categories, even if they look like numbers.
     """
 
     table: pd.DataFrame
     rows: NDArray[np.int64]
     target: str
     described_by: tuple[str, ...]
+    codes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -35,7 +37,8 @@ class SourceRows:
         """Return the columns that describe the rows, with plain numbers converted."""
         names = [name for name in self.described_by if name != self.target]
         found = list(dict.fromkeys(columns.find_columns(self.table, names)))
-        return columns.with_numbers(self.table[found].iloc[self.rows]).reset_index(drop=True)
+        frame = columns.with_numbers(self.table[found].iloc[self.rows]).reset_index(drop=True)
+        return frame.astype(dict.fromkeys(columns.find_columns(frame, self.codes), "category"))
 
     def refuse_target(self, wrong: NDArray[np.bool_], reason: str) -> None:
         """Raise for the first target that is ``wrong``, if any, naming its line and value."""

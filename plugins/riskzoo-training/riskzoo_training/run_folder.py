@@ -5,13 +5,16 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import SafetensorError
 
 from riskzoo_assessment import Outcomes
 from riskzoo_core import RiskzooError, require_replaceable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 FORMAT_VERSION = 2
 MANIFEST = "config.json"
@@ -20,6 +23,8 @@ WEIGHTS = "weights.safetensors"
 RISK = "risk.safetensors"
 LOSSES = "losses.parquet"
 RECORDS = "records.json"
+FEATURES = {split: f"{split}-features.parquet" for split in ("validation", "test")}
+"""Only held-out rows keep their columns, so a run holds no copy of the training table."""
 BACKBONE = "backbone-"
 """Starts the name of a folder that holds a frozen network."""
 _FILES = {MANIFEST, PREPROCESSING, WEIGHTS, LOSSES, RECORDS}
@@ -48,7 +53,8 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise RiskzooError(f"{folder} already exists and is not a run folder. Choose another.")
     if present:
         require_replaceable(folder, "--out", overwrite)
-    if others := sorted(n for n in present - _FILES - {RISK} if not _BACKBONE_FOLDER.fullmatch(n)):
+    unknown = present - _FILES - {RISK, *FEATURES.values()}
+    if others := sorted(n for n in unknown if not _BACKBONE_FOLDER.fullmatch(n)):
         raise RiskzooError(f"Overwriting {folder} would delete {others[0]}. Move that away first.")
 
 
@@ -92,6 +98,8 @@ def write_outcomes(folder: Path, outcomes: Mapping[str, Outcomes]) -> None:
             columns |= {_PROBABILITY + c: rows.probabilities[:, i] for i, c in enumerate(classes)}
         present = {name: values for name, values in columns.items() if values is not None}
         tables.append(pa.table({"split": pa.repeat(split, len(rows.losses)), **present}))
+        if rows.features is not None and split in FEATURES:
+            _write_features(rows.features, folder / FEATURES[split])
     pq.write_table(pa.concat_tables(tables, promote_options="permissive"), folder / LOSSES)
 
 
@@ -115,5 +123,30 @@ def read_outcomes(folder: Path) -> dict[str, Outcomes]:
             known: dict[str, Any] = {_COLUMNS[n]: columns[n] for n in names if n in _COLUMNS}
             if shares:
                 known |= {"classes": (*shares,), "probabilities": np.stack([*shares.values()], 1)}
+            if split in FEATURES and (file := folder / FEATURES[split]).exists():
+                known["features"] = _read_features(file)
             outcomes[split] = Outcomes(groups=groups, **known)
     return outcomes
+
+
+def _write_features(features: "DataFrame", file: Path) -> None:
+    """Parquet takes no column of mixed objects, and forgets that whole numbers were categories."""
+    import pandas as pd
+
+    stored = {}
+    for name, cells in features.items():
+        if cells.dtype.kind not in "mM":
+            cells = pd.Series(cells.to_numpy())
+        if cells.dtype == object and pd.api.types.infer_dtype(cells) not in ("string", "boolean"):
+            cells = cells.map(str, na_action="ignore")
+        stored[str(name)] = cells.array
+    frame = pd.DataFrame(stored, pd.RangeIndex(len(features)))
+    frame.attrs = {**features.attrs, "codes": list(map(str, features.select_dtypes("category")))}
+    frame.to_parquet(file)
+
+
+def _read_features(file: Path) -> "DataFrame":
+    import pandas as pd
+
+    frame = pd.read_parquet(file)
+    return frame.astype(dict.fromkeys(frame.attrs.pop("codes"), "category"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from importlib import metadata
 from inspect import isroutine
@@ -77,6 +77,8 @@ class Run:
         for name, rows in data.splits.items():
             if name not in self.outcomes:
                 self.outcomes[name] = self.predictor.outcomes(rows)
+            if name in run_folder.FEATURES and rows.source is not None:
+                self.outcomes[name] = replace(self.outcomes[name], features=rows.source.features())
             result = assess(
                 self.outcomes[name], metrics, None, confidence, model=self.name, split=name
             )
