@@ -12,6 +12,7 @@ from riskzoo_core.errors import RiskzooError, unknown
 KINDS = {
     "functionals": "risk",
     "losses": "loss",
+    "metrics": "metric",
     "optimizers": "optimizer",
     "datasets": "dataset",
     "models": "model",

@@ -16,7 +16,7 @@ from riskzoo_core.traits import traits_of
 
 def new_plugin(
     name: Annotated[Path, Argument(help="The folder to write, which names the component too.")],
-    kind: Annotated[str, Option(metavar="risk|loss|optimizer|dataset|model")] = "risk",
+    kind: Annotated[str, Option(metavar="risk|loss|metric|optimizer|dataset|model")] = "risk",
 ) -> None:
     """Write an installable package with one working component and its tests."""
     from riskzoo_core.scaffold.package import write_plugin

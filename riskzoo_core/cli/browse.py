@@ -14,11 +14,11 @@ from riskzoo_core.terminal import printable, tell, to_json
 
 def list_components(
     kind: Annotated[
-        str | None, Argument(help="risks, losses, optimizers, datasets or models.")
+        str | None, Argument(help="risks, losses, metrics, optimizers, datasets or models.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """List the installed risks, losses, optimizers, datasets and models."""
+    """List the installed risks, losses, metrics, optimizers, datasets and models."""
     entries = registry.entries(kind)
     rows = [
         {"kind": e.kind, "name": name, "distribution": e.distribution, "summary": e.summary()}

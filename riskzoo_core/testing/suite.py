@@ -6,12 +6,13 @@ import torch
 
 from riskzoo_core import registry
 from riskzoo_core.specs import parse_spec
-from riskzoo_core.testing import datasets, losses, models, optimizers, risks
+from riskzoo_core.testing import datasets, losses, metrics, models, optimizers, risks
 from riskzoo_core.testing.fixtures import Promise
 
 _KINDS = {
     "functionals": risks,
     "losses": losses,
+    "metrics": metrics,
     "optimizers": optimizers,
     "datasets": datasets,
     "models": models,

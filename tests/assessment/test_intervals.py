@@ -10,7 +10,7 @@ from scipy import stats
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import reason_of
 from riskzoo_assessment.statistics.influence import influence_curve
-from riskzoo_assessment.statistics.metrics import Metric
+from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_core import RiskzooError, assess, registry
 from riskzoo_core.terminal import to_json
 
@@ -73,7 +73,7 @@ def test_cvar_of_zeros_and_ones_inherits_the_interval_of_their_share():
 )
 def test_influence_matches_its_closed_form(risk, formula):
     ordered = np.sort(exponential(5000))
-    found, expected = influence_curve(Metric(risk), ordered)(ordered), formula(ordered)
+    found, expected = influence_curve(RiskMeasure(risk), ordered)(ordered), formula(ordered)
     assert (found - expected).std() < 0.06 * expected.std()
 
 
@@ -90,7 +90,7 @@ def test_influence_matches_its_closed_form(risk, formula):
     ],
 )
 def test_a_quantile_is_known_by_its_trait(risk, level):
-    assert Metric(risk).quantile_level == pytest.approx(level, abs=1e-4)
+    assert RiskMeasure(risk).quantile_level == pytest.approx(level, abs=1e-4)
 
 
 def test_a_median_is_bounded_by_order_statistics():

@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from riskzoo_assessment.display.numerals import write_number
     from riskzoo_assessment.display.output import print_records
     from riskzoo_assessment.display.text import text_table
-    from riskzoo_assessment.goals import ACCURACIES, goal_score
+    from riskzoo_assessment.goals import ACCURACIES, as_measure, goal_score
     from riskzoo_assessment.outcomes import Outcomes
     from riskzoo_assessment.records import Record, reason_of, record
     from riskzoo_assessment.report.canvas import COLOURS, literal, new_figure
     from riskzoo_assessment.report.page import Section, write_page
     from riskzoo_assessment.report.plots import figures
     from riskzoo_assessment.report.sections import write_report
+    from riskzoo_assessment.scoring import of_predictions, of_probabilities
+    from riskzoo_assessment.statistics.measures import Measure
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
@@ -27,14 +29,18 @@ __all__ = [
     "Assessment",
     "DisplayCell",
     "DisplayTable",
+    "Measure",
     "Outcomes",
     "Record",
     "Section",
+    "as_measure",
     "assess",
     "figures",
     "goal_score",
     "literal",
     "new_figure",
+    "of_predictions",
+    "of_probabilities",
     "options",
     "print_records",
     "reason_of",

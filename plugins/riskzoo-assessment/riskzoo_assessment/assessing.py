@@ -1,8 +1,10 @@
 """Judging per-example losses under several risks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from itertools import chain
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,20 @@ from torch import Tensor, nn
 
 from riskzoo_assessment.display.conclusions import conclusions
 from riskzoo_assessment.display.layout import DisplayTable, tables_of
+from riskzoo_assessment.display.notes import notes
 from riskzoo_assessment.display.text import as_lines
+from riskzoo_assessment.goals import Goal, as_measures
 from riskzoo_assessment.inputs import align, as_columns, as_outcomes, is_mapping, with_features
 from riskzoo_assessment.loader import score_models
+from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.result import DEFAULT_TAIL, Results
+from riskzoo_assessment.scoring import at_threshold, of_predictions, of_probabilities
 from riskzoo_assessment.statistics.bounds import upper_bounds
-from riskzoo_assessment.statistics.metrics import as_metrics, built_in
+from riskzoo_assessment.statistics.metrics import class_named, classes_of
+from riskzoo_assessment.statistics.risks import RiskMeasure, built_in
+from riskzoo_assessment.statistics.score_set import two_values
 from riskzoo_assessment.statistics.tabulation import tabulate
-from riskzoo_core import RiskFunctional, RiskzooError, unknown
+from riskzoo_core import RiskzooError, printable, unknown
 
 
 class Assessment(Results):
@@ -27,13 +35,18 @@ class Assessment(Results):
         """Say in plain words which model's tail is better, and who is in that tail."""
         return conclusions(self)
 
+    def notes(self) -> list[str]:
+        """Say what a reader must know: the positive class, the weights, any groups left out."""
+        return notes(self)
+
     def tables(self, brief: bool = True) -> tuple[list[DisplayTable], list[DisplayTable]]:
         """Return the tables of all rows and those of the groups."""
         return tables_of(self._records, {m.name: m.label for m in self.metrics}, brief)
 
     def __repr__(self) -> str:
         lines = as_lines([*chain(*self.tables())], self.confidence, 80)
-        return "\n".join(line.plain for line in lines)
+        remarks = [line for note in self.notes() for line in wrap(printable(note), 80)]
+        return "\n".join([*(line.plain for line in lines), *remarks])
 
     def _repr_html_(self) -> str:
         words = "".join(f"<p>{escape(sentence)}</p>" for sentence in self.conclusions())
@@ -42,8 +55,8 @@ class Assessment(Results):
 
 
 def assess(
-    losses: Any,
-    risks: Sequence[RiskFunctional | str] | RiskFunctional | str | None = None,
+    losses: Any = None,
+    risks: Sequence[Goal] | Goal | None = None,
     groups: Any = None,
     confidence: float | None = 0.95,
     *,
@@ -52,24 +65,45 @@ def assess(
     baseline: str | None = None,
     clusters: Any = None,
     ids: Any = None,
+    weights: Any = None,
+    higher_is_better: bool = False,
+    targets: Any = None,
+    probabilities: Any = None,
+    predictions: Any = None,
+    classes: Sequence[Any] | None = None,
+    positive: Any = None,
+    threshold: float | None = None,
+    separate_groups: bool = False,
+    min_group_size: int = 1,
     features: Any = None,
     max_loss: float | None = None,
     loader: Iterable[Any] | None = None,
     criterion: Callable[..., Tensor] | None = None,
 ) -> Assessment:
-    """Evaluate risks with intervals, on all rows and by group, and compare models row by row.
+    """Evaluate risks and metrics with intervals, overall and by group, and compare models.
 
     Args:
         losses: One loss a row, an ``Outcomes``, or a network to run on
             ``loader``. A dict or DataFrame of these holds several models.
-        risks: Specs, callables, ``accuracy`` or ``worst_group_accuracy``. By default the mean, the
-            mean of the worst 10% and, for classes, accuracy.
+        risks: Risks, as specs or callables, and metrics such as ``auc``. By default the mean, the
+            mean of the worst 10% and, for classes, accuracy; with ``targets``, the usual metrics.
         groups: A label for each row, or a dict or DataFrame of such columns to intersect.
         confidence: The intervals' level. None skips them.
         model, split: Names for the records.
         baseline: The model that the others are compared with; by default the first.
         clusters: Equal for rows that are not independent, such as those of one person.
         ids: What identifies each row. A dict gives each model's own, to match rows by.
+        weights: How much each row counts, on any scale. Each row is still one draw.
+        higher_is_better: ``losses`` holds scores. The worst are the lowest, and keep their sign.
+        targets: True labels or numbers. In place of ``losses``, give one of the next two.
+        probabilities: Of the positive class, or a column for each class. A dict holds several
+            models.
+        predictions: Labels or numbers. A dict or DataFrame holds several models.
+        classes: The class of each column of ``probabilities``; by default the sorted targets.
+        positive: The class that recall and the like are about; by default the second of two.
+        threshold: Predict the positive class from this probability on.
+        separate_groups: Take each column of ``groups`` by itself, so that groups overlap.
+        min_group_size: Groups of fewer rows get no results, and cannot be the worst group.
         features: A table of the rows' other columns.
         max_loss: The largest loss that is possible, known without looking at the data. It adds a
             distribution-free upper bound for each monotone risk; all of them hold at once.
@@ -79,12 +113,18 @@ def assess(
     >>> result = assess({"old": range(200), "new": [100] * 100 + [110] * 100}, "cvar:alpha=0.1")
     >>> [(row["model"], row.get("versus"), row["value"]) for row in result.records()]
     [('old', None, 189.5), ('new', None, 110.0), ('new', 'old', -79.5)]
+    >>> result = assess(targets=[0, 0, 1, 1], probabilities=[0.1, 0.4, 0.3, 0.8], risks="auc")
+    >>> result.records()[0]["value"]
+    0.75
     """
     if confidence is not None and not 0 < confidence < 1:
         raise RiskzooError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence}.")
-    losses, groups, ids = map(as_columns, (losses, groups, ids))
-    several = is_mapping(losses)
-    sources = {str(name): rows for name, rows in losses.items()} if several else {model: losses}
+    given = [each for each in (losses, probabilities, predictions) if each is not None]
+    if len(given) != 1 or (losses is None) == (targets is None):
+        raise RiskzooError("Give losses, or else targets with probabilities or with predictions.")
+    source, groups, ids = map(as_columns, (given[0], groups, ids))
+    several = is_mapping(source) if probabilities is None else isinstance(source, Mapping)
+    sources = {str(name): rows for name, rows in source.items()} if several else {model: source}
     if not sources:
         raise RiskzooError("losses holds no model.")
     if baseline is not None and str(baseline) not in sources:
@@ -93,31 +133,74 @@ def assess(
         ids = {str(name): column for name, column in ids.items()}
     if loader is not None or any(isinstance(source, nn.Module) for source in sources.values()):
         sources = _scored(sources, loader, criterion)
-    _require_one_index([*sources.values(), groups, clusters, features])
-    models = {
-        name: as_outcomes(source, None, None, ids.get(name) if is_mapping(ids) else ids)
-        for name, source in sources.items()
-    }
-    # Columns that are given once follow the first model's rows.
-    first = next(iter(models))
-    for name, rows in models.items():
+    _require_one_index([*sources.values(), groups, clusters, weights, targets, features])
+    models, first = {}, next(iter(sources))
+    for name, rows in sources.items():
+        if probabilities is not None:
+            rows = of_probabilities(targets, rows, classes, positive)
+        elif predictions is not None:
+            rows = of_predictions(targets, rows)
+        # Columns that are given once follow the first model's rows.
+        own_ids = ids.get(name) if is_mapping(ids) else ids
         if name == first:
-            models[name] = as_outcomes(rows, groups, clusters, None)
-        elif groups is not None:
-            models[name] = as_outcomes(rows, {}, None, None)
+            rows = as_outcomes(rows, groups, clusters, own_ids, weights)
+        else:
+            rows = as_outcomes(rows, None if groups is None else {}, None, own_ids)
+            rows = rows if weights is None else replace(rows, weights=None)
+        models[name] = _as_scores(rows) if higher_is_better else rows
     if features is not None:
         models[first] = with_features(models[first], features)
-    models = align(models)
-    if risks is None:
-        classes = all(rows.correct is not None for rows in models.values())
-        risks = [built_in("mean"), built_in(DEFAULT_TAIL), *(["accuracy"] if classes else [])]
-    metrics, reference = as_metrics(risks), first if baseline is None else str(baseline)
+    wanted = _usual(models.values(), targets is not None, threshold) if risks is None else risks
+    measures, rows = as_measures(wanted), models[first]
+    apart = {each.separate for each in measures if each.needs_groups} == {True}
+    models[first] = replace(
+        rows,
+        separate_groups=separate_groups or rows.separate_groups or apart,
+        min_group_size=max(min_group_size, rows.min_group_size),
+        positive=rows.positive if positive is None else _class(positive, rows),
+    )
+    models, reference = align(models), first if baseline is None else str(baseline)
+    if threshold is not None:
+        models = {name: at_threshold(rows, threshold) for name, rows in models.items()}
+    if max_loss is not None and rows.higher_is_better:
+        raise RiskzooError("max_loss bounds losses, and these are scores.")
     # Overflow and NaN show in the results as a reason, so they need no warning.
     with np.errstate(all="ignore"):
-        records, gaps = tabulate(models, metrics, confidence, split, reference, max_loss)
+        records, gaps = tabulate(models, measures, confidence, split, reference, max_loss)
     if max_loss is not None:
-        records += upper_bounds(models, metrics, max_loss, confidence, split)
-    return Assessment(records, gaps, models, metrics, confidence, split, reference)
+        bounded = [each for each in measures if isinstance(each, RiskMeasure)]
+        records += upper_bounds(models, bounded, max_loss, confidence, split)
+    return Assessment(records, gaps, models, measures, confidence, split, reference, threshold)
+
+
+def _usual(models: Collection[Outcomes], predicted: bool, threshold: float | None) -> list[str]:
+    """Choose what to report where the user named nothing."""
+    first, risks = next(iter(models)), [built_in("mean"), built_in(DEFAULT_TAIL)]
+    if any(rows.correct is None for rows in models):
+        # The worst rows of a test that is passed or failed have all failed.
+        passed_or_failed = first.higher_is_better and all(two_values(x.losses) for x in models)
+        return risks[:1] if passed_or_failed else risks + ["bias"] * predicted
+    if not predicted and threshold is None:
+        return [*risks, "accuracy"]
+    metrics = ["accuracy", "balanced_accuracy", "recall", "precision", "false_positive_rate"]
+    if all(rows.probabilities is not None for rows in models):
+        return ["auc", *metrics, "brier", "calibration_error"]
+    return metrics
+
+
+def _as_scores(rows: Outcomes) -> Outcomes:
+    if rows.targets is not None or rows.correct is not None:
+        raise RiskzooError("higher_is_better is for scores that you give in place of losses.")
+    if rows.higher_is_better:
+        return rows
+    return replace(rows, losses=0.0 - rows.losses, higher_is_better=True)
+
+
+def _class(label: Any, rows: Outcomes) -> str:
+    if rows.correct is None:
+        raise RiskzooError("A positive class needs a target that holds classes.")
+    classes = classes_of(rows)
+    return classes[class_named(label, classes)]
 
 
 def _scored(

@@ -14,18 +14,25 @@ from riskzoo_tables import options as table_options
 def evaluate(
     sources: Annotated[
         list[Path],
-        Argument(metavar="SOURCE...", help="Run folders, or files of losses or of predictions."),
+        Argument(
+            metavar="SOURCE...", help="Run folders, or files of losses, scores or predictions."
+        ),
     ],
     risk: Annotated[
         list[str] | None,
         Option(
+            "--risk",
+            "--metric",
             metavar="SPEC",
-            help="A risk, accuracy or worst_group_accuracy; repeatable [default: mean, "
+            help="A risk, or a metric such as auc or recall; repeatable [default: mean, "
             "cvar:alpha=0.1 and, for classes, accuracy].",
         ),
     ] = None,
     loss_column: Annotated[
         list[str] | None, Option(metavar="COL", help="A column of losses; one for each model.")
+    ] = None,
+    score_column: Annotated[
+        list[str] | None, Option(metavar="COL", help="The same for scores, where higher is better.")
     ] = None,
     target: Annotated[str | None, Option(metavar="COL", help="The column of true values.")] = None,
     prediction: Annotated[
@@ -39,10 +46,22 @@ def evaluate(
         ),
     ] = None,
     positive: Annotated[
-        str | None, Option(metavar="LABEL", help="The class that a single score stands for.")
+        str | None,
+        Option(metavar="LABEL", help="The class that recall, or a single column, is about."),
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="X", help="Predict the positive class from this probability.")
     ] = None,
     loss: options.Loss = None,
+    weight: table_options.Weight = None,
+    exposure: table_options.Exposure = None,
     group: table_options.Groups = None,
+    separate_groups: Annotated[
+        bool, Option("--separate-groups", help="Take each --group by itself, so groups overlap.")
+    ] = False,
+    min_group_size: Annotated[
+        int, Option(metavar="N", min=1, help="Leave out smaller groups.")
+    ] = 1,
     id_column: table_options.Id = None,
     cluster: table_options.Cluster = None,
     data: Annotated[
@@ -66,20 +85,20 @@ def evaluate(
     as_json: options.Json = False,
     config: options.Config = None,
 ) -> None:
-    """Judge runs, losses or predictions under any risks, with intervals and paired differences."""
+    """Judge runs, losses, scores or predictions, with intervals and paired differences."""
     if as_csv and as_json:
         raise RiskzooError("Choose one of --csv and --json.")
     report_options.require_free_report(report, overwrite)
     from riskzoo_assessment.display.conclusions import findings
+    from riskzoo_assessment.goals import as_measures
     from riskzoo_assessment.result import leading, write_report
     from riskzoo_assessment.sources.reading import assess_sources
     from riskzoo_assessment.sources.tabular import Roles
-    from riskzoo_assessment.statistics.metrics import as_metrics
     from riskzoo_gradients import choose_device, launch
 
     # A misspelt risk is named before a large file is read.
     if risk:
-        as_metrics(risk)
+        as_measures(risk)
     roles = Roles(
         loss_column or (),
         target,
@@ -90,6 +109,9 @@ def evaluate(
         group or (),
         cluster,
         id_column,
+        score_column or (),
+        weight,
+        exposure,
     )
     with launch.processes(choose_device(device)):
         found = assess_sources(
@@ -104,6 +126,9 @@ def evaluate(
             baseline=baseline,
             confidence=confidence,
             max_loss=max_loss,
+            threshold=threshold,
+            separate_groups=separate_groups,
+            min_group_size=min_group_size,
         )
         if report:
             launch.on_first(lambda: write_report(found, report))
@@ -116,5 +141,10 @@ def evaluate(
     # Runs that share no rows are assessed apart, and the findings would not say whose they are.
     if not (as_csv or as_json) and sum(each.split == chief.split for each in found) == 1:
         print_paragraphs(findings(chief))
+    if as_csv or as_json:
+        for note in chief.notes():
+            tell(note)
+    else:
+        print_paragraphs(filter(None, [" ".join(chief.notes())]))
     if report:
         tell(f"Wrote {report}")

@@ -10,26 +10,35 @@ from torch import Tensor
 
 import riskzoo_tables
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_core import RiskzooError
+from riskzoo_core import RiskzooError, numbered
 
 
 class RowsDifferError(RiskzooError):
     """Two models were not scored on the same rows, so they cannot be paired."""
 
 
-def as_outcomes(losses: Any, groups: Any, clusters: Any, ids: Any) -> Outcomes:
+def as_outcomes(
+    losses: Any, groups: Any = None, clusters: Any = None, ids: Any = None, weights: Any = None
+) -> Outcomes:
     """Check the losses, and attach the columns that were given."""
     outcomes = losses if isinstance(losses, Outcomes) else Outcomes(losses)
-    outcomes = replace(outcomes, losses=_as_losses(outcomes.losses))
+    outcomes = replace(outcomes, losses=as_numbers(outcomes.losses, "losses"))
+    if (weights := outcomes.weights if weights is None else weights) is not None:
+        outcomes = replace(outcomes, weights=_as_weights(weights))
     if groups is not None:
         columns = groups if is_mapping(groups) else {getattr(groups, "name", None): groups}
-        named = {str(name or "group"): _as_labels(labels) for name, labels in columns.items()}
+        named = {str(name or "group"): as_array(labels) for name, labels in columns.items()}
         outcomes = replace(outcomes, groups=named)
     if clusters is not None:
-        outcomes = replace(outcomes, clusters=_as_labels(clusters))
+        outcomes = replace(outcomes, clusters=as_array(clusters))
     if ids is not None:
-        outcomes = replace(outcomes, ids=_as_labels(ids))
-    given = {"clusters": outcomes.clusters, "ids": outcomes.ids, "correct": outcomes.correct}
+        outcomes = replace(outcomes, ids=as_array(ids))
+    given: dict[str, Any] = {
+        "clusters": outcomes.clusters,
+        "ids": outcomes.ids,
+        "correct": outcomes.correct,
+    }
+    given["weights"] = outcomes.weights
     for name, column in (*given.items(), *outcomes.groups.items()):
         if column is not None and np.shape(column) != outcomes.losses.shape:
             raise RiskzooError(
@@ -73,6 +82,8 @@ def align(models: Mapping[Any, Outcomes]) -> dict[Any, Outcomes]:
     aligned = {first_name: first}
     for name, outcomes in others:
         problem = f"{name} and {first_name} were not scored on the same rows"
+        if outcomes.higher_is_better != first.higher_is_better:
+            raise RiskzooError(f"Of {name} and {first_name}, one has scores and the other losses.")
         aligned[name] = _in_order_of(first, outcomes, problem)
     shared: dict[tuple[str, str], NDArray[Any]] = {}
     for name, outcomes in aligned.items():
@@ -90,6 +101,9 @@ def align(models: Mapping[Any, Outcomes]) -> dict[Any, Outcomes]:
     groups = {column: labels for (kind, column), labels in shared.items() if kind == "groups"}
     common: dict[str, Any] = {kind: shared.get((kind, "")) for kind in ("clusters", "weights")}
     frames = (rows.features for rows in aligned.values() if rows.features is not None)
+    positives = (rows.positive for rows in aligned.values() if rows.positive is not None)
+    common |= {"separate_groups": first.separate_groups, "min_group_size": first.min_group_size}
+    common |= {"positive": next(positives, None)}
     common |= {"groups": groups, "features": next(frames, None)}
     return {name: replace(rows, **common) for name, rows in aligned.items()}
 
@@ -103,7 +117,14 @@ def _in_order_of(first: Outcomes, other: Outcomes, problem: str) -> Outcomes:
         return other
     if first.ids is None or other.ids is None:
         raise RowsDifferError(f"{problem}, as far as can be told: only one of them has ids.")
-    return other.take(matching_rows(first.ids, other.ids, problem))
+    keys = [first.ids, other.ids]
+    named = first.groups and first.groups.keys() == other.groups.keys()
+    if named and _mismatches(*keys) and numbered(first.ids).max() + 1 < len(first.ids):
+        # An item may occur once in each group, as when a log scores it in several ways.
+        for column, labels in first.groups.items():
+            parts = zip(keys, (labels, other.groups[column]), strict=True)
+            keys = [np.strings.add(key.astype(str) + " in ", x.astype(str)) for key, x in parts]
+    return other.take(matching_rows(keys[0], keys[1], problem))
 
 
 def matching_rows(wanted: NDArray[Any], held: NDArray[Any], problem: str) -> NDArray[np.int64]:
@@ -136,25 +157,41 @@ def _mismatches(a: NDArray[Any], b: NDArray[Any]) -> int:
     return int((a != b if a.dtype.kind == b.dtype.kind else a.astype(str) != b.astype(str)).sum())
 
 
-def _as_losses(losses: Any) -> NDArray[np.float64]:
-    if isinstance(losses, np.ma.MaskedArray):
-        raise RiskzooError("losses is a masked array. Pass the rows that count: .compressed()")
+def as_numbers(values: Any, name: str, matrix: bool = False) -> NDArray[np.float64]:
+    """Return one number a row, or else a matrix of them."""
+    if isinstance(values, np.ma.MaskedArray):
+        raise RiskzooError(f"{name} is a masked array. Pass the rows that count: .compressed()")
     try:
-        array = np.asarray(losses.detach().cpu().double() if isinstance(losses, Tensor) else losses)
+        array = np.asarray(values.detach().cpu().double() if isinstance(values, Tensor) else values)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"found {array.dtype.name}")
         array = np.require(array, np.float64, ["C", "W"])
     except (TypeError, ValueError, RuntimeError) as error:
-        raise RiskzooError(f"losses must be an array of numbers: {error}") from None
+        raise RiskzooError(f"{name} must be an array of numbers: {error}") from None
     if array.size == 0:
-        raise RiskzooError("losses is empty. An assessment needs at least one loss.")
+        raise RiskzooError(f"{name} is empty. An assessment needs at least one row.")
+    if matrix and array.ndim in (1, 2):
+        return array.reshape(len(array), -1)
     if array.ndim == 0 or array.size != len(array):
-        raise RiskzooError(
-            f"losses has shape {array.shape}. Give one loss a row, with reduction='none', and "
-            "several models as a dict."
-        )
+        hint = "loss a row, with reduction='none', and several models as a dict"
+        hint = hint if name == "losses" else "number a row"
+        raise RiskzooError(f"{name} has shape {array.shape}. Give one {hint}.")
     return array.reshape(-1)
 
 
-def _as_labels(labels: Any) -> NDArray[Any]:
+def as_array(labels: Any) -> NDArray[Any]:
+    """Return any library's column as NumPy's."""
     return np.asarray(labels.detach().cpu() if isinstance(labels, Tensor) else labels)
+
+
+def _as_weights(given: Any) -> NDArray[np.float64]:
+    """Scale to a largest weight of 1, so that no sum overflows and two scales compare as equal."""
+    weights = as_numbers(given, "weights")
+    if (wrong := ~((weights >= 0) & (weights < np.inf))).any():
+        raise RiskzooError(
+            f"The weight of row {wrong.argmax():,} is {weights[wrong][0]:g}. A weight must be a "
+            "finite number of 0 or more."
+        )
+    if not weights.any():
+        raise RiskzooError("Every weight is 0, so no row would count.")
+    return np.asarray(weights / weights.max())

@@ -1,6 +1,7 @@
 """Scoring models on a DataLoader, each row once and in the dataset's order."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -13,6 +14,7 @@ from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_core import RiskzooError
 from riskzoo_gradients import Shared, launch
 
+_MOST_CLASSES_KEPT = 100
 _WHOLE_DATASET = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler)
 
 
@@ -26,7 +28,7 @@ def score_models(
     """
     batches, together, fillers = _each_row_once(loader)
     modes = {part: part.training for model in models.values() for part in model.modules()}
-    scored: dict[Any, list[tuple[Tensor, Tensor | None]]] = {name: [] for name in models}
+    scored: dict[Any, list[Outcomes]] = {name: [] for name in models}
     try:
         for model in models.values():
             model.eval()
@@ -76,7 +78,7 @@ def _each_row_once(loader: Any) -> tuple[Iterable[Any], bool, int]:
 
 def _score(
     model: nn.Module, batch: Any, criterion: Callable[..., Tensor], together: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> Outcomes:
     if not isinstance(batch, tuple | list) or len(batch) < 2:
         raise RiskzooError("Each batch of the loader must be a pair of inputs and targets.")
     # The wrapper hands out the first process's buffers, for which all the processes must call it.
@@ -100,16 +102,30 @@ def _score(
             f"The criterion must give one loss a row, and it gave shape {tuple(losses.shape)}. "
             "Use reduction='none', and reduce any other dimensions inside it."
         )
-    correct = None
-    plain = isinstance(outputs, Tensor) and isinstance(targets, Tensor)
-    if plain and outputs.ndim == 2 and outputs.shape[1] > 1 and not targets.is_floating_point():
-        correct = (outputs.argmax(1) == targets).cpu() if targets.ndim == 1 else None
-    return losses.reshape(-1).cpu().double(), correct
+    found = Outcomes(losses.reshape(-1).cpu().double().numpy())
+    plain = isinstance(outputs, Tensor) and isinstance(targets, Tensor) and targets.ndim == 1
+    if not plain or outputs.ndim != 2 or outputs.shape[1] < 2 or targets.is_floating_point():
+        return found
+    truth, chosen = targets.cpu().numpy(), outputs.argmax(1).cpu().numpy()
+    found = replace(found, correct=truth == chosen, targets=truth, predictions=chosen)
+    if (
+        outputs.shape[1] > _MOST_CLASSES_KEPT
+        or not 0 <= truth.min() <= truth.max() < outputs.shape[1]
+    ):
+        return found
+    outputs = outputs.cpu().double()
+    shares = bool(outputs.min() >= 0) and torch.allclose(outputs.sum(1), outputs.new_ones(()))
+    return replace(found, probabilities=(outputs if shares else outputs.softmax(1)).numpy())
 
 
-def _joined(batches: list[tuple[Tensor, Tensor | None]]) -> Outcomes:
+def _joined(batches: list[Outcomes]) -> Outcomes:
     if not batches:
         raise RiskzooError("The loader gave no batches.")
-    hits = [correct.numpy() for _, correct in batches if correct is not None]
-    losses = torch.cat([losses for losses, _ in batches]).numpy()
-    return Outcomes(losses, np.concatenate(hits) if len(hits) == len(batches) else None)
+    columns: dict[str, Any] = {}
+    for name in ("losses", "correct", "targets", "predictions", "probabilities"):
+        parts = [getattr(batch, name) for batch in batches]
+        if all(part is not None for part in parts):
+            columns[name] = np.concatenate(parts)
+    if "probabilities" in columns:
+        columns["classes"] = tuple(map(str, range(columns["probabilities"].shape[1])))
+    return Outcomes(**columns)

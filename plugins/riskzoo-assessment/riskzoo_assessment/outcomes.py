@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_SETTINGS = ("groups", "classes", "positive", "higher_is_better", "separate_groups")
-
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -29,6 +27,7 @@ class Outcomes:
         positive: The class that metrics such as recall are about; by default the second of two.
         higher_is_better: The user gave scores, and ``losses`` holds them negated.
         separate_groups: Each column of ``groups`` is taken by itself, so groups overlap.
+        min_group_size: Groups of fewer rows are not judged.
         features: The rows' other columns, in the user's own values. Rows match by position.
     """
 
@@ -45,6 +44,7 @@ class Outcomes:
     positive: str | None = None
     higher_is_better: bool = False
     separate_groups: bool = False
+    min_group_size: int = 1
     features: DataFrame | None = None
 
     @property
@@ -62,7 +62,7 @@ class Outcomes:
         taken = {
             name: getattr(column, "iloc", column)[rows]
             for name, column in vars(self).items()
-            if name not in _SETTINGS and column is not None
+            if hasattr(column, "shape") and column.shape
         }
         groups = {name: labels[rows] for name, labels in self.groups.items()}
         return replace(self, groups=groups, **taken)

@@ -7,10 +7,12 @@ from typing import Any
 Record = dict[str, Any]
 
 
-class _Withheld(Record):
-    """A record with a missing end. The reason rides along, so that all records have one shape."""
+class _Annotated(Record):
+    """A record with what only its display needs, so that all records have one shape."""
 
-    reason: str
+    reason: str | None
+    column: str | None
+    direction: int | None
 
 
 def record(
@@ -25,20 +27,28 @@ def record(
     n: int,
     versus: str | None = None,
     reason: str | None = None,
+    column: str | None = None,
+    direction: int | None = None,
 ) -> Record:
-    """Build a record. ``group`` is None for all rows, and an undefined number becomes None."""
+    """Build a record. ``group`` is None for all rows, and an undefined number becomes None.
+
+    Args:
+        reason: Why an end of the interval is missing.
+        column: The column that ``group`` is a label of.
+        direction: 1 if higher is better here, -1 if lower is, and 0 if neither.
+    """
     made = {"model": model, "split": split, "group": group, "metric": metric}
     numbers = {"value": _defined(value), "low": _defined(low), "high": _defined(high), "n": int(n)}
     row = made | numbers | ({} if versus is None else {"versus": versus})
-    if reason is not None:
-        row = _Withheld(row)
-        row.reason = reason
+    if (reason, column, direction) != (None, None, None):
+        row = _Annotated(row)
+        row.reason, row.column, row.direction = reason, column, direction
     return row
 
 
 def reason_of(row: Mapping[str, Any]) -> str | None:
     """Say why a record that an assessment made lacks one end of its interval, or both."""
-    return row.reason if isinstance(row, _Withheld) else None
+    return getattr(row, "reason", None)
 
 
 def ends_of(row: Mapping[str, Any]) -> tuple[float, float]:

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from riskzoo_assessment.calibration import calibration_curve
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, reason_of
-from riskzoo_assessment.statistics.metrics import Floats, Metric, built_in
+from riskzoo_assessment.statistics.grouping import Grouping
+from riskzoo_assessment.statistics.measures import Floats, Measure, row_weights
 from riskzoo_assessment.statistics.permutation import groups_differ
-from riskzoo_core import RiskFunctional, RiskzooError, intersect, registry, unknown
+from riskzoo_assessment.statistics.risks import RiskMeasure, built_in
+from riskzoo_core import RiskFunctional, RiskzooError, registry, unknown
 from riskzoo_tables import to_csv, to_frame, write_text
 
 if TYPE_CHECKING:
@@ -31,15 +34,17 @@ class Results:
     Attributes:
         outcomes: By model, with the rows in one order. An unnamed model is under None.
         baseline: The model that differences are taken from.
+        threshold: The probability from which the positive class was predicted, if one was given.
     """
 
     _records: list[Record]
     _gaps: list[Record]
     outcomes: Mapping[str | None, Outcomes]
-    metrics: Sequence[Metric]
+    metrics: Sequence[Measure]
     confidence: float | None
     split: str | None
     baseline: str | None
+    threshold: float | None = None
     _tested: dict[tuple[str, str | None], bool] = field(default_factory=dict)
 
     def records(self) -> list[Record]:
@@ -75,12 +80,29 @@ class Results:
             found.append(row)
         return found
 
-    def groups_differ(self, metric: Metric, model: str | None) -> bool:
-        """Whether the groups differ by more than chance explains, by a permutation test."""
+    def groups_differ(self, metric: Measure, model: str | None) -> bool:
+        """Whether the groups differ by more than chance explains.
+
+        For a risk a permutation test decides, and for a metric the interval of the gap.
+        """
         key = metric.name, model
+        if not isinstance(metric, RiskMeasure):
+            return any((r["metric"], r["model"]) == key and (r["low"] or 0) > 0 for r in self._gaps)
         if key not in self._tested:
             self._tested[key] = groups_differ(metric, self.of(model), 1 - (self.confidence or 0.95))
         return self._tested[key]
+
+    def calibration(self, bins: int = 10) -> list[Record]:
+        """Return each model's calibration curve, with the rows in bins of about equal size.
+
+        A record holds a bin's mean ``predicted`` probability and its ``observed`` share of positive
+        rows, with an interval. Among several classes it is about each row's likeliest one.
+        """
+        return [
+            row
+            for model, outcomes in self.outcomes.items()
+            for row in calibration_curve(outcomes, bins, self.confidence, self.split, model)
+        ]
 
     def worst_rows(
         self, risk: RiskFunctional | str | None = None, model: str | None = None, count: int = 10
@@ -92,10 +114,13 @@ class Results:
         import pandas as pd
 
         outcomes, weights = self.of(model), self.weights(risk, model)
-        added = np.nan_to_num(weights * outcomes.losses)
+        # Scores may be positive or zero, so theirs is the distance from the best.
+        best = np.nanmin(outcomes.losses) if outcomes.higher_is_better else 0.0
+        added = np.nan_to_num(weights * (outcomes.losses - best))
         rows = pd.Series(added)[weights != 0].nlargest(count).index.to_numpy()
         part = outcomes.take(rows)
-        columns = {"id": part.ids, "loss": part.losses, "weight": weights[rows]}
+        noun = "score" if part.higher_is_better else "loss"
+        columns = {"id": part.ids, noun: part.sign * part.losses + 0.0, "weight": weights[rows]}
         columns |= {"target": part.targets, "prediction": part.predictions}
         columns = {name: values for name, values in columns.items() if values is not None}
         for name, labels in part.groups.items():
@@ -108,30 +133,30 @@ class Results:
         """Set each group's share of the rows beside its share of a risk's weight, largest first."""
         import pandas as pd
 
-        columns = self.of(model).groups
-        if not columns:
+        outcomes = self.of(model)
+        if not outcomes.groups:
             raise RiskzooError("This assessment has no groups. Pass groups= to assess.")
-        codes, names = intersect(columns)
-        sizes, weights = np.bincount(codes), self.weights(risk, model)
-        shares = {"rows": sizes, "share_of_rows": sizes / len(codes)}
-        shares["share_of_risk"] = np.bincount(codes, weights) / weights.sum()
-        frame = pd.DataFrame(shares, pd.Index(names, name="group"))
+        groups = Grouping.of(outcomes)
+        shares: dict[str, list[float]] = {"rows": [len(rows) for rows in groups.members]}
+        for name, each in (("rows", row_weights(outcomes)), ("risk", self.weights(risk, model))):
+            shares[f"share_of_{name}"] = [each[rows].sum() / each.sum() for rows in groups.members]
+        frame = pd.DataFrame(shares, pd.Index(groups.names, name="group"))
         return frame.sort_values("share_of_risk", ascending=False, kind="stable")
 
     def weights(self, risk: RiskFunctional | str | None = None, model: str | None = None) -> Floats:
         """Return how much each row counts in a risk."""
-        metric, outcomes = self.tail if risk is None else Metric(risk), self.of(model)
-        return metric.weights(metric.scores(outcomes), metric.groups(outcomes))
+        return (self.tail if risk is None else RiskMeasure(risk)).weights(self.of(model))
 
     def write_report(self, path: str | Path) -> None:
         """Write one self-contained HTML page."""
         write_report([self], Path(path))
 
     @property
-    def tail(self) -> Metric:
+    def tail(self) -> RiskMeasure:
         """The first risk that weighs a tail of high losses, or else the mean of the worst 10%."""
-        tails = (m for m in self.metrics if m.tail_fraction < 1 and "convex" in m.traits)
-        return next(tails, None) or Metric(built_in(DEFAULT_TAIL))
+        risks = (m for m in self.metrics if isinstance(m, RiskMeasure))
+        tails = (m for m in risks if m.tail_fraction < 1 and "convex" in m.traits)
+        return next(tails, None) or RiskMeasure(built_in(DEFAULT_TAIL))
 
     def of(self, model: str | None = None) -> Outcomes:
         """Return a model's outcomes; by default the last one's."""

@@ -1,19 +1,22 @@
 """An assessment in plain words: is one model's tail really better, and who is in that tail?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import scipy
 
 from riskzoo_assessment.display.layout import badness, verdict_of
+from riskzoo_assessment.display.notes import notes
 from riskzoo_assessment.display.numerals import write_number, write_record, write_share
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, ends_of, has_interval, reason_of
 from riskzoo_assessment.result import Results
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
-from riskzoo_assessment.statistics.metrics import Floats, Metric
+from riskzoo_assessment.statistics.measures import Floats, Measure, row_weights
+from riskzoo_assessment.statistics.risks import RiskMeasure
+from riskzoo_assessment.statistics.score_set import two_values
 from riskzoo_core import intersect, numbered
-from riskzoo_functionals import cvar_level, is_mean
+from riskzoo_functionals import is_mean
 
 _MOST_COMPARED = 4
 _MOST_METRICS = 3
@@ -25,13 +28,25 @@ _ONE_SIDED_SHARE = 0.7
 
 def conclusions(assessment: Results) -> list[str]:
     """Return a few short paragraphs, the most important first."""
-    return [*verdicts(assessment), *tail_members(assessment), *group_findings(assessment)]
+    found = [*verdicts(assessment), *_tail_if_asked(assessment), *group_findings(assessment)]
+    return found + notes(assessment)
 
 
 def findings(assessment: Results) -> list[str]:
     """Return the chief verdict and who is in the tail, to go with a table of the records."""
     verdict = list(verdicts(assessment))[:1] if len(assessment.outcomes) > 1 else []
-    return [*verdict, *tail_members(assessment)]
+    return [*verdict, *_tail_if_asked(assessment)]
+
+
+def _tail_if_asked(assessment: Results) -> Iterable[str]:
+    """The tail of the losses is beside the point of metrics alone, and of pass-or-fail scores."""
+    rows = assessment.of()
+    asked = any(metric.is_risk for metric in assessment.metrics)
+    return tail_members(assessment) if asked and not _pass_or_fail(rows) else ()
+
+
+def _pass_or_fail(outcomes: Outcomes) -> bool:
+    return outcomes.higher_is_better and two_values(outcomes.losses) is not None
 
 
 def verdicts(assessment: Results) -> Iterator[str]:
@@ -46,17 +61,22 @@ def verdicts(assessment: Results) -> Iterator[str]:
     others = [model for model in assessment.outcomes if model != baseline]
     if not others:
         for metric in metrics:
-            name, row = _phrase(metric), rows[baseline, metric.name, False]
+            name, row = _phrase(metric, assessment), rows[baseline, metric.name, False]
             yield f"T{name[1:]} is {_value(row, assessment)}."
-    others.sort(key=lambda model: badness(rows[model, metrics[0].name, True]))
+    others.sort(key=lambda model: badness(rows[model, metrics[0].name, False]))
     for model in others[:_MOST_COMPARED]:
         for metric in metrics if len(others) == 1 else metrics[:1]:
-            row, name = rows[model, metric.name, True], _phrase(metric)
+            row, name = rows[model, metric.name, True], _phrase(metric, assessment)
             own, base = (write_record(rows[m, metric.name, False])[0] for m in (model, baseline))
             if verdict := verdict_of(row):
                 claim = f"{model} is {verdict} than {baseline} on {name}"
             elif not has_interval(row):
                 claim = f"{model} and {baseline} cannot be ranked by {name}"
+            elif not ends_of(row)[0] <= 0 <= ends_of(row)[1]:
+                side = "higher" if row["value"] > 0 else "lower"
+                claim = (
+                    f"{model} is {side} than {baseline}, but not clearly better or worse, on {name}"
+                )
             else:
                 claim = f"{model} and {baseline} do not clearly differ on {name}"
             yield f"{claim}: {own} against {base}, a difference of {_value(row, assessment)}."
@@ -64,7 +84,7 @@ def verdicts(assessment: Results) -> Iterator[str]:
         yield f"The table has {len(others) - _MOST_COMPARED} more, none better by this measure."
 
 
-def ranked(assessment: Results, metric: Metric, by_group: bool = False) -> list[Record]:
+def ranked(assessment: Results, metric: Measure, by_group: bool = False) -> list[Record]:
     """Return the models' own records, of all rows or of each group, from best to worst."""
     rows = [r for r in assessment.records() if r["metric"] == metric.name and "versus" not in r]
     return sorted((row for row in rows if (row["group"] is not None) == by_group), key=badness)
@@ -88,7 +108,11 @@ def tail_members(assessment: Results) -> Iterator[str]:
         facts.append("no group is markedly over-represented")
     facts += _targets_in_tail(outcomes, weights)
     added = weights * outcomes.losses
-    if added.min() >= 0 and added.max() > _DOMINANT_SHARE * added.sum():
+    if (
+        not outcomes.higher_is_better
+        and added.min() >= 0
+        and added.max() > _DOMINANT_SHARE * added.sum()
+    ):
         facts.append(f"a single row makes {write_share(added.max() / added.sum())} of its loss")
     whose = f" of {model}" if len(assessment.outcomes) > 1 else ""
     if facts:
@@ -103,10 +127,10 @@ def _excesses(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
     units = (
         weights if outcomes.clusters is None else np.bincount(numbered(outcomes.clusters), weights)
     )
-    size = 1 / np.sum(units**2)
+    size, own = 1 / np.sum(units**2), row_weights(outcomes)
     for name, labels in columns:
         codes, names = intersect({name: labels})
-        usual, held = np.bincount(codes) / len(codes), np.bincount(codes, weights)
+        usual, held = np.bincount(codes, own) / own.sum(), np.bincount(codes, weights)
         # The binomial chance of so large a share, which every label has had.
         chance = scipy.special.betainc(size * held, size * (1 - held) + 1, usual)
         rare = chance < _EXCESS_SIGNIFICANCE / (len(names) * len(columns))
@@ -124,7 +148,9 @@ def _targets_in_tail(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
     if outcomes.correct is not None or targets is None or predictions is None:
         return
     # Quartiles, since one wild target would decide a mean and a deviation.
-    lower, median, upper = np.quantile(targets, [0.25, 0.5, 0.75])
+    lower, median, upper = np.quantile(
+        targets, [0.25, 0.5, 0.75], weights=outcomes.weights, method="inverted_cdf"
+    )
     typical = float(np.quantile(targets, 0.5, weights=weights.clip(0), method="inverted_cdf"))
     if abs(typical - median) > (upper - lower) / 2:
         tail, overall = write_number(typical, 3), write_number(median, 3)
@@ -143,13 +169,19 @@ def group_findings(assessment: Results) -> Iterator[str]:
     if metric is None or gap is None:
         return
     rows = [row for row in ranked(assessment, metric, by_group=True) if row["model"] == model]
+    rows = [row for row in rows if metric.is_risk or row["value"] is not None]
     worst, measured = rows[-1], [row for row in rows if has_interval(row)]
     whose = f" for {model}" if len(assessment.outcomes) > 1 else ""
-    text = f"The worst group{whose}, by {_phrase(metric)}, is {_group(worst, assessment)}."
+    text = (
+        f"The worst group{whose}, by {_phrase(metric, assessment)}, is {_group(worst, assessment)}."
+    )
     if measured and measured[-1] is not worst:
         text += f" Of the groups with an interval, it is {_group(measured[-1], assessment)}."
     best = _named(gap["versus"], assessment)
-    text += f" The gap from the worst to the best, {best}, is {write_record(gap)[0]}"
+    ends = "worst to the best"
+    if metric.ideal is not None:
+        ends = f"highest, {_named(gap['group'], assessment)}, to the lowest"
+    text += f" The gap from the {ends}, {best}, is {write_record(gap)[0]}"
     if ends_of(gap)[0] > 0:
         text += ", more than chance explains"
     elif len(measured) > 1 and assessment.groups_differ(metric, model):
@@ -159,24 +191,23 @@ def group_findings(assessment: Results) -> Iterator[str]:
     yield f"{text}."
 
 
-def leading_metrics(assessment: Results) -> list[Metric]:
-    """Order the metrics for a summary: tails first, and the mean last.
+def leading_metrics(assessment: Results) -> list[Measure]:
+    """Order the measures for a summary: tails first, and the mean last.
 
-    Among bare labels accuracy leads, as a tail that holds only errors is 1 for every model.
+    Where rows are only right or wrong, tails come last, as they hold only errors for every model.
     """
-    labels = all(rows.counts_errors for rows in assessment.outcomes.values())
-    return sorted(
-        assessment.metrics,
-        key=lambda m: (not (labels and m.is_accuracy), m.tail_fraction == 1, is_mean(m.risk)),
-    )
+    flat = all(rows.counts_errors or _pass_or_fail(rows) for rows in assessment.outcomes.values())
+
+    def place(each: Measure) -> tuple[bool, ...]:
+        mean = isinstance(each, RiskMeasure) and is_mean(each.risk)
+        return (each.is_risk, not mean) if flat else (each.tail_fraction == 1, mean)
+
+    return sorted(assessment.metrics, key=place)
 
 
-def _phrase(metric: Metric) -> str:
-    if metric.is_accuracy:
-        return f"the {metric.name.replace('_group_', '-group ')}"
-    if (alpha := cvar_level(metric.risk)) is None:
-        return f"the risk {metric.label}"
-    return "the mean loss" if alpha == 1 else f"the mean loss of the worst {100 * alpha:g}%"
+def _phrase(measure: Measure, assessment: Results) -> str:
+    scores = assessment.of().higher_is_better
+    return measure.phrase.replace("mean loss", "mean score") if scores else measure.phrase
 
 
 def _named(group: str, assessment: Results) -> str:

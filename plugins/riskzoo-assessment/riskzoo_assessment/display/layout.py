@@ -6,9 +6,10 @@ from html import escape
 from typing import Any
 
 from riskzoo_assessment.display.numerals import write_number, write_record
+from riskzoo_assessment.goals import metric_named
 from riskzoo_assessment.records import Record, ends_of, reason_of
 from riskzoo_assessment.statistics.bounds import BOUND
-from riskzoo_assessment.statistics.metrics import ACCURACIES, Metric, built_in
+from riskzoo_assessment.statistics.risks import RiskMeasure, built_in
 from riskzoo_core import RiskzooError
 
 _GROUPS_IN_BRIEF = 12
@@ -82,7 +83,7 @@ def label_of(metric: str) -> str:
     if metric.startswith(BOUND):
         return BOUND + label_of(metric.removeprefix(BOUND))
     try:
-        return Metric(built_in(metric)).label
+        return RiskMeasure(built_in(metric)).label
     except RiskzooError:
         return metric
 
@@ -90,15 +91,29 @@ def label_of(metric: str) -> str:
 def verdict_of(row: Record) -> str:
     """Say ``better`` or ``worse`` of a difference whose interval excludes zero."""
     low, high = ends_of(row)
-    if "versus" not in row or low <= 0 <= high:
+    if "versus" not in row or low <= 0 <= high or not (direction := direction_of(row)):
         return ""
-    return "better" if (low > 0) == (row["metric"] in ACCURACIES) else "worse"
+    return "better" if (low > 0) == (direction > 0) else "worse"
+
+
+def direction_of(row: Record) -> int:
+    """Return 1 where a higher value is better, -1 where a lower is, and 0 where neither is."""
+    if (known := getattr(row, "direction", None)) is not None:
+        return int(known)
+    metric = metric_named(row["metric"])
+    if metric is not None and metric.ideal is not None:
+        return 0
+    return 1 if row.get("higher_is_better") or (metric and metric.higher_is_better) else -1
 
 
 def badness(row: Record) -> float:
     """Order the records of one metric from best to worst. An undefined value is worst."""
-    sign = -1 if row["metric"] in ACCURACIES else 1
-    return float("inf") if row["value"] is None else float(sign * row["value"])
+    if row["value"] is None:
+        return float("inf")
+    if direction := direction_of(row):
+        return float(-direction * row["value"])
+    metric = metric_named(row["metric"])
+    return 0.0 if "versus" in row or metric is None else float(abs(row["value"] - metric.ideal))
 
 
 def _by_split(records: Sequence[Record], names: Mapping[str, str]) -> DisplayTable:
@@ -133,7 +148,10 @@ def _by_group(records: list[Record], names: Mapping[str, str], brief: bool) -> D
     bare = [key for key in columns if key[1] is None] if brief and columns[-1][1] else []
     rows: list[list[str | DisplayCell]] = []
     for metric, found in _by(records, "metric").items():
-        levels = _by((row for row in found if "versus" not in row), "model").values()
+        levels = [*_by((row for row in found if "versus" not in row), "model").values()]
+        if metric_named(metric):
+            # Precision, say, does not apply to a group in which no row was predicted positive.
+            levels = [[row for row in own if row["value"] is not None] for own in levels]
         worst = [max(own, key=badness) for own in levels if len(own) > 1]
         groups = _by(found, "group")
         order = sorted(groups, key=lambda group: -badness(groups[group][0]))
@@ -150,13 +168,15 @@ def _by_group(records: list[Record], names: Mapping[str, str], brief: bool) -> D
         if len(order) > len(shown):
             rows.append([f"  and {len(order) - len(shown):,} more groups, in the records"])
         if worst:
-            rows.append(["  gap, worst to best", *map(_gap, levels)])
+            ends = "worst to best" if direction_of(worst[0]) else "highest to lowest"
+            rows.append([f"  gap, {ends}", *map(_gap, levels)])
     header = [f"{model} minus {versus}" if versus else str(model) for model, versus in columns]
     if len(columns) == 3 and columns[-1][1]:
         header[-1] = f"minus {columns[-1][1]}" if columns[1][0] == columns[2][0] else header[-1]
     split = f"{records[0]['split']} " if records[0]["split"] else ""
+    column = getattr(records[0], "column", None) or "group"
     return DisplayTable(
-        [f"{split}by group (rows)", *(header if len(header) > 1 else ["value"])], rows
+        [f"{split}by {column} (rows)", *(header if len(header) > 1 else ["value"])], rows
     )
 
 

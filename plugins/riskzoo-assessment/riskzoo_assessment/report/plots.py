@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, ends_of, has_interval
 from riskzoo_assessment.report.canvas import COLOURS, add_legend, literal, new_figure
 from riskzoo_assessment.statistics.intervals import critical_value, wilson
-from riskzoo_assessment.statistics.metrics import Floats, built_in
+from riskzoo_assessment.statistics.measures import Floats, row_weights
+from riskzoo_assessment.statistics.risks import built_in
 from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_core import numbered
 
@@ -54,15 +56,19 @@ def _distribution(models: dict[Any, Outcomes]) -> Figure:
     edges = np.geomspace(low, high, 41) if logarithmic else np.linspace(low, high, 41)
     handles = []
     for rows, colour in zip(models.values(), COLOURS, strict=False):
-        shares = 100 * np.histogram(rows.losses.clip(low, high), edges)[0] / len(rows.losses)
+        values, weights = rows.sign * rows.losses, row_weights(rows)
+        shares = np.histogram(values.clip(low, high), edges, weights=100 * weights / weights.sum())[
+            0
+        ]
         axes.stairs(shares, edges, color=colour, fill=True, alpha=0.15)
         handles.append(axes.stairs(shares, edges, color=colour, linewidth=1.4))
-    axes.set(xlabel="loss", ylabel="share of rows")
+    noun, nouns = ("score", "scores") if rows.higher_is_better else ("loss", "losses")
+    axes.set(xlabel=noun, ylabel="share of rows")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: _PERCENT(y)))
-    caption = "How the losses are spread."
+    caption = f"How the {nouns} are spread."
     if logarithmic:
         _log_axis(axes, "x")
-        caption += " The axis is logarithmic, and the first bar holds all smaller losses too."
+        caption += f" The axis is logarithmic, and the first bar holds all smaller {nouns} too."
     return _finished(figure, handles, list(models), caption)
 
 
@@ -71,23 +77,33 @@ def _tail_curves(models: dict[Any, Outcomes], confidence: float) -> Figure:
     low, high, logarithmic = _span(models, start=0.2)
     handles = []
     for rows, colour in zip(models.values(), COLOURS, strict=False):
-        sample = ScoreSet(rows.losses, None if rows.clusters is None else numbered(rows.clusters))
+        rows = rows.take(np.flatnonzero(row_weights(rows)))
+        clusters = None if rows.clusters is None else numbered(rows.clusters)
+        sample = ScoreSet(rows.losses, clusters, weights=rows.weights)
         ordered, n = sample.ordered, len(rows.losses)
         ranks = np.append(n - np.geomspace(1, n, 120), np.linspace(0, n - 1, 40))
-        levels = np.unique(np.maximum(ordered[ranks.round().astype(int)], low))
-        shares = 1 - np.searchsorted(ordered, levels) / n
+        levels = np.unique(
+            rows.sign * np.maximum(rows.sign * ordered[ranks.round().astype(int)], low)
+        )
+        weights = np.ones(n) if sample.ordered_weights is None else sample.ordered_weights
+        shares = (weights[::-1].cumsum()[::-1][np.searchsorted(ordered, levels)] / n).clip(0, 1)
+        levels = rows.sign * levels
         # The rows of a cluster count for less; by how much is measured at the worst tenth.
         size, freedom = sample.independent_rows(ordered[int(0.9 * n)])
         handles += axes.step(levels, shares, color=colour)
         if freedom > 0:
             band = wilson(shares, size, critical_value((1 - confidence) / 2, freedom))
             axes.fill_between(levels, *band, step="pre", color=colour, alpha=0.18, linewidth=0)
-    axes.set(xlabel="loss", ylabel="rows with at least this loss", ylim=(0.5 / n, 1.2))
+    noun, bound = ("score", "most") if _are_scores(models) else ("loss", "least")
+    axes.set(xlabel=noun, ylabel=f"rows with at {bound} this {noun}", ylim=(0.5 / n, 1.2))
     _log_axis(axes, "y", percent=True)
     if logarithmic:
         _log_axis(axes, "x")
     axes.set_xlim(right=None if logarithmic else high + (high - low) / 20)
-    caption = "How often a loss is reached. A lower curve is better; bands are pointwise intervals."
+    caption = (
+        "How often a score is this low." if _are_scores(models) else "How often a loss is reached."
+    )
+    caption += " A lower curve is better; bands are pointwise intervals."
     return _finished(figure, handles, list(models), caption)
 
 
@@ -95,16 +111,16 @@ def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Fi
     names, n = list(models), len(next(iter(models.values())).losses)
     alphas = [alpha for alpha in _ALPHAS if alpha * n >= 10 or alpha >= 0.5]
     risks = [built_in(f"cvar:alpha={alpha}") for alpha in alphas]
-    bare = {
-        str(name): Outcomes(rows.losses, rows.correct, clusters=rows.clusters)
-        for name, rows in models.items()
-    }
+    bare = {str(name): replace(rows, groups={}, ids=None) for name, rows in models.items()}
+    noun, better, good, bad = "loss", "Lower", "below", "above"
+    if _are_scores(models):
+        noun, better, good, bad = "score", "Higher", "above", "below"
     records = assess(bare, risks, confidence=confidence).records()
     captions = {
-        "cvar": "The mean loss of the worst rows (CVaR), as the tail shrinks. Lower is better. "
-        + _OPEN,
+        "cvar": f"The mean {noun} of the worst rows (CVaR), as the tail shrinks. "
+        f"{better} is better. {_OPEN}",
         "difference": f"The same, minus that of {names[0]}, paired row by row. Where a band lies "
-        "wholly below zero the model is better, and wholly above it worse.",
+        f"wholly {good} zero the model is better, and wholly {bad} it worse.",
     }
     drawn = {}
     for kind, caption in list(captions.items())[: len(names)]:
@@ -123,7 +139,7 @@ def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Fi
         _log_axis(axes, "x", percent=True)
         axes.invert_xaxis()
         axes.set_xlabel("size of the tail, alpha")
-        axes.set_ylabel("difference in CVaR" if paired else "mean loss in the tail")
+        axes.set_ylabel("difference in CVaR" if paired else f"mean {noun} in the tail")
         drawn[kind] = _finished(figure, handles, names[paired:], caption)
     return drawn
 
@@ -175,11 +191,15 @@ def _within(axes: Axes, which: str, ends: list[Floats]) -> Floats:
 
 def _span(models: dict[Any, Outcomes], start: float = 0.02) -> tuple[float, float, bool]:
     """Return the ends of the loss axis, and whether a long tail calls for a logarithmic one."""
-    pooled = np.concatenate([rows.losses for rows in models.values()])
+    pooled = np.concatenate([rows.sign * rows.losses for rows in models.values()])
     low, middle, high = np.quantile(pooled, [0, 0.5, 1])
-    if low >= 0 and high > 25 * middle > 0:
+    if not _are_scores(models) and low >= 0 and high > 25 * middle > 0:
         return max(float(np.quantile(pooled[pooled > 0], start)), middle / 1e3), high, True
     return low, max(high, low + 1e-6 * (abs(low) or 1e6 * (high == low))), False
+
+
+def _are_scores(models: dict[Any, Outcomes]) -> bool:
+    return next(iter(models.values())).higher_is_better
 
 
 def _log_axis(axes: Axes, which: str, percent: bool = False) -> None:

@@ -69,8 +69,13 @@ def _sections(assessment: Assessment) -> Iterator[Section]:
     (overall, grouped), drawn = assessment.tables(brief=False), figures(assessment)
     several = len(assessment.outcomes) > 1
     notes = ["A loss says how wrong the model is on one row, so lower is better."]
-    if any(metric.is_accuracy for metric in assessment.metrics):
-        notes.append("For accuracy, higher is better.")
+    if assessment.of().higher_is_better:
+        notes = ["These are scores, so higher is better."]
+    if higher := [metric.name for metric in assessment.metrics if metric.higher_is_better]:
+        notes.append(f"For {', '.join(higher)}, higher is better.")
+    notes += [
+        f"For {m.name}, {m.ideal:g} is best." for m in assessment.metrics if m.ideal is not None
+    ]
     if assessment.confidence:
         notes.append(
             f"Brackets hold {100 * assessment.confidence:g}% intervals for the value on new rows "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,15 +13,13 @@ import torch
 from numpy.typing import NDArray
 
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_core import RiskzooError, registry, unknown
-from riskzoo_functionals import choose_loss
+from riskzoo_assessment.scoring import LEAST_PROBABILITY, not_adding_up, two_classes
+from riskzoo_assessment.statistics.measures import Floats
+from riskzoo_core import RiskzooError, registry, traits_of, unknown
+from riskzoo_functionals import choose_loss, loss_of_predictions, unsuitable_rows
 from riskzoo_tables import columns
 
 KINDS = ("numbers", "labels", "probabilities", "logits")
-LEAST_PROBABILITY = 1e-15
-
-_PAIRS = ({"0", "1"}, {"-1", "1"}, {"no", "yes"}, {"n", "y"}, {"negative", "positive"})
-_ROUNDING_A_CLASS = 0.005
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,12 @@ class Column:
         found = self.labels(keep_case=True)
         # The letters of an alphabet are classes in either case.
         return _as_classes(found if found.dtype == "U1" else self.labels())
+
+    def refuse(self, wrong: NDArray[np.bool_], reason: str) -> None:
+        """Name the first cell among the flagged rows, if there is one."""
+        flags = np.empty_like(wrong)
+        flags[self.order] = wrong
+        columns.refuse(self.frame, self.name, flags, reason)
 
     def is_text(self) -> bool:
         """A few cells of text among numbers are mistakes, which :meth:`numbers` will name."""
@@ -75,6 +79,7 @@ def score_predictions(
     loss: str | None,
     positive: str | None,
     tell: Callable[[str], None],
+    exposure: Column | None = None,
 ) -> Outcomes:
     """Score the column ``name``, or the columns ``name_<class>``, and ``tell`` how it was read."""
     if kind is not None and kind not in KINDS:
@@ -87,24 +92,21 @@ def score_predictions(
         raise RiskzooError(f"{name!r} stands for {len(own)} columns, and {kind} take just one.")
     how = f"Read {name} in {columns.source_of(frame)} as {kind}, against {target.name}"
     if kind == "numbers":
-        loss = choose_loss(loss, classification=False)
-        values, predicted = target.numbers(), own[0].numbers()
-        if np.isinf(values).any():
-            infinite = np.isinf(columns.numbers(target.frame, target.name))
-            columns.refuse(target.frame, target.name, infinite, "a target must be finite.")
-        tell(f"{how}: the loss is the {loss} error.")
-        losses = registry.as_loss(loss)(torch.tensor(predicted), torch.tensor(values)).numpy()
-        return Outcomes(losses, None, values, predicted)
+        return _score_numbers(own[0], target, choose_loss(loss, False), exposure, how, tell)
+    if exposure is not None:
+        raise RiskzooError(f"--exposure multiplies predicted numbers, and {name!r} holds {kind}.")
     if kind == "labels":
         if loss is not None:
             raise RiskzooError(f"Labels have a loss of 0 or 1, so --loss {loss} does not apply.")
         tell(f"{how}: the loss is 1 for a wrong label.")
         return _score_labels(own[0], target)
-    choose_loss(loss, classification=True)
-    truth, logs = target.classes(), _log_probabilities(own, kind)
+    spec = choose_loss(loss, classification=True)
+    truth, (shares, logs) = target.classes(), _probabilities(own, kind)
     classes = list(by_class)
     if len(own) == 1:
-        classes = _two_classes(truth, positive or next(iter(by_class), None), name)
+        positive = positive or next(iter(by_class), None)
+        positive = positive and str(_as_classes(np.array([columns.label_of(positive)]))[0])
+        classes = two_classes(sorted(map(str, pd.unique(truth))), positive, name, "--")
         how += f" being {classes[1]}"
     codes = columns.positions(pd.DataFrame({"class": truth}), "class", classes)
     if (codes < 0).any():
@@ -113,7 +115,7 @@ def score_predictions(
             f"has no column. It has {', '.join(classes[:10])}."
         )
     losses, chosen = 0.0 - logs[np.arange(len(codes)), codes], logs.argmax(1)
-    tell(f"{how}: the loss is the cross-entropy.")
+    tell(f"{how}: the loss is the {_words(spec)}.")
     if len(own) == 1 and _points_the_other_way(chosen, codes):
         tell(
             f"Warning: {name} does far worse than guessing, as if it stood for "
@@ -125,19 +127,56 @@ def score_predictions(
             f"Warning: {zeros.sum():,} rows give the true class a probability of 0, which counts "
             f"as {LEAST_PROBABILITY:g}. Save more digits, or logits."
         )
+    if loss is not None and spec != "cross_entropy":
+        floored = torch.from_numpy(np.where(np.isinf(logs), np.log(LEAST_PROBABILITY), logs))
+        losses = registry.as_loss(spec)(floored, torch.from_numpy(codes)).numpy()
     if name == "probability" and len(own) > 1 and "prediction" in frame.columns:
         # A run may choose classes by a moved threshold, and then `predict` writes that choice.
         written = pd.DataFrame({"class": _as_classes(columns.labels(frame, "prediction", True))})
         given = columns.positions(written, "class", classes)
         chosen = given if (given >= 0).all() else chosen
-    return Outcomes(losses, chosen == codes, truth, np.array(classes)[chosen])
+    found = Outcomes(losses, chosen == codes, np.array(classes)[codes], np.array(classes)[chosen])
+    # The order of the columns does not decide which of two classes is the positive one.
+    later = max(classes) if len(own) == 2 else classes[1] if len(own) == 1 else None
+    return replace(found, probabilities=shares, classes=tuple(classes), positive=later)
+
+
+def _score_numbers(
+    own: Column,
+    target: Column,
+    loss: str,
+    exposure: Column | None,
+    how: str,
+    tell: Callable[[str], None],
+) -> Outcomes:
+    truth, predicted = torch.tensor(target.numbers()), torch.tensor(own.numbers())
+    target.refuse(truth.isinf().numpy(), "a target must be finite.")
+    factors = None if exposure is None else torch.tensor(exposure.numbers())
+    for role, wrong, reason in unsuitable_rows(loss, truth, factors):
+        (exposure if exposure and role == "exposure" else target).refuse(wrong, reason)
+    tell(f"{how}: the loss is the {_words(loss)}.")
+    if exposure is not None and factors is not None:
+        before, predicted = predicted.sum(), predicted * factors
+        tell(f"{own.name} is taken for a rate, and multiplied by {exposure.name}.")
+        if abs(before - truth.sum()) < abs(predicted.sum() - truth.sum()) / 3:
+            tell(
+                f"Warning: {own.name} is far nearer the actual total as it stands. If it includes "
+                "the exposure, as what riskzoo predict writes does, leave out --exposure."
+            )
+    losses = loss_of_predictions(loss, predicted, truth)
+    own.refuse((losses.isnan() & predicted.isfinite()).numpy(), f"the {loss} loss cannot score it.")
+    return Outcomes(losses.numpy(), None, truth.numpy(), predicted.numpy())
+
+
+def _words(loss: str) -> str:
+    return str(getattr(registry.as_loss(loss), "description", f"{loss} loss"))
 
 
 def _guess_kind(
     name: str, own: Sequence[Column], by_class: bool, target: Column, loss: str | None
 ) -> str:
     """Decide only where one reading is plausible."""
-    if loss in ("squared", "absolute"):
+    if loss is not None and "classification" not in traits_of(registry.as_loss(loss)):
         return "numbers"
     if not by_class and own[0].is_text():
         return "labels"
@@ -149,7 +188,7 @@ def _guess_kind(
         return "probabilities"
     if len(own) > 1 and (values < 0).any():
         return "logits"
-    if target.is_text() or loss == "cross_entropy":
+    if target.is_text() or loss is not None:
         if shares and not whole:
             return "probabilities"
     elif len(own) == 1:
@@ -185,22 +224,22 @@ def _score_labels(own: Column, target: Column) -> Outcomes:
     return Outcomes((~correct).astype(np.float64), correct, truth, predicted)
 
 
-def _log_probabilities(own: Sequence[Column], kind: str) -> NDArray[np.float64]:
-    """Return one column a class. A single column stands for the second of two classes."""
+def _probabilities(own: Sequence[Column], kind: str) -> tuple[Floats, Floats]:
+    """Return a column a class, and its logarithm. One column is the second of two classes."""
     values = np.stack([column.numbers() for column in own], 1)
     if kind == "logits":
         logits = values if len(own) > 1 else np.hstack([np.zeros_like(values), values])
-        return torch.from_numpy(logits).log_softmax(1).numpy()
+        logs = torch.from_numpy(logits).log_softmax(1).numpy()
+        return np.exp(logs), logs
     for column, shares in zip(own, values.T, strict=True):
         reason = "a probability lies between 0 and 1. For logits add --kind logits."
         columns.refuse(column.frame, column.name, (shares < 0) | (shares > 1), reason)
     if len(own) == 1:
         values = np.hstack([1 - values, values])
-    off = np.abs(values.sum(1) - 1) > min(_ROUNDING_A_CLASS * len(own), 0.1) + 1e-9
     reason = "the row's probabilities do not add up to 1."
-    columns.refuse(own[0].frame, own[0].name, off, reason)
+    columns.refuse(own[0].frame, own[0].name, not_adding_up(values), reason)
     with np.errstate(divide="ignore"):
-        return np.log(values)
+        return values, np.log(values)
 
 
 def _points_the_other_way(chosen: NDArray[np.int64], codes: NDArray[np.int64]) -> bool:
@@ -208,29 +247,6 @@ def _points_the_other_way(chosen: NDArray[np.int64], codes: NDArray[np.int64]) -
     if not (np.ptp(chosen) and np.ptp(codes)):
         return False
     return bool(np.corrcoef(chosen, codes)[0, 1] * np.sqrt(len(codes)) < -3)
-
-
-def _two_classes(truth: NDArray[np.str_], positive: str | None, name: str) -> list[str]:
-    present = sorted(map(str, pd.unique(truth)))
-    if len(present) > 2:
-        raise RiskzooError(
-            f"The target has {len(present):,} classes, and {name!r} is one column. Give one for "
-            f"each class, named {name}_<class>."
-        )
-    if positive is None:
-        for pair in _PAIRS:
-            if {label.lower() for label in present} <= pair:
-                positive = next((p for p in present if p.lower() == max(pair)), max(pair))
-                break
-        else:
-            raise RiskzooError(
-                f"Which class does {name!r} stand for? Add --positive with {' or '.join(present)}."
-            )
-    positive = str(_as_classes(np.array([columns.label_of(positive)]))[0])
-    others = [label for label in present if label != positive]
-    if len(others) > 1:
-        raise unknown("class", positive, present)
-    return [*(others or [f"not {positive}"]), positive]
 
 
 def _as_classes(labels: NDArray[Any]) -> NDArray[np.str_]:

@@ -15,11 +15,15 @@ import riskzoo_core
 from riskzoo_assessment.assessing import Assessment, assess
 from riskzoo_assessment.inputs import RowsDifferError
 from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.sources.nested import with_nested
 from riskzoo_assessment.sources.tabular import NothingToAssessError, Roles, Sheet, shared_key
+from riskzoo_assessment.statistics.metrics import classes_of, places_in
 from riskzoo_core import RiskzooError, parse_spec, registry, traits_of, unknown
-from riskzoo_functionals import choose_loss
-from riskzoo_tables import as_frame, columns
+from riskzoo_functionals import choose_loss, loss_of_predictions, unsuitable_rows
+from riskzoo_tables import Number, as_frame, columns, group_columns
 from riskzoo_tables.options import is_table
+
+_ID_NAMES = ("id", "doc_id")
 
 Tell = Callable[[str], None]
 
@@ -44,8 +48,10 @@ def assess_sources(
     named = dict(zip(_names(sources), sources, strict=True))
     runs = {name: source for name, source in named.items() if not is_table(source)}
     only_runs = len(runs) == len(named)
-    if only_runs and (roles.losses or roles.predictions or roles.kind or roles.positive):
+    if only_runs and (roles.losses or roles.scores or roles.predictions or roles.kind):
         raise RiskzooError("The options that name losses or predictions apply to files, not runs.")
+    if only_runs and not data and (roles.weight or roles.exposure):
+        raise RiskzooError("A run keeps its own weights and exposures. To change them, add --data.")
     if only_runs and not data and (roles.target or roles.id):
         raise RiskzooError("A run keeps its own targets and ids: --target and --id need --data.")
     if split is not None and (data or not runs):
@@ -57,7 +63,7 @@ def assess_sources(
         baseline = next((n for n, source in named.items() if source == Path(baseline)), baseline)
         if baseline not in (known := [name for models in splits.values() for name in models]):
             raise unknown("baseline", baseline, known)
-    found = []
+    found, options["positive"] = [], roles.positive
     for part, given in splits.items():
         models = _on_one_scale(given, runs, roles.loss, tell)
         try:
@@ -82,11 +88,16 @@ def _read(
     tell: Tell,
 ) -> dict[str | None, dict[str, Outcomes]]:
     """Return the outcomes by split and then by model."""
-    frames = {name: as_frame(path, encoding) for name, path in named.items() if is_table(path)}
-    table = None if data is None else as_frame(data, encoding)
+
+    def read(path: Path) -> pd.DataFrame:
+        return with_nested(as_frame(path, encoding), roles.named())
+
+    frames = {name: read(path) for name, path in named.items() if is_table(path)}
+    table = None if data is None else read(data)
     tables = [*frames.values(), *([] if table is None else [table])]
-    if roles.id is None and tables and all(columns.has_column(frame, "id") for frame in tables):
-        roles = replace(roles, id="id")
+    if roles.id is None and tables:
+        shared = (name for name in _ID_NAMES if all(columns.has_column(t, name) for t in tables))
+        roles = replace(roles, id=next(shared, None))
     if roles.id is None and len(tables) > 1:
         roles = replace(roles, id=shared_key(tables, roles, data is not None))
         tell(f"Rows are matched by {roles.id or 'their position'}. To name a column, add --id.")
@@ -102,10 +113,10 @@ def _read(
                 raise RiskzooError(f"{error} {hint}") from None
             for column, rows in models.items():
                 full_name = column if len(named) == 1 else f"{name}:{column}"
-                asked = len(named) == 1 and bool(roles.predictions or roles.losses)
+                asked = len(named) == 1 and bool(roles.predictions or roles.losses or roles.scores)
                 splits.setdefault(split, {})[full_name if asked or len(models) > 1 else name] = rows
         elif table is not None:
-            splits.setdefault(split, {})[name] = _scored(source, table, roles, device)
+            splits.setdefault(split, {})[name] = _scored(source, table, roles, device, tell)
         else:
             for part, rows in _stored(source, roles, split).items():
                 splits.setdefault(part, {})[name] = rows
@@ -132,7 +143,12 @@ def _stored(folder: Path, roles: Roles, split: str | None) -> dict[str, Outcomes
             continue
         kept = pd.DataFrame(columns=list(rows.groups))
         trained = _trained_roles(folder)
-        wanted = [*roles.groups]
+        groups = group_columns(kept, roles.groups)
+        if cut := {*roles.groups} - {*groups, *trained.groups}:
+            raise RiskzooError(
+                f"{folder} kept only the labels of its groups: {min(cut)} needs --data."
+            )
+        wanted = [*groups]
         wanted += [roles.cluster] if roles.cluster not in (None, trained.cluster) else []
         if lacking := [name for name in wanted if not columns.has_column(kept, name)]:
             raise RiskzooError(
@@ -143,14 +159,14 @@ def _stored(folder: Path, roles: Roles, split: str | None) -> dict[str, Outcomes
         stored_labels = {name: rows.groups[columns.find_column(kept, name)] for name in wanted}
         rows = replace(
             rows,
-            groups={name: stored_labels[name] for name in roles.groups} or rows.groups,
+            groups={name: stored_labels[name] for name in groups} or rows.groups,
             clusters=stored_labels.get(roles.cluster or "", rows.clusters),
         )
         found[part] = _under_loss(rows, roles.loss)
     return found
 
 
-def _scored(folder: Path, table: pd.DataFrame, roles: Roles, device: str) -> Outcomes:
+def _scored(folder: Path, table: pd.DataFrame, roles: Roles, device: str, tell: Tell) -> Outcomes:
     """Score a run on new rows, grouped and clustered as in training where the table allows."""
     from riskzoo_core import Split
 
@@ -158,10 +174,25 @@ def _scored(folder: Path, table: pd.DataFrame, roles: Roles, device: str) -> Out
     if run.encoder is None:
         raise RiskzooError(f"{folder} was not trained on a table, so --data does not apply.")
     encoder = replace(run.encoder, target=roles.target or run.encoder.target)
-    base = encoder.base_predictions(table)
-    rows = Split(encoder.inputs(table, check=True), encoder.targets(table), base=base)
-    outcomes = run.predictor.outcomes(rows)
-    groups = roles.groups or [name for name in trained.groups if columns.has_column(table, name)]
+    if roles.exposure and encoder.exposure is None:
+        raise RiskzooError(f"{folder} was trained without an exposure, so it predicts totals.")
+    if roles.exposure:
+        encoder = replace(encoder, exposure=Number(roles.exposure))
+    targets, base = encoder.targets(table), encoder.base_predictions(table)
+    exposure = encoder.exposures(table, targets)
+    for _, wrong, reason in unsuitable_rows(roles.loss or run.predictor.loss, targets):
+        columns.refuse(table, columns.find_column(table, encoder.target), wrong, reason)
+    if encoder.weight and not roles.weight and not columns.has_column(table, encoder.weight.name):
+        tell(
+            f"Warning: the table has no column {encoder.weight.name!r}, so its rows count equally."
+        )
+        encoder = replace(encoder, weight=None)
+    weights = None if roles.weight else encoder.weights(table)
+    inputs = encoder.inputs(table, check=True)
+    rows = Split(inputs, targets, base=base, weights=weights, exposure=exposure)
+    outcomes, known = run.predictor.outcomes(rows), encoder.groups or trained.groups
+    named = zip(known, group_columns(table, known), strict=True)
+    groups = roles.groups or [group for group, name in named if columns.has_column(table, name)]
     cluster = (
         trained.cluster if trained.cluster and columns.has_column(table, trained.cluster) else None
     )
@@ -180,10 +211,21 @@ def _trained_roles(folder: Path) -> Roles:
 
 
 def _under_loss(rows: Outcomes, loss: str | None) -> Outcomes:
-    if loss is None or choose_loss(loss, rows.correct is not None) == "cross_entropy":
+    if loss is None:
         return rows
-    losses = registry.as_loss(loss)(torch.tensor(rows.predictions), torch.tensor(rows.targets))
-    return replace(rows, losses=losses.numpy())
+    choose_loss(loss, rows.correct is not None)
+    if rows.correct is None:
+        predictions, targets = torch.tensor(rows.predictions), torch.tensor(rows.targets)
+    elif rows.probabilities is not None and rows.targets is not None:
+        predictions = torch.tensor(rows.probabilities).double().clamp(min=1e-300)
+        targets = torch.tensor(places_in(rows.targets, classes_of(rows)))
+    elif loss == "cross_entropy":
+        return rows
+    else:
+        raise RiskzooError(f"The run kept no probabilities, so --loss {loss} needs --data.")
+    for _, wrong, reason in unsuitable_rows(loss, targets):
+        raise RiskzooError(f"A target of the run is {targets[wrong][0]:g}, and {reason}")
+    return replace(rows, losses=loss_of_predictions(loss, predictions, targets).numpy())
 
 
 def _on_one_scale(
@@ -199,7 +241,7 @@ def _on_one_scale(
         }
         used = {choose_loss(own.get(name), classification=False): name for name in numeric}
         if len(used) > 1:
-            each = " and ".join(f"{name} has the {kind} error" for kind, name in used.items())
+            each = " and ".join(f"{name} has the {kind} loss" for kind, name in used.items())
             raise RiskzooError(f"{each}. Choose one for all of them with --loss.")
     labels = [name for name, rows in models.items() if rows.counts_errors]
     if not labels:

@@ -16,7 +16,7 @@ from riskzoo_assessment.sources.predictions import (
     score_predictions,
 )
 from riskzoo_core import RiskzooError
-from riskzoo_tables import columns
+from riskzoo_tables import columns, group_columns, read_groups, read_weights
 
 _LOSS_NAMES = ("loss", "losses")
 _TARGET_NAMES = ("target", "label", "y_true", "y", "actual", "truth")
@@ -41,6 +41,14 @@ class Roles:
     groups: Sequence[str] = ()
     cluster: str | None = None
     id: str | None = None
+    scores: Sequence[str] = ()
+    weight: str | None = None
+    exposure: str | None = None
+
+    def named(self) -> list[str]:
+        """List the columns that the options name."""
+        single = self.target, self.cluster, self.id, self.weight, self.exposure
+        return [*self.losses, *self.scores, *self.predictions, *self.groups, *filter(None, single)]
 
 
 def shared_key(tables: Sequence[pd.DataFrame], roles: Roles, with_data: bool) -> str | None:
@@ -49,7 +57,8 @@ def shared_key(tables: Sequence[pd.DataFrame], roles: Roles, with_data: bool) ->
     Raises:
         RowsDifferError: If a shared column shows another order or other rows, and none is a key.
     """
-    results = [*roles.losses, *roles.predictions, *_LOSS_NAMES, *_SCORE_NAMES, *_PREDICTION_NAMES]
+    results = [*roles.losses, *roles.scores, *roles.predictions]
+    results += [*_LOSS_NAMES, *_SCORE_NAMES, *_PREDICTION_NAMES]
     first, keys, doubts = tables[0], [], []
     for name in first.columns if first.shape[1] > 1 else ():
         alone = pd.DataFrame(columns=[name])
@@ -114,11 +123,25 @@ class Sheet:
         return Column(self.data, columns.find_column(self.data, name), self.order)
 
     def labelled(self, outcomes: Outcomes) -> Outcomes:
-        """Attach the groups, clusters and ids."""
-        roles = self.roles
+        """Attach the groups, clusters, ids and weights."""
+        roles, groups = self.roles, {}
+        for group in roles.groups:
+            tables = [table for table in (self.frame, self.data) if table is not None]
+            name = min(
+                (group_columns(table, [group])[0] for table in tables),
+                key=lambda x: not self.has(x),
+            )
+            column = self.column(name)
+            groups[name] = read_groups(column.frame, [group])[column.name][column.order]
+        if len(groups) < len(set(roles.groups)):
+            raise RiskzooError("A column is grouped in two ways. Give it one --group.")
+        if roles.weight:
+            column = self.column(roles.weight)
+            weights = read_weights(column.frame, column.name)[column.order]
+            outcomes = replace(outcomes, weights=weights)
         return replace(
             outcomes,
-            groups={name: self.column(name).labels(allow_missing=True) for name in roles.groups},
+            groups=groups,
             clusters=self.column(roles.cluster).labels(keep_case=True) if roles.cluster else None,
             ids=self.column(roles.id).labels(True, keep_case=True) if roles.id else None,
         )
@@ -126,20 +149,35 @@ class Sheet:
     def models(self, tell: Callable[[str], None]) -> dict[str, Outcomes]:
         """Return the outcomes of each column of losses or of predictions."""
         roles = self.roles
-        scored = bool(roles.target or roles.predictions or roles.kind or roles.loss)
-        if roles.losses and scored:
-            raise RiskzooError(
-                "--loss-column names losses, so the options for predictions do not apply."
-            )
-        if names := roles.losses or ([] if scored else self._loss_columns()):
+        scored = bool(
+            roles.target or roles.predictions or roles.kind or roles.loss or roles.exposure
+        )
+        if roles.losses and roles.scores:
+            raise RiskzooError("Choose one of --loss-column and --score-column.")
+        if (roles.losses or roles.scores) and scored:
+            named = "--loss-column names losses" if roles.losses else "--score-column names scores"
+            raise RiskzooError(f"{named}, so the options for predictions do not apply.")
+        if roles.scores:
+            losses = {name: 0.0 - self.column(name).numbers() for name in roles.scores}
+            found = {name: Outcomes(each, higher_is_better=True) for name, each in losses.items()}
+        elif names := roles.losses or ([] if scored else self._loss_columns()):
             found = {name: Outcomes(self.column(name).numbers()) for name in names}
         else:
             found = self._predictions(tell)
         beside = self.labelled(next(iter(found.values())))
-        return {
-            name: replace(rows, groups=beside.groups, clusters=beside.clusters, ids=beside.ids)
-            for name, rows in found.items()
-        }
+        if roles.scores and beside.ids is not None and beside.clusters is None:
+            self._require_one_row_an_item(beside)
+        shared = {name: getattr(beside, name) for name in ("groups", "clusters", "ids", "weights")}
+        return {name: replace(rows, **shared) for name, rows in found.items()}
+
+    def _require_one_row_an_item(self, rows: Outcomes) -> None:
+        """A log may score each item several times, and such rows are not independent."""
+        name = str(self.roles.id)
+        self.column(name).refuse(
+            pd.Series(rows.ids).duplicated().to_numpy(),
+            f"an earlier row has the same. If items are scored several times, add "
+            f"--cluster {name}, and --group with the column that tells their rows apart.",
+        )
 
     def _loss_columns(self) -> list[str]:
         named = [name for name in _LOSS_NAMES if columns.has_column(self.frame, name)]
@@ -156,12 +194,16 @@ class Sheet:
             listed = ", ".join(map(str, frame.columns[:20]))
             raise NothingToAssessError(
                 f"Cannot tell what to assess in {columns.source_of(frame)}. Name its losses with "
-                f"--loss-column, or its --target and --prediction columns. It has: {listed}."
+                f"--loss-column, its scores with --score-column, or its --target and --prediction "
+                f"columns. It has: {listed}."
             )
-        truth = self.column(target)
+        truth, exposure = (
+            self.column(target),
+            self.column(roles.exposure) if roles.exposure else None,
+        )
         return {
             name: score_predictions(
-                frame, name, truth, roles.kind, roles.loss, roles.positive, tell
+                frame, name, truth, roles.kind, roles.loss, roles.positive, tell, exposure
             )
             for name in names
         }
@@ -189,7 +231,9 @@ class Sheet:
     @property
     def _spare(self) -> list[str]:
         """The columns that no option names."""
-        named = filter(None, [*self.roles.groups, self.roles.cluster, self.roles.id])
+        roles = self.roles
+        named = [*group_columns(self.frame, roles.groups)]
+        named += filter(None, [roles.cluster, roles.id, roles.weight, roles.exposure])
         taken = {
             columns.find_column(self.frame, name)
             for name in named

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,36 +10,37 @@ import numpy as np
 from riskzoo_assessment.statistics.differences import combined
 from riskzoo_assessment.statistics.estimates import Estimate, Influence, from_spread, obstacle
 from riskzoo_assessment.statistics.intervals import Interval
-from riskzoo_assessment.statistics.metrics import Codes, Floats, Metric
+from riskzoo_assessment.statistics.measures import Codes, Floats
+from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.score_set import ScoreSet
-from riskzoo_assessment.statistics.spread import Spread
 
 
 def estimate_across(
-    metric: Metric, sample: ScoreSet, groups: Codes, parts: Sequence[Estimate]
+    risk: RiskMeasure, sample: ScoreSet, groups: Codes, parts: Sequence[Estimate]
 ) -> Estimate:
     """Estimate on all rows, given the estimate for each group alone.
 
     The largest of several noisy values is biased upwards and has no influence function where they
     are close, so a risk that equals its worst group's value is bounded through the groups' bounds.
     """
-    value = metric.value(sample.scores, groups)
-    if reason := obstacle(metric, sample, value):
+    value = risk.value(sample.scores, groups, sample.weights)
+    if reason := obstacle(risk, sample, value):
         return Estimate(value, reason=reason)
-    if _is_largest(value, parts):
-        if reason := next((part.reason for part in parts if part.reason), None):
-            return Estimate(value, reason=f"{reason} in a group")
-        return Estimate(value, partial(_largest, parts))
-    slopes = len(groups) * metric.weights(sample.scores, groups)
-    terms = _influence_within_groups(slopes, sample.scores, groups)
+    if math.isclose(value, (worst := worst_of(parts)).value, rel_tol=1e-6):
+        return replace(worst, value=value)
+    weights = np.ones(len(groups)) if sample.weights is None else sample.weights
+    slopes = len(groups) * risk.slopes(sample.scores, groups, sample.weights) / weights
+    terms = _influence_within_groups(slopes, sample.scores, groups, weights)
     ends = slopes[sample.scores.argmin()], slopes[sample.scores.argmax()]
-    influence = Influence(sample, lambda: terms, ends)
-    return from_spread(metric, value, Spread.of(terms, sample.clusters), influence)
+    return from_spread(risk, value, sample.spread(terms), Influence(sample, lambda: terms, ends))
 
 
-def _is_largest(value: float, parts: Sequence[Estimate]) -> bool:
-    """Tell whether a risk of all rows is simply that of its worst group."""
-    return math.isclose(value, max(part.value for part in parts), rel_tol=1e-6)
+def worst_of(parts: Sequence[Estimate]) -> Estimate:
+    """Estimate the largest of the groups' values, among those that are defined."""
+    value = float(np.fmax.reduce([part.value for part in parts]))
+    if reason := next((part.reason for part in parts if part.reason), None):
+        return Estimate(value, reason=f"{reason} in a group")
+    return Estimate(value, partial(_largest, parts) if parts[0].interval else None)
 
 
 def difference_of_largest(
@@ -75,11 +77,13 @@ def _rivals(parts: Sequence[Estimate], significance: float) -> list[int]:
     return [i for i in order if parts[i].bounds(significance)[1] >= floor]
 
 
-def _influence_within_groups(slopes: Floats, scores: Floats, groups: Codes) -> Floats:
+def _influence_within_groups(
+    slopes: Floats, scores: Floats, groups: Codes, weights: Floats
+) -> Floats:
     """Integrate the example weights along each group's sorted scores."""
     order = np.lexsort((scores, groups))
     between = (slopes[order][1:] + slopes[order][:-1]) / 2
     influence = np.zeros(len(scores))
     influence[order[1:]] = (between * np.diff(scores[order])).cumsum()
-    means: Floats = np.bincount(groups, influence) / np.bincount(groups)
+    means: Floats = np.bincount(groups, weights * influence) / np.bincount(groups, weights)
     return influence - means[groups]

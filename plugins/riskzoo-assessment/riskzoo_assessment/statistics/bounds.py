@@ -16,7 +16,8 @@ import scipy
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, record
-from riskzoo_assessment.statistics.metrics import Codes, Floats, Metric
+from riskzoo_assessment.statistics.measures import Codes, Floats
+from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_core import RiskzooError, takes
 
 BOUND = "upper bound on "
@@ -29,7 +30,7 @@ _NEGLIGIBLE = 1e-13
 
 def upper_bounds(
     models: Mapping[Any, Outcomes],
-    metrics: Sequence[Metric],
+    metrics: Sequence[RiskMeasure],
     max_loss: float,
     confidence: float | None,
     split: str | None,
@@ -58,7 +59,7 @@ def upper_bounds(
     return found
 
 
-def band(metrics: Sequence[Metric], n: int, significance: float) -> tuple[Codes, Floats]:
+def band(metrics: Sequence[RiskMeasure], n: int, significance: float) -> tuple[Codes, Floats]:
     """Bound the share of the population above the largest of ``n`` losses, the second, and so on.
 
     The band depends on the risks and on ``n``, and never on the losses.
@@ -67,7 +68,7 @@ def band(metrics: Sequence[Metric], n: int, significance: float) -> tuple[Codes,
         Ranks counted from the largest, and shares that all hold at this significance.
     """
     reference = -np.log((np.arange(n) + 0.5) / n)
-    total = np.append(0, sum(np.abs(m.weights(reference)) for m in metrics).cumsum())
+    total = np.append(0, sum(np.abs(m.slopes(reference)) for m in metrics).cumsum())
     every = np.arange(1, n + 1)
     # A rank's bound lies one to three standard errors deeper, and there the risks heed it or not.
     near, far = (np.minimum(every + z * np.sqrt(every), n).astype(int) for z in (1, 3))
@@ -117,7 +118,7 @@ def _poisson(counts: Any, mean: float) -> Any:
     return np.exp(scipy.special.xlogy(counts, mean) - mean - scipy.special.gammaln(counts + 1))
 
 
-def _worst_value(metric: Metric, descending: Floats, shares: Floats, n: int) -> float:
+def _worst_value(metric: RiskMeasure, descending: Floats, shares: Floats, n: int) -> float:
     """Evaluate on the band's distribution, in which each share lies at the next larger loss."""
     edges = np.concatenate([[0], n * shares, [n]])
     if takes(metric.risk, "weights") and takes(metric.risk, "dim"):

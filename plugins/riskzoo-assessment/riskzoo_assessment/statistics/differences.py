@@ -1,5 +1,6 @@
 """The difference of two models' estimates, which were made on the same rows in the same order."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,21 +8,19 @@ from numpy.typing import NDArray
 
 from riskzoo_assessment.statistics.estimates import Estimate, Influence, is_rare
 from riskzoo_assessment.statistics.intervals import Interval, subtract
-from riskzoo_assessment.statistics.metrics import Floats, Metric
-from riskzoo_assessment.statistics.spread import Spread
-from riskzoo_assessment.statistics.tails import Tail
+from riskzoo_assessment.statistics.measures import Floats
+from riskzoo_assessment.statistics.risks import RiskMeasure
 
 _ROUNDING = 1e-6
 
 
-def difference(metric: Metric, a: Estimate, b: Estimate) -> Estimate:
+def difference(risk: RiskMeasure, a: Estimate, b: Estimate) -> Estimate:
     """Estimate ``a - b``. Pairing the rows removes what the two errors have in common."""
     value, limits = a.value - b.value, (a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])
     if not (a.influence and b.influence):
         return Estimate(value, reason=a.reason or b.reason)
     if a.influence.stepwise or b.influence.stepwise:
-        correlation = _correlation(a.influence, b.influence)
-        return Estimate(value, partial(combined, a, b, correlation=correlation), limits=limits)
+        return Estimate(value, of_counts(a, b), limits=limits)
     first, second = a.influence.terms(), b.influence.terms()
     changes = a.influence.sample.minus(b.influence.sample)
     counting = _counting(first, second)
@@ -31,18 +30,25 @@ def difference(metric: Metric, a: Estimate, b: Estimate) -> Estimate:
     slope = max(map(abs, (*a.influence.slopes, *b.influence.slopes)))
     lowest, highest = counting[changes.scores.argmin()], counting[changes.scores.argmax()]
     tail = changes.tail.through((slope * lowest, slope * highest))
-    own_tails = a.influence.has_own_tail(metric), b.influence.has_own_tail(metric)
+    own_tails = a.influence.has_own_tail(risk), b.influence.has_own_tail(risk)
     if any(own_tails) and np.isinf(combined(a, b, 0.025)).any():
         # Such a risk may be infinite, and pairing does not cancel that.
         return Estimate(value, partial(combined, a, b), limits=limits)
     if all(own_tails):
-        tail = Tail.of(np.sort(first - second))
-    spread = Spread.of(first - second, changes.clusters)
+        tail = changes.tail_of(first - second)
+    spread = changes.spread(first - second)
     # A model that is better on every row has a difference of known sign, as a loss has.
     signed = changes.ordered[0] >= 0 or changes.ordered[-1] <= 0
-    limit = 0.0 if signed and "monotone" in metric.traits else None
-    interval = partial(spread.around, value, linear=metric.is_spectral, tail=tail, limit=limit)
+    limit = 0.0 if signed and "monotone" in risk.traits else None
+    interval = partial(spread.around, value, linear=risk.is_spectral, tail=tail, limit=limit)
     return Estimate(value, interval, limits=limits)
+
+
+def of_counts(a: Estimate, b: Estimate) -> Callable[[float], Interval]:
+    """Bound ``a - b`` where the errors come from counts, and so move in steps."""
+    assert a.influence
+    assert b.influence
+    return partial(combined, a, b, correlation=_correlation(a.influence, b.influence))
 
 
 def combined(a: Estimate, b: Estimate, significance: float, correlation: float = 0.0) -> Interval:
@@ -62,10 +68,11 @@ def _counting(first: Floats, second: Floats) -> NDArray[np.bool_]:
 
 def _correlation(a: Influence, b: Influence) -> float:
     first, second = a.terms(), b.terms()
-    x, y, z = (Spread.of(t, a.sample.clusters).error for t in (first, second, first - second))
+    x, y, z = (a.sample.spread(t).error for t in (first, second, first - second))
     correlation = (x * x + y * y - z * z) / (2 * x * y) if x * y > 0 else 0.0
     if correlation <= 0:
         return correlation
     # Newcombe's continuity correction: rows that happen to agree so far may yet differ.
-    steps = float(np.ptp(first) / first.std() * np.ptp(second) / second.std())
-    return max(correlation - steps / (2 * len(first)), 0)
+    variances = [a.sample.mean((t - a.sample.mean(t)) ** 2) for t in (first, second)]
+    steps = float(np.ptp(first) * np.ptp(second) / np.sqrt(np.prod(variances)))
+    return max(correlation - steps / (2 * a.sample.size), 0)

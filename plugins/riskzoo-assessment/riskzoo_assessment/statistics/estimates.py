@@ -1,4 +1,4 @@
-"""One metric on one set of scores, with an interval or the reason for none."""
+"""One risk on one set of scores, with an interval or the reason for none."""
 
 import math
 from collections.abc import Callable
@@ -14,10 +14,10 @@ from riskzoo_assessment.statistics.intervals import (
     critical_value,
     share_interval,
 )
-from riskzoo_assessment.statistics.metrics import Floats, Metric
+from riskzoo_assessment.statistics.measures import Floats, effective_size
+from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_assessment.statistics.spread import Spread
-from riskzoo_assessment.statistics.tails import Tail
 
 FEWEST_ROWS = 10
 """An interval needs this many independent rows, and this many rows in the risk's tail."""
@@ -41,9 +41,9 @@ class Influence:
     slopes: Interval = (0.0, 0.0)
     stepwise: bool = False
 
-    def has_own_tail(self, metric: Metric) -> bool:
+    def has_own_tail(self, risk: RiskMeasure) -> bool:
         """Whether the terms may have a far heavier tail than the scores, as their squares do."""
-        return not metric.is_spectral and any(self.slopes) and self.sample.tail.heavy
+        return not risk.is_spectral and any(self.slopes) and self.sample.tail.heavy
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class Estimate:
     Attributes:
         interval: Maps the significance level on each side to bounds. None if there is a ``reason``.
         limits: The range in which the true value can lie.
+        direction: For a difference in a metric that has an ideal value: 1 if the higher value is
+            the better, -1 if the lower is, and 0 if that is not known.
     """
 
     value: float
@@ -60,6 +62,7 @@ class Estimate:
     reason: str | None = None
     influence: Influence | None = None
     limits: Interval = WHOLE_LINE
+    direction: int = 0
 
     def bounds(self, significance: float) -> Interval:
         """Return the interval within the limits, or the whole line where there is none."""
@@ -68,28 +71,28 @@ class Estimate:
         return max(low, min(least, self.value)), min(high, max(most, self.value))
 
 
-def estimate(metric: Metric, sample: ScoreSet) -> Estimate:
-    """Evaluate a metric, and prepare the kind of interval that suits it and the scores."""
-    value = metric.value(sample.scores)
-    if reason := obstacle(metric, sample, value):
+def estimate(risk: RiskMeasure, sample: ScoreSet) -> Estimate:
+    """Evaluate a risk, and prepare the kind of interval that suits it and the scores."""
+    value = risk.value(sample.scores, None, sample.weights)
+    if reason := obstacle(risk, sample, value):
         return Estimate(value, reason=reason)
     if sample.support is not None:
-        return _of_two_values(metric, sample, sample.support, value)
-    if metric.quantile_level is not None:
-        return _of_quantile(metric.quantile_level, sample, value)
-    curve = influence_curve(metric, sample.ordered)
+        return _of_two_values(risk, sample, sample.support, value)
+    if risk.quantile_level is not None:
+        return _of_quantile(risk.quantile_level, sample, value)
+    curve = influence_curve(risk, sample.ordered, sample.ordered_weights)
     if (rows := curve.effective_rows()) < _FEWEST_EFFECTIVE_ROWS:
         return Estimate(value, reason="rests on a few rows")
-    scores = sample.ordered if sample.clusters is None else sample.scores
+    scores = sample.ordered if sample.clusters is None and sample.weights is None else sample.scores
     influence = Influence(sample, partial(curve, sample.scores), curve.end_slopes())
-    spread = Spread.of(curve(scores), sample.clusters)
-    if not (metric.is_spectral or any(influence.slopes)):
+    spread = sample.spread(curve(scores))
+    if not (risk.is_spectral or any(influence.slopes)):
         # A risk that ignores both ends may be a quantile, whose error comes from a few gaps.
         spread = replace(spread, freedom=min(spread.freedom, rows / 3))
-    return from_spread(metric, value, spread, influence)
+    return from_spread(risk, value, spread, influence)
 
 
-def from_spread(metric: Metric, value: float, spread: Spread, influence: Influence) -> Estimate:
+def from_spread(risk: RiskMeasure, value: float, spread: Spread, influence: Influence) -> Estimate:
     """Build the estimate whose error is the mean of its rows' influences."""
     sample = influence.sample
     if not math.isfinite(spread.error):
@@ -100,10 +103,10 @@ def from_spread(metric: Metric, value: float, spread: Spread, influence: Influen
     if is_rare(np.count_nonzero(ordered != ordered[n // 2]), n):
         return Estimate(value, reason="rests on a few rows")
     tail, floor = sample.tail.through(influence.slopes), float(ordered[0])
-    if influence.has_own_tail(metric):
-        tail = Tail.of(np.sort(influence.terms()))
-    interval = partial(spread.around, value, linear=metric.is_spectral, tail=tail, limit=floor)
-    return Estimate(value, interval, None, influence, _limits(metric, value, influence))
+    if influence.has_own_tail(risk):
+        tail = sample.tail_of(influence.terms())
+    interval = partial(spread.around, value, linear=risk.is_spectral, tail=tail, limit=floor)
+    return Estimate(value, interval, None, influence, _limits(risk, value, influence))
 
 
 def is_rare(rows: int | np.integer, among: int | np.integer) -> bool:
@@ -111,56 +114,73 @@ def is_rare(rows: int | np.integer, among: int | np.integer) -> bool:
     return int(rows) < min(FEWEST_ROWS, int(among) / 2)
 
 
-def _limits(metric: Metric, value: float, influence: Influence) -> Interval:
+def _limits(risk: RiskMeasure, value: float, influence: Influence) -> Interval:
     """A risk that rises with the losses is least when all are least, and most when all are most."""
     (least, most), n = influence.sample.limits, len(influence.sample.scores)
-    monotone = "monotone" in metric.traits
+    monotone = "monotone" in risk.traits
 
     def constant(score: float) -> float:
-        if math.isinf(score) or "translation_equivariant" in metric.traits:
+        if math.isinf(score) or "translation_equivariant" in risk.traits:
             return score
-        return metric.value(np.full(n, score))
+        return risk.value(np.full(n, score))
 
     low = constant(least) if monotone or influence.slopes[1] > 0 else -math.inf
     high = constant(most) if monotone else math.inf
     return low if low <= value else -math.inf, high if high >= value else math.inf
 
 
-def obstacle(metric: Metric, sample: ScoreSet, value: float) -> str | None:
+def shortage(sample: ScoreSet) -> str | None:
+    """Say why these rows are too few for any interval, if they are."""
+    if len(sample.scores) < FEWEST_ROWS:
+        return "too few rows"
+    if sample.clusters is not None and sample.clusters.max() + 1 < FEWEST_ROWS:
+        return "too few clusters"
+    return "rests on a few rows" if sample.size < FEWEST_ROWS else None
+
+
+def obstacle(risk: RiskMeasure, sample: ScoreSet, value: float) -> str | None:
     """Say why these rows allow no honest interval, if they do not."""
     n = len(sample.scores)
     if not np.isfinite(sample.scores).all():
         return "a loss is missing" if np.isnan(sample.scores).any() else "a loss is infinite"
-    if not math.isfinite(value):
+    if n and not math.isfinite(value):
         return "value is not finite"
-    if n < FEWEST_ROWS:
-        return "too few rows"
-    if sample.clusters is not None and sample.clusters.max() + 1 < FEWEST_ROWS:
-        return "too few clusters"
-    level = metric.quantile_level
-    tail = metric.tail_fraction if level is None else min(level, 1 - level)
-    if n * tail < FEWEST_ROWS - 1e-6:
+    if reason := shortage(sample):
+        return reason
+    level = risk.quantile_level
+    tail = risk.tail_fraction if level is None else min(level, 1 - level)
+    weights = sample.weights
+    if weights is None and n * tail < FEWEST_ROWS - 1e-6:
         return "too few rows in tail"
-    if sample.clusters is not None and metric.tail_fraction < 1:
-        side = -1 if "risk_seeking" in metric.traits else 1
-        inside = side * sample.scores >= np.quantile(side * sample.scores, 1 - tail)
-        if len(np.unique(sample.clusters[inside])) < _FEWEST_CLUSTERS_IN_TAIL:
-            return "too few clusters in tail"
+    if tail == 1 or (sample.clusters is None and weights is None):
+        return None
+    scores = -sample.scores if "risk_seeking" in risk.traits else sample.scores
+    inside = scores >= np.quantile(scores, 1 - tail, weights=weights, method="inverted_cdf")
+    if weights is not None and (
+        np.count_nonzero(inside) < FEWEST_ROWS
+        or effective_size(weights[inside]) < _FEWEST_CLUSTERS_IN_TAIL
+    ):
+        return "too few rows in tail"
+    clusters = sample.clusters
+    if clusters is not None and len(np.unique(clusters[inside])) < _FEWEST_CLUSTERS_IN_TAIL:
+        return "too few clusters in tail"
     return None
 
 
-def _of_two_values(metric: Metric, sample: ScoreSet, support: Interval, value: float) -> Estimate:
+def _of_two_values(
+    risk: RiskMeasure, sample: ScoreSet, support: Interval, value: float
+) -> Estimate:
     """The risk is a function of one share, so it inherits that share's interval, kinks and all."""
     (low, high), n = support, len(sample.scores)
-    share = np.count_nonzero(sample.scores > low) / n
+    share = sample.mean(1.0 * (sample.scores > low))
     size, freedom = sample.independent_rows(low)
 
     def along_interval(significance: float) -> Floats:
         least, most = share_interval(share, size, critical_value(significance, freedom))
         shares = least + (most - least) * np.arange(9) / 8
-        if metric.is_spectral:
-            return high - (high - low) * metric.spectrum(1 - shares)
-        return metric.reweighted(np.array(support), n * np.stack([1 - shares, shares], 1))
+        if risk.is_spectral:
+            return high - (high - low) * risk.spectrum(1 - shares)
+        return risk.reweighted(np.array(support), n * np.stack([1 - shares, shares], 1))
 
     def interval(significance: float) -> Interval:
         values = along_interval(significance)
@@ -175,14 +195,15 @@ def _of_two_values(metric: Metric, sample: ScoreSet, support: Interval, value: f
 
 def _of_quantile(level: float, sample: ScoreSet, value: float) -> Estimate:
     """The bounds are order statistics, which holds for any distribution."""
-    n, ordered = len(sample.scores), sample.ordered
+    n, ordered, weights = len(sample.scores), sample.ordered, sample.ordered_weights
+    middles = np.arange(n) + 0.5 if weights is None else weights.cumsum() - weights / 2
     size, freedom = sample.independent_rows(value)
     error = math.sqrt(level * (1 - level) / size)
 
     def interval(significance: float) -> Interval:
         half_width = critical_value(significance, freedom) * error
         low, high = np.interp(
-            [(level - half_width) * n - 0.5, (level + half_width) * n - 0.5], np.arange(n), ordered
+            [(level - half_width) * n, (level + half_width) * n], middles, ordered
         )
         return min(value, float(low)), max(value, float(high))
 

@@ -9,7 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from riskzoo_assessment.statistics.metrics import Codes, Floats, Metric
+from riskzoo_assessment.statistics.measures import Codes, Floats
+from riskzoo_assessment.statistics.risks import RiskMeasure
 
 _EVEN_PROBES = 12
 
@@ -50,26 +51,35 @@ class Curve:
         return float((rows @ slopes) ** 2 / (rows @ slopes**2))
 
 
-def influence_curve(metric: Metric, ordered: Floats) -> Curve:
-    """Find the influence function at sorted, finite scores."""
-    return (_from_spectrum if metric.is_spectral else _from_deletions)(metric, ordered)
+def influence_curve(risk: RiskMeasure, ordered: Floats, weights: Floats | None = None) -> Curve:
+    """Find the influence function at sorted, finite scores, whose weights have a mean of 1."""
+    if risk.is_spectral:
+        return _from_spectrum(risk, ordered, weights)
+    if weights is not None and not risk.takes_weights:
+        ordered, weights = ordered.repeat(risk.repeats(weights)), None
+    return _from_deletions(risk, ordered, weights)
 
 
-def _from_spectrum(metric: Metric, ordered: Floats) -> Curve:
+def _from_spectrum(risk: RiskMeasure, ordered: Floats, weights: Floats | None) -> Curve:
     """The slope is the spectrum, averaged over the levels that sampling could move a row to."""
     n = len(ordered)
     ranks = _cuts(n)[:-1]
-    levels = (ranks[:-1] + ranks[1:] + 1) / (2 * n)
-    half_width = np.sqrt(levels * (1 - levels) / n)
-    below, above = metric.spectrum(
-        np.stack([levels - half_width, levels + half_width]).ravel()
-    ).reshape(2, -1)
+    if weights is None:
+        levels = (ranks[:-1] + ranks[1:] + 1) / (2 * n)
+        half_width = np.sqrt(levels * (1 - levels) / n)
+    else:
+        middle = (ranks[:-1] + ranks[1:]) // 2
+        levels, squares = weights.cumsum()[middle] / n, (weights * weights).cumsum()
+        below, above = squares[middle], squares[-1] - squares[middle]
+        half_width = np.sqrt((1 - levels) ** 2 * below + levels**2 * above).clip(1e-6) / n
+    ends = np.stack([levels - half_width, levels + half_width]).clip(0, 1)
+    below, above = risk.spectrum(ends.ravel()).reshape(2, -1)
     scores = ordered[ranks]
-    rises = (above - below) / (2 * half_width) * np.diff(scores)
+    rises = (above - below) / (ends[1] - ends[0]) * np.diff(scores)
     return Curve(ranks.astype(float), scores, np.append(0, rises.cumsum()))
 
 
-def _from_deletions(metric: Metric, ordered: Floats) -> Curve:
+def _from_deletions(risk: RiskMeasure, ordered: Floats, weights: Floats | None) -> Curve:
     """A jackknife that leaves out a few dozen runs of ranks, so any callable will do.
 
     Neighbouring ranks are pooled first, which makes the cost grow as the root of n for a risk that
@@ -78,11 +88,14 @@ def _from_deletions(metric: Metric, ordered: Floats) -> Curve:
     n = len(ordered)
     cuts, left_out = _cuts(n), _probes(n)
     sizes = np.diff(cuts).astype(float)
+    # The deletion of a row of almost no weight would be lost in rounding.
+    weights = np.ones(n) if weights is None else weights.clip(1e-6)
+    masses = np.add.reduceat(weights, cuts[:-1])
+    means = np.add.reduceat(weights * ordered, cuts[:-1]) / masses
     # Rounding must not part pools of tied scores.
-    pools = np.clip(
-        np.add.reduceat(ordered, cuts[:-1]) / sizes, ordered[cuts[:-1]], ordered[cuts[1:] - 1]
-    )
-    values = metric.reweighted(pools, np.vstack([sizes, sizes - left_out]))
+    pools = np.clip(means, ordered[cuts[:-1]], ordered[cuts[1:] - 1])
+    left_out = left_out / sizes * masses if (masses != sizes).any() else left_out
+    values = risk.reweighted(pools, np.vstack([masses, masses - left_out]))
     removed = left_out.sum(1)
     heights = (values[0] - values[1:]) * (n - removed) / removed
     first, last = (left_out > 0).argmax(1), -1 - (left_out > 0)[:, ::-1].argmax(1)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy
 
-from riskzoo_assessment.statistics.metrics import Floats
+from riskzoo_assessment.statistics.measures import Floats
 
 Interval = tuple[float, float]
 WHOLE_LINE = (-math.inf, math.inf)

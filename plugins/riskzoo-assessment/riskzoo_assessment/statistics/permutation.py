@@ -1,13 +1,15 @@
 """Whether groups differ by more than chance: a permutation test, exact under any tail."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS, estimate
 from riskzoo_assessment.statistics.intervals import critical_value
-from riskzoo_assessment.statistics.metrics import Codes, Metric
+from riskzoo_assessment.statistics.measures import Codes, row_weights
+from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_core import intersect, numbered
 
@@ -15,26 +17,37 @@ _EXCEEDANCES = 5
 _MOST_SHUFFLES = 5000
 
 
-def groups_differ(metric: Metric, outcomes: Outcomes, significance: float) -> bool:
+def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) -> bool:
     """Test whether some group's value stands out more than when the labels are shuffled.
 
     The rows that share a cluster and a group move together. Groups too small for an interval are
-    left out of the statistic.
+    left out of the statistic. Columns that are taken separately share the significance level.
     """
+    if outcomes.separate_groups and len(outcomes.groups) > 1:
+        each = (replace(outcomes, groups=dict([column])) for column in outcomes.groups.items())
+        return any(groups_differ(risk, one, significance / len(outcomes.groups)) for one in each)
     groups = intersect(outcomes.groups)[0]
+    large = np.bincount(groups)[groups] >= outcomes.min_group_size
+    rows = np.flatnonzero(large & (row_weights(outcomes) > 0))
+    if not len(rows):
+        return False
+    groups, weights = groups[rows], row_weights(outcomes)[rows]
+    sample = ScoreSet(risk.scores(outcomes)[rows], weights=weights)
     with np.errstate(all="ignore"):
-        influence = estimate(metric, ScoreSet(metric.scores(outcomes))).influence
-    terms = influence.terms() if influence else metric.scores(outcomes)
+        influence = estimate(risk, sample).influence
+    terms = influence.terms() if influence else sample.scores
     if not np.isfinite(terms).all():
         return False
     # Unclipped, one wild value would hide every real difference.
     clipped = min(2 * int(groups.max() + 1), len(terms) // 50)
     terms = terms.clip(*np.sort(terms)[[clipped, -1 - clipped]])
-    terms = (terms - terms.mean()) / (np.ptp(terms) or 1)
+    terms = (terms - sample.mean(terms)) / (np.ptp(terms) or 1)
+    # A group's own scale of weights says nothing about its losses.
+    weights = weights / np.bincount(groups, weights)[groups] * np.bincount(groups)[groups]
     units = np.arange(len(terms))
     if outcomes.clusters is not None:
-        units = numbered(numbered(outcomes.clusters) * (groups.max() + 1) + groups)
-    totals, sizes = np.bincount(units, terms), np.bincount(units).astype(float)
+        units = numbered(numbered(outcomes.clusters[rows]) * (groups.max() + 1) + groups)
+    totals, sizes = np.bincount(units, weights * terms), np.bincount(units, weights)
     labels = np.empty(len(totals), np.int64)
     labels[units] = groups
     judged = np.bincount(labels) >= FEWEST_ROWS

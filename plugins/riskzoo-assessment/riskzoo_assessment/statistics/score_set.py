@@ -1,13 +1,13 @@
-"""One model's scores on some rows, with what every metric needs to know about them."""
+"""One model's scores on some rows, with what every measure needs to know about them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from riskzoo_assessment.statistics.intervals import WHOLE_LINE, Interval
-from riskzoo_assessment.statistics.metrics import Codes, Floats
+from riskzoo_assessment.statistics.measures import Codes, Floats, effective_size
 from riskzoo_assessment.statistics.spread import Spread
 from riskzoo_assessment.statistics.tails import Tail
 
@@ -21,6 +21,7 @@ class ScoreSet:
         support: The two scores that occur in the whole split, if there are just two.
         limits: The range in which a score can lie.
         light_tailed: The tail is known to be no heavier than exponential.
+        weights: Above 0. They are scaled to a mean of 1, and are None if all are equal.
     """
 
     scores: Floats
@@ -28,21 +29,56 @@ class ScoreSet:
     support: Interval | None = None
     limits: Interval = WHOLE_LINE
     light_tailed: bool = False
+    weights: Floats | None = None
     _differences: dict["ScoreSet", "ScoreSet"] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        given = self.weights
+        self.weights = None if given is None or (given == given[:1]).all() else given / given.mean()
 
     @cached_property
     def ordered(self) -> Floats:
         return np.sort(self.scores)
 
     @cached_property
+    def ordered_weights(self) -> Floats | None:
+        # Sorted within ties too, so that the order of the rows does not matter.
+        return (
+            None if self.weights is None else self.weights[np.lexsort((self.weights, self.scores))]
+        )
+
+    @cached_property
+    def size(self) -> float:
+        """The number of rows, or of equally weighted rows that they are worth."""
+        return len(self.scores) if self.weights is None else effective_size(self.weights)
+
+    @cached_property
     def tail(self) -> Tail:
-        return Tail() if self.light_tailed else Tail.of(self.ordered)
+        return Tail() if self.light_tailed else self.tail_of(self.scores)
+
+    def tail_of(self, terms: Floats) -> Tail:
+        """Fit the tail of one term a row. Extreme rows that are lacking weigh as those seen do."""
+        if self.weights is None:
+            return Tail.of(self.ordered if terms is self.scores else np.sort(terms))
+        order = terms.argsort()
+        tail, count = Tail.of(terms[order]), math.isqrt(len(terms))
+        weight = float(self.weights[order[-count:] if tail.upper else order[:count]].mean())
+        return replace(tail, margin=tail.margin * weight)
+
+    def mean(self, terms: Floats) -> float:
+        return float(np.average(terms, weights=self.weights))
+
+    def spread(self, terms: Floats, allows_for_skew: bool = True) -> Spread:
+        """Measure the error of the mean of one term a row."""
+        return Spread.of(terms, self.clusters, allows_for_skew, self.weights)
 
     def minus(self, other: "ScoreSet") -> "ScoreSet":
-        """Return the row-by-row differences, which all metrics share."""
+        """Return the row-by-row differences, which all measures share."""
         if other not in self._differences:
             changes, light = self.scores - other.scores, self.light_tailed and other.light_tailed
-            self._differences[other] = ScoreSet(changes, self.clusters, light_tailed=light)
+            self._differences[other] = ScoreSet(
+                changes, self.clusters, light_tailed=light, weights=self.weights
+            )
         return self._differences[other]
 
     def independent_rows(self, above: float) -> tuple[float, float]:
@@ -51,20 +87,19 @@ class ScoreSet:
         The degrees of freedom of that size come with it.
         """
         n = len(self.scores)
-        if self.clusters is None:
+        if self.clusters is None and self.weights is None:
             return n, math.inf
-        spread = Spread.of(
-            (self.scores > above).astype(float), self.clusters, allows_for_skew=False
-        )
+        spread = self.spread((self.scores > above).astype(float), allows_for_skew=False)
         if not spread.error > 0:
             # No row shows how alike a cluster's rows are, so they count as copies.
-            return n * n / float(np.sum(np.bincount(self.clusters) ** 2)), spread.freedom
-        return n / max(spread.inflation, 1) ** 2, spread.freedom
+            units = np.arange(n) if self.clusters is None else self.clusters
+            return effective_size(1.0 * np.bincount(units, self.weights)), spread.freedom
+        return min(self.size, n / spread.inflation**2), spread.freedom
 
 
-def two_values(scores: Floats, is_accuracy: bool) -> Interval | None:
+def two_values(scores: Floats) -> Interval | None:
     """Return the two values that all the scores take, as 0/1 losses do."""
-    low, high = (-1.0, 0.0) if is_accuracy else (float(scores.min()), float(scores.max()))
+    low, high = float(scores.min()), float(scores.max())
     return (low, high) if low < high and ((scores == low) | (scores == high)).all() else None
 
 

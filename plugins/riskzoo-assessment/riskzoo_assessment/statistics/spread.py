@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from riskzoo_assessment.statistics.intervals import Interval, critical_value
-from riskzoo_assessment.statistics.metrics import Codes, Floats
+from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_assessment.statistics.tails import Tail
 
 
@@ -17,7 +17,8 @@ class Spread:
     Attributes:
         skew: Of the mean, between -1 and 1.
         freedom: The degrees of freedom of the error.
-        inflation: How many times larger the error is than if the rows were independent.
+        inflation: How many times larger the error is than if the rows were independent and of
+            equal weight.
     """
 
     error: float
@@ -27,33 +28,50 @@ class Spread:
 
     @classmethod
     def of(
-        cls, terms: Floats, clusters: Codes | None = None, allows_for_skew: bool = True
+        cls,
+        terms: Floats,
+        clusters: Codes | None = None,
+        allows_for_skew: bool = True,
+        weights: Floats | None = None,
     ) -> "Spread":
         """Measure the mean of ``terms``, by the jackknife that leaves out a row or a cluster.
 
         Args:
             allows_for_skew: The interval will come from :meth:`around`.
+            weights: With a mean of 1.
         """
-        n, terms = len(terms), terms - terms.mean()
-        rows = cls._of_deletions(terms, n - 1)
+        n = len(terms)
+        if weights is None:
+            terms = terms - terms.mean()
+            rows = cls._of_deletions(terms, n - 1)
+            if clusters is None:
+                return rows
+            plain, weights = rows.error, np.ones(n)
+        else:
+            terms = terms - np.average(terms, weights=weights) if np.ptp(terms) else 0 * terms
+            plain = math.sqrt(np.sum(weights * terms * terms) / (n * (n - 1)))
+            terms = terms * weights
+            rows = cls._of_deletions(terms / (n - weights), 1)
         if clusters is None:
-            return rows
-        sizes, totals = np.bincount(clusters).astype(float), np.bincount(clusters, terms)
+            freedom = _cluster_freedom(weights, weights * weights)
+            return cls(rows.error, rows.skew, freedom, rows.error / plain if plain else 1.0)
+        sizes, squares, totals = (np.bincount(clusters, x) for x in (weights, weights**2, terms))
         if len(sizes) < 2 or not rows.error > 0:
             return cls(0.0 if rows.error == 0 else math.nan, 0.0, len(sizes) - 1)
         error = cls._of_deletions(totals / (n - sizes), 1).error
         # Each total's variance, if any two rows of a cluster have the same correlation.
         excess = np.sum((totals / rows.error) ** 2) / (n * (n - 1)) - 1
-        correlation = np.clip(n * excess / max(np.sum(sizes * (sizes - 1)), 1), 0, 1)
-        variances = sizes * (1 + correlation * (sizes - 1))
+        pairs = sizes * sizes - squares
+        correlation = np.clip(squares.sum() * excess / max(pairs.sum(), 1), 0, 1)
+        variances = squares + correlation * pairs
         # The largest clusters alone would give a skew that is all chance.
         skew = cls._of_deletions(totals / np.sqrt(variances), 1).skew
         skew *= np.mean(variances**1.5) / np.mean(variances) ** 1.5
         freedom = _cluster_freedom(sizes, variances)
         if allows_for_skew:
             # The allowance does part of the job, so go halfway to the figure for independent rows.
-            freedom = math.sqrt(freedom * _cluster_freedom(sizes, sizes))
-        return cls(error, float(np.clip(skew, -1, 1)), freedom, error / rows.error)
+            freedom = math.sqrt(freedom * _cluster_freedom(sizes, squares))
+        return cls(error, float(np.clip(skew, -1, 1)), freedom, error / plain)
 
     @classmethod
     def _of_deletions(cls, changes: Floats, divisor: float) -> "Spread":

@@ -1,47 +1,67 @@
-"""Working out every record of an assessment: each model, group and metric, then differences."""
+"""Working out every record of an assessment: each model, group and measure, then differences."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, record
 from riskzoo_assessment.statistics import across_groups
 from riskzoo_assessment.statistics.differences import combined, difference
 from riskzoo_assessment.statistics.estimates import Estimate, estimate
+from riskzoo_assessment.statistics.grouping import Grouping
 from riskzoo_assessment.statistics.intervals import WHOLE_LINE, Interval
-from riskzoo_assessment.statistics.metrics import Codes, Metric
+from riskzoo_assessment.statistics.measures import Codes, Measure
+from riskzoo_assessment.statistics.metric_estimates import estimate_metric, metric_difference
+from riskzoo_assessment.statistics.metrics import MetricMeasure, subset
+from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.score_set import ScoreSet, possible_range, two_values
 from riskzoo_assessment.statistics.tails import is_light_tailed
-from riskzoo_core import MAX_GROUPS, intersect, members, numbered
+from riskzoo_core import missing_groups, numbered
 
 
 def tabulate(
     models: Mapping[Any, Outcomes],
-    metrics: Sequence[Metric],
+    measures: Sequence[Measure],
     confidence: float | None,
     split: str | None,
     baseline: str | None,
     max_loss: float | None = None,
 ) -> tuple[list[Record], list[Record]]:
     """Return the records, and the gap between groups, of models whose rows line up."""
-    table = _Tabulation(next(iter(models.values())), confidence, split, max_loss)
-    reference = table.estimates(models[baseline], metrics)
+    table = _Tabulation(models[baseline], confidence, split, max_loss)
+    reference = table.estimates(models[baseline], measures)
     levels, differences, gaps = [], [], []
     for name, outcomes in models.items():
-        found = reference if name == baseline else table.estimates(outcomes, metrics)
-        levels += table.records(name, metrics, found)
-        if len(table.names) > 1:
-            gaps += [table.gap(name, *pair) for pair in zip(metrics, found, strict=True)]
+        found = reference if name == baseline else table.estimates(outcomes, measures)
+        levels += table.records(name, measures, found)
+        if len(table.groups.names) > 1:
+            gaps += [table.gap(name, *pair) for pair in zip(measures, found, strict=True)]
         if name != baseline:
-            paired = list(map(table.differences, metrics, found, reference))
-            differences += table.records(name, metrics, paired, baseline)
-    return levels + differences, [gap for gap in gaps if gap]
+            paired = list(map(table.differences, measures, found, reference))
+            differences += table.records(name, measures, paired, baseline)
+    records, shared = levels + differences, table.shared
+    apart = [each for each in measures if each.separate]
+    if apart and len(shared.groups) > 1 and not shared.separate_groups:
+        # Such a measure has groups of its own, and only its value on all rows depends on them.
+        split_up = {name: replace(rows, separate_groups=True) for name, rows in models.items()}
+        own = tabulate(split_up, apart, confidence, split, baseline, max_loss)[0]
+        whole, names = (row for row in own if row["group"] is None), {each.name for each in apart}
+        records = [
+            next(whole) if r["group"] is None and r["metric"] in names else r for r in records
+        ]
+    return records, [gap for gap in gaps if gap]
 
 
 class _Tabulation:
-    """The rows' groups and clusters. A list of estimates holds all rows, then each group."""
+    """The rows' groups, clusters and weights. A list of estimates holds all rows, then each group.
+
+    In an estimate, lower is better. Rows of no weight count only in ``n``.
+    """
 
     def __init__(
         self,
@@ -51,80 +71,92 @@ class _Tabulation:
         max_loss: float | None,
     ) -> None:
         self.significance = None if confidence is None else (1 - confidence) / 2
-        self.split, self.max_loss = split, max_loss
-        self.codes: Codes | None = None
-        self.names: list[str] = []
-        self.members: list[Codes] = []
-        if outcomes.groups:
-            self.codes, self.names = intersect(outcomes.groups, MAX_GROUPS)
-            self.members = members(self.codes)
-        self.sizes = [len(outcomes.losses), *map(len, self.members)]
+        self.shared, self.split, self.max_loss = outcomes, split, max_loss
+        self.groups = Grouping.of(outcomes)
+        self.sizes = [len(outcomes.losses), *map(len, self.groups.members)]
+        self.parts: list[Codes | slice] = [slice(None), *self.groups.members]
+        if outcomes.weights is not None and not (counts := outcomes.weights > 0).all():
+            self.parts = [np.flatnonzero(counts), *(x[counts[x]] for x in self.groups.members)]
         self.clusters: list[Codes | None] = [None] * len(self.sizes)
         if outcomes.clusters is not None and confidence is not None:
             whole = numbered(outcomes.clusters)
-            self.clusters = [whole, *(numbered(whole[rows]) for rows in self.members)]
+            self.clusters = [numbered(whole[rows]) for rows in self.parts]
 
-    def estimates(self, outcomes: Outcomes, metrics: Sequence[Metric]) -> list[list[Estimate]]:
-        samples: dict[bool, list[ScoreSet]] = {}
+    def estimates(self, outcomes: Outcomes, measures: Sequence[Measure]) -> list[list[Estimate]]:
+        samples: list[ScoreSet] = []
         found = []
-        for metric in metrics:
-            if metric.is_accuracy not in samples or metric.needs_groups:
-                samples[metric.is_accuracy] = self._samples(metric, outcomes)
-            whole, *groups = samples[metric.is_accuracy]
-            parts = [self._estimate(metric, sample) for sample in groups]
-            if self.significance is None:
-                overall = Estimate(metric.value(whole.scores, self.codes))
-            elif metric.needs_groups and self.codes is not None:
-                overall = across_groups.estimate_across(metric, whole, self.codes, parts)
-            else:
-                overall = estimate(metric, whole)
-            found.append([overall, *parts])
+        for measure in measures:
+            if measure.needs_groups and not outcomes.groups:
+                raise missing_groups(measure.name)
+            if isinstance(measure, RiskMeasure):
+                samples = samples or self._samples(outcomes)
+                found.append(self._of_risk(measure, samples, outcomes))
+            elif isinstance(measure, MetricMeasure):
+                found.append(self._of_metric(measure, outcomes))
         return found
 
-    def differences(self, metric: Metric, a: list[Estimate], b: list[Estimate]) -> list[Estimate]:
-        paired = [difference(metric, *pair) for pair in zip(a, b, strict=True)]
+    def differences(self, measure: Measure, a: list[Estimate], b: list[Estimate]) -> list[Estimate]:
+        subtract: Any = difference if measure.is_risk else metric_difference
+        paired = [subtract(measure, *pair) for pair in zip(a, b, strict=True)]
         if a[0].interval and b[0].interval and not (a[0].influence and b[0].influence):
             interval = partial(across_groups.difference_of_largest, a[1:], b[1:], paired[1:])
             paired[0] = Estimate(paired[0].value, interval)
+        if measure.ideal is not None:
+            paired = list(map(partial(self._towards, measure.ideal), paired, a, b))
         return paired
 
     def records(
         self,
         model: str | None,
-        metrics: Sequence[Metric],
+        measures: Sequence[Measure],
         found: list[list[Estimate]],
         versus: str | None = None,
     ) -> list[Record]:
-        rows = []
-        for place, (group, n) in enumerate(zip([None, *self.names], self.sizes, strict=True)):
-            for metric, estimates in zip(metrics, found, strict=True):
-                one, key = estimates[place], (model, self.split, group, metric.name)
+        rows, columns = [], list(self.shared.groups)
+        for place, (group, n) in enumerate(
+            zip([None, *self.groups.names], self.sizes, strict=True)
+        ):
+            for measure, estimates in zip(measures, found, strict=True):
+                one, sign = estimates[place], measure.sign(self.shared)
                 ends = one.bounds(self.significance) if self.significance else WHOLE_LINE
-                low, high = sorted(metric.sign * end + 0.0 for end in ends)
-                value, reason = metric.sign * one.value + 0.0, self._reason(ends, one)
-                rows.append(record(*key, value, low, high, n=n, versus=versus, reason=reason))
+                low, high = sorted(sign * end + 0.0 for end in ends)
+                row = record(
+                    *(model, self.split, group, measure.name, sign * one.value + 0.0, low, high),
+                    n=n,
+                    versus=versus,
+                    reason=self._reason(ends, one),
+                    column=columns[0] if len(columns) == 1 else None,
+                    direction=-int(sign) if measure.ideal is None else one.direction,
+                )
+                rows.append(row)
+                if measure.is_risk and self.shared.higher_is_better:
+                    row["higher_is_better"] = True
         return rows
 
-    def gap(self, model: str | None, metric: Metric, found: list[Estimate]) -> Record:
-        parts = found[1:]
-        if any(math.isnan(part.value) for part in parts):
+    def gap(self, model: str | None, measure: Measure, found: list[Estimate]) -> Record:
+        parts, names = found[1:], self.groups.names
+        order = [place for place, part in enumerate(parts) if not math.isnan(part.value)]
+        if len(order) < (len(parts) if measure.is_risk else 2):
             return {}
-        order = sorted(range(len(parts)), key=lambda place: parts[place].value)
+        order.sort(key=lambda place: parts[place].value)
         best, worst = parts[order[0]], parts[order[-1]]
         ends = WHOLE_LINE
         if self.significance and worst.interval and best.interval:
             # Any pair could have come out on top, so the pairs share the significance level.
             pairs = math.comb(sum(part.interval is not None for part in parts), 2)
             ends = combined(worst, best, self.significance / pairs)
-        key = model, self.split, self.names[order[-1]], metric.name
         return record(
-            *key,
-            worst.value - best.value,
-            *ends,
+            *(model, self.split, names[order[-1]], measure.name, worst.value - best.value, *ends),
             n=self.sizes[1 + order[-1]],
-            versus=self.names[order[0]],
+            versus=names[order[0]],
             reason=self._reason(ends, worst, best),
         )
+
+    def _towards(self, ideal: float, paired: Estimate, a: Estimate, b: Estimate) -> Estimate:
+        """The higher of two values is the nearer to the ideal if their midpoint lies below it."""
+        ends = [each.bounds(self.significance or 0.5) for each in (a, b)]
+        low, high = (sum(pair) / 2 for pair in zip(*ends, strict=True))
+        return replace(paired, direction=1 if high < ideal else -1 if low > ideal else 0)
 
     def _reason(self, ends: Interval, *estimates: Estimate) -> str | None:
         """Say why an end is missing, if one is."""
@@ -132,16 +164,49 @@ class _Tabulation:
             return None
         return next((each.reason for each in estimates if each.reason), "tail too heavy")
 
-    def _samples(self, metric: Metric, outcomes: Outcomes) -> list[ScoreSet]:
-        scores = metric.scores(outcomes)
-        parts = [scores, *(scores[rows] for rows in self.members)]
-        if self.significance is None:
-            return list(map(ScoreSet, parts))
-        support = two_values(scores, metric.is_accuracy)
-        known = support, possible_range(scores, self.max_loss), is_light_tailed(outcomes)
-        return [ScoreSet(x, c, *known) for x, c in zip(parts, self.clusters, strict=True)]
+    def _samples(self, outcomes: Outcomes) -> list[ScoreSet]:
+        scores, weights = RiskMeasure.scores(outcomes), outcomes.weights
+        counted, known = scores[self.parts[0]], (None, WHOLE_LINE, False)
+        if self.significance is not None:
+            limits = possible_range(counted, self.max_loss)
+            known = two_values(counted), limits, is_light_tailed(outcomes)
+        return [
+            ScoreSet(scores[rows], clusters, *known, None if weights is None else weights[rows])
+            for rows, clusters in zip(self.parts, self.clusters, strict=True)
+        ]
 
-    def _estimate(self, metric: Metric, sample: ScoreSet) -> Estimate:
+    def _of_risk(
+        self, risk: RiskMeasure, samples: list[ScoreSet], outcomes: Outcomes
+    ) -> list[Estimate]:
+        def of(sample: ScoreSet) -> Estimate:
+            if self.significance is None:
+                return Estimate(risk.value(sample.scores, None, sample.weights))
+            return estimate(risk, sample)
+
+        parts = list(map(of, samples[1:]))
+        if not risk.needs_groups:
+            return [of(samples[0]), *parts]
         if self.significance is None:
-            return Estimate(metric.value(sample.scores))
-        return estimate(metric, sample)
+            return [Estimate(outcomes.sign * risk.of(outcomes)), *parts]
+        rows, codes = self.groups.counted(outcomes.weights)
+        # A row that is in several groups is still one draw.
+        units = outcomes.clusters if outcomes.clusters is not None else np.arange(self.sizes[0])
+        overlap = outcomes.clusters is not None or np.bincount(rows).max() > 1
+        stacked = replace(
+            samples[0],
+            scores=RiskMeasure.scores(outcomes)[rows],
+            clusters=numbered(units[rows]) if overlap else None,
+            weights=None if outcomes.weights is None else outcomes.weights[rows],
+        )
+        return [across_groups.estimate_across(risk, stacked, codes, parts), *parts]
+
+    def _of_metric(self, metric: MetricMeasure, outcomes: Outcomes) -> list[Estimate]:
+        rows, found = metric.rows(outcomes), []
+        for part, clusters in zip(self.parts, self.clusters, strict=True):
+            if self.significance is None:
+                found.append(Estimate(metric.sign(outcomes) * metric.value(subset(rows, part))))
+            else:
+                found.append(estimate_metric(metric, subset(rows, part), clusters))
+        if metric.needs_groups:
+            found[0] = across_groups.worst_of(found[1:])
+        return found

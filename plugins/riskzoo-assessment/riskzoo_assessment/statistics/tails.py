@@ -16,7 +16,7 @@ import scipy
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.statistics.intervals import Interval
-from riskzoo_assessment.statistics.metrics import Codes, Floats
+from riskzoo_assessment.statistics.measures import Codes, Floats
 
 _LARGEST_LOG_LOSS = 40
 _FEWEST_GAPS = 10

@@ -1,0 +1,1 @@
+"""The built-in metrics: numbers that come from predictions, where a risk needs only losses."""

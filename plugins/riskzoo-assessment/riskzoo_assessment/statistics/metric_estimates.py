@@ -1,0 +1,148 @@
+"""One metric on one set of predictions, and the difference of two models on the same rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from riskzoo_assessment.statistics.differences import of_counts
+from riskzoo_assessment.statistics.estimates import (
+    Estimate,
+    Influence,
+    is_rare,
+    shortage,
+)
+from riskzoo_assessment.statistics.intervals import (
+    WHOLE_LINE,
+    Interval,
+    critical_value,
+    share_interval,
+)
+from riskzoo_assessment.statistics.measures import Codes, Floats
+from riskzoo_assessment.statistics.metrics import MetricMeasure, subset
+from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.tails import Tail
+from riskzoo_core import Predictions, numbered
+
+_MOST_BLOCKS = 100
+
+
+def estimate_metric(measure: MetricMeasure, rows: Predictions, clusters: Codes | None) -> Estimate:
+    """Evaluate a metric with its interval, negated if higher is better."""
+    value, metric = measure.value(rows), measure.metric
+    signed = -value if measure.higher_is_better else value
+    if not math.isfinite(value):
+        return Estimate(signed, reason="undefined on these rows")
+    if hasattr(metric, "influence"):
+        terms = metric.influence(rows)
+    else:
+        terms, clusters = _by_deletion(measure, rows, clusters, value)
+    if not np.isfinite(terms).all():
+        return Estimate(signed, reason="rests on a few rows")
+    # To first order, the metric is the weighted mean of one score for each row that it heeds.
+    importance = metric.importance(rows) if hasattr(metric, "importance") else np.ones(len(terms))
+    heeded = importance > 0
+    sample = ScoreSet(
+        value + terms[heeded] / importance[heeded],
+        None if clusters is None else numbered(clusters[heeded]),
+        weights=(rows.weights * importance)[heeded],
+    )
+    if reason := shortage(sample):
+        return Estimate(signed, reason=reason)
+    floor = metric.noise_floor(rows) if hasattr(metric, "noise_floor") else 0.0
+    if "bounded" in measure.traits:
+        most = metric.maximum(rows) if hasattr(metric, "maximum") else 1.0
+        bounds, limits = _of_bounded(sample, value, most), (0.0, most)
+    elif (spread := sample.spread(sample.scores)).error > 0:
+        bounds, limits = partial(spread.around, value, linear=True, tail=sample.tail), WHOLE_LINE
+    else:
+        return Estimate(signed, reason="rests on a few rows")
+
+    def interval(significance: float) -> Interval:
+        low, high = bounds(significance)
+        return (-high, floor - low) if measure.higher_is_better else (low - floor, high)
+
+    if measure.higher_is_better:
+        terms, limits = -terms, (-limits[1], -limits[0])
+    counts = {"classification", "bounded"} <= measure.traits and not measure.needs_probabilities
+    influence = MetricInfluence(
+        ScoreSet(terms, clusters, weights=rows.weights),
+        lambda: terms,
+        (0, 0),
+        counts,
+        sample,
+        floor,
+    )
+    return Estimate(signed, interval, None, influence, limits)
+
+
+@dataclass(frozen=True)
+class MetricInfluence(Influence):
+    """Adds the scores of the rows that a metric heeds, and how far chance alone raises it."""
+
+    heeded: ScoreSet | None = None
+    noise_floor: float = 0.0
+
+
+def metric_difference(measure: MetricMeasure, a: Estimate, b: Estimate) -> Estimate:
+    """Estimate ``a - b``, paired row by row."""
+    value, limits = a.value - b.value, (a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])
+    first, second = a.influence, b.influence
+    if not (isinstance(first, MetricInfluence) and isinstance(second, MetricInfluence)):
+        return Estimate(value, reason=a.reason or b.reason)
+    if first.stepwise:
+        return Estimate(value, of_counts(a, b), limits=limits)
+    changes = first.sample.minus(second.sample)
+    n, middle = len(changes.scores), np.median(changes.scores)
+    if is_rare(np.count_nonzero(np.abs(changes.scores - middle) > 1e-9), n):
+        return Estimate(value, reason="too few rows differ")
+    spread = changes.spread(changes.scores)
+    assert first.heeded
+    freedom = first.heeded.spread(first.heeded.scores).freedom
+    spread = replace(spread, freedom=min(spread.freedom, freedom))
+    tail = Tail() if "bounded" in measure.traits else changes.tail
+    sign = -1 if measure.higher_is_better else 1
+
+    def interval(significance: float) -> Interval:
+        low, high = spread.around(value, significance, linear=True, tail=tail)
+        down, up = (first.noise_floor, second.noise_floor)[::sign]
+        return low - down, high + up
+
+    return Estimate(value, interval, limits=limits)
+
+
+def _of_bounded(sample: ScoreSet, value: float, most: float) -> Callable[[float], Interval]:
+    """Bound a value as a share of its maximum, among as many rows as give the same error."""
+    sample, value = replace(sample, scores=sample.scores / most), min(max(value / most, 0), 1)
+    hits = sample.scores.round()
+    if np.abs(sample.scores - hits).max() < 1e-9 and hits.min() >= 0 and hits.max() <= 1:
+        size, freedom = replace(sample, scores=hits).independent_rows(0)
+        rows = size
+    else:
+        spread = sample.spread(sample.scores, allows_for_skew=False)
+        size = value * (1 - value) / max(spread.error, 1e-9) ** 2
+        freedom, rows = spread.freedom, sample.size
+
+    def interval(significance: float) -> Interval:
+        z = critical_value(significance, freedom)
+        low, high = share_interval(value, size, z)
+        # However alike the rows are, this share of a kind that differs could have gone unseen.
+        normal = critical_value(significance) ** 2
+        unseen = normal / (rows + normal)
+        low, high = min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)
+        return most * low, most * high
+
+    return interval
+
+
+def _by_deletion(
+    measure: MetricMeasure, rows: Predictions, clusters: Codes | None, value: float
+) -> tuple[Floats, Codes]:
+    """Find the influence of blocks of rows by leaving each out. The blocks then act as clusters."""
+    units = np.arange(len(rows.weights)) if clusters is None else clusters
+    blocks = np.random.default_rng(0).permutation(units.max() + 1)[units] % _MOST_BLOCKS
+    masses = np.bincount(blocks, rows.weights)
+    without = [measure.value(subset(rows, blocks != block)) for block in range(len(masses))]
+    return ((value - np.array(without)) * (masses.sum() - masses) / masses)[blocks], blocks
