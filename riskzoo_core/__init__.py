@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from riskzoo_core.supplied import (
         Run,
         across_ranks,
+        advantages,
         assess,
         backward,
         load_run,
@@ -79,6 +80,7 @@ __all__ = [
     "Split",
     "UnsuitableError",
     "across_ranks",
+    "advantages",
     "assess",
     "atomic",
     "backward",

@@ -2,6 +2,7 @@
 
 from riskzoo_assessment import assess as assess
 from riskzoo_gradients import across_ranks as across_ranks
+from riskzoo_gradients import advantages as advantages
 from riskzoo_gradients import backward as backward
 from riskzoo_training import Run as Run
 from riskzoo_training import load_run as load_run

@@ -20,6 +20,8 @@ settings.load_profile("riskzoo")
 # Tests run in parallel processes, whose thread pools would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 torch.set_num_threads(1)
+# TRL would report each trainer that a test builds.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_runtest_setup(item):

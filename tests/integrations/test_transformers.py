@@ -8,6 +8,7 @@ from gradients.problems import Threshold, assert_same
 from torch.nn.functional import cross_entropy
 
 from riskzoo_core import RiskzooError, registry
+from riskzoo_gradients import planner
 from riskzoo_gradients.snapshot import Snapshot
 
 transformers = pytest.importorskip("transformers")
@@ -40,21 +41,23 @@ def test_padding_and_accumulation_leave_the_plain_loop_s_weights(
     )
 
 
+def in_pairs(model, examples):
+    losses = []
+    for start in range(0, len(examples), 2):
+        batch = pad(examples[start : start + 2])
+        labels = batch.pop("labels")[:, 1:]
+        each = cross_entropy(model(**batch).logits[:, :-1].mT, labels, reduction="none")
+        losses.append(each.sum(1) / (labels >= 0).sum(1))
+    return torch.cat(losses)
+
+
+class Seeding(transformers.TrainerCallback):
+    def on_step_begin(self, args, state, control, **_):
+        if not state.global_step:
+            torch.manual_seed(7)
+
+
 def test_dropout_is_replayed(tmp_path):
-    def in_pairs(model, examples):
-        losses = []
-        for start in range(0, len(examples), 2):
-            batch = pad(examples[start : start + 2])
-            labels = batch.pop("labels")[:, 1:]
-            each = cross_entropy(model(**batch).logits[:, :-1].mT, labels, reduction="none")
-            losses.append(each.sum(1) / (labels >= 0).sum(1))
-        return torch.cat(losses)
-
-    class Seeding(transformers.TrainerCallback):
-        def on_step_begin(self, args, state, control, **_):
-            if not state.global_step:
-                torch.manual_seed(7)
-
     model, data = language_model(dropout=0.3), texts(16)
     torch.manual_seed(7)
     expected = plain_loop(model, data, 8, in_pairs)
@@ -267,3 +270,118 @@ def test_a_step_without_any_label_changes_nothing(tmp_path):
         fitter = trainer(model, texts(4), tmp_path, 2, accumulation, data_collator=unlabelled)
         fitter.train()
         assert_same(fitter.model.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize(("batch_size", "accumulation"), [(16, 1), (4, 4)])
+def test_only_the_tail_s_rows_are_backpropagated(batch_size, accumulation, tmp_path):
+    model, data, seen = language_model(), texts(48), []
+    data[20]["input_ids"] = data[20]["input_ids"][:1]
+    expected = plain_loop(model, data, 16, lambda *pair: (x := unpadded_losses(*pair))[x == x])
+    fitter = trainer(model, data, tmp_path, batch_size, accumulation)
+
+    def count_rows(_, __, output):
+        if output.requires_grad and fitter.state.global_step == 2:
+            seen.append(len(output))
+
+    fitter.model.lm_head.register_forward_hook(count_rows)
+    # The planner would not bother with so small a model.
+    with mock.patch.multiple(planner, _FLOPS_A_STEP=0, _savings=lambda *_: {"tail_only": 1e12}):
+        assert_trains_like(fitter, *expected)
+    assert sum(seen) == 5  # 30% of 16 rows, rounded up
+
+
+def with_domains(count):
+    names = ["law", "code", "law", "news", "code"]
+    return [row | {"domain": names[n % 5]} for n, row in enumerate(texts(count))]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("per_token", [False, True])
+def test_the_worst_domain_of_the_whole_step(packed, per_token, tmp_path):
+    def worst_domain(model, rows):
+        domains = [[x for x in rows if x["domain"] == name] for name in ("law", "code", "news")]
+        return max(unpadded_losses(model, some, per_token).mean() for some in domains).reshape(1)
+
+    model, data = llama(), with_domains(20)
+    options = {"risk": "worst_group", "group": "domain", "per_token": per_token}
+    collator = transformers.DataCollatorWithFlattening() if packed else pad
+    fitter = trainer(model, data, tmp_path, 5, 2, data_collator=collator, **options)
+    fitter.train()
+    assert_close_weights(fitter.model, plain_loop(model, data, 10, worst_domain)[0])
+    expected = worst_domain(fitter.model, data).item()
+    assert fitter.evaluate(data)["eval_loss"] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "risk", "options"),
+    [
+        ("group_dro", "worst_group", {"groups": [0, 1, 0, 2, 1] * 4}),
+        ("trunc_cvar", RISK, {"alpha": 0.3}),
+        ("ada_cvar", RISK, {"alpha": 0.3, "rows": 20}),
+    ],
+)
+def test_a_stochastic_optimizer_steps_and_resumes_as_in_a_plain_loop(name, risk, options, tmp_path):
+    model, data = language_model(), with_domains(20)
+    expected = deepcopy(model)
+    method = registry.get(name, optimizer=torch.optim.SGD(expected.parameters(), RATE), **options)
+    for rows in torch.arange(20).split(4):
+        method.zero_grad()
+        method.step(unpadded_losses(expected, [data[row] for row in rows]), rows)
+    chosen = {
+        "risk": risk,
+        "risk_optimizer": name,
+        "group": "domain" if "groups" in options else None,
+    }
+    saving = {"save_strategy": "steps", "save_steps": 3}
+    for checkpoint in (None, str(tmp_path / "checkpoint-3")):
+        fitter = trainer(model, data, tmp_path, 2, 2, saving, **chosen)
+        fitter.train(checkpoint)
+        assert_same(fitter.model.state_dict(), expected.state_dict())
+
+
+def test_groups_and_optimizers_that_do_not_suit_are_refused(tmp_path):
+    model, data, worst = language_model(), with_domains(5), {"risk": "worst_group"}
+    for options, message in [
+        (worst, "needs groups"),
+        ({"group": "domain"}, "takes no groups"),
+        (worst | {"group": "topic"}, "no column 'topic'"),
+        (worst | {"group": "domain", "train_dataset": [*data, {"domain": None}]}, "Row 5"),
+        (worst | {"group": "domain", "risk_optimizer": "group_dro", "per_token": True}, "rows"),
+        ({"risk_optimizer": "lbfgs"}, "trunc_cvar"),
+        ({"risk_optimizer": "tilted"}, "entropic"),
+    ]:
+        with pytest.raises(RiskzooError, match=message):
+            trainer(model, data, tmp_path, 2, **options)
+    with pytest.raises(RiskzooError, match="no column 'domain'"):
+        trainer(model, data, tmp_path, 2, group="domain", **worst).evaluate(texts(4))
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.2])
+def test_lora_with_checkpointing(dropout, tmp_path):
+    peft = pytest.importorskip("peft")
+    adapters = peft.LoraConfig(
+        r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False, lora_dropout=dropout
+    )
+    model, data = peft.get_peft_model(llama(), adapters), texts(24)
+    settings = {"gradient_checkpointing": True}
+    fitter = trainer(model, data, tmp_path, 2, 4, settings, callbacks=[Seeding()])
+    fitter.train()
+    torch.manual_seed(7)
+    assert_close_weights(fitter.model, plain_loop(model, data, 8, in_pairs)[0])
+    with pytest.raises(AssertionError):
+        assert_close_weights(fitter.model, model)
+
+
+@pytest.mark.gpu
+def test_groups_and_accumulation_on_a_card(tmp_path):
+    options = {"risk": "worst_group", "group": "domain", "risk_optimizer": "group_dro"}
+    accelerate_state, found = pytest.importorskip("accelerate.state"), []
+    for use_cpu in (True, False):
+        accelerate_state.AcceleratorState._reset_state(True)
+        settings = {"use_cpu": use_cpu}
+        fitter = trainer(language_model(), with_domains(24), tmp_path, 4, 2, settings, **options)
+        fitter.train()
+        found.append(fitter.model)
+    accelerate_state.AcceleratorState._reset_state(True)
+    assert found[1].device.type == "cuda"
+    assert_close_weights(found[1].cpu(), found[0])

@@ -50,8 +50,8 @@ class InOrder(RiskTrainer):
         return torch.utils.data.SequentialSampler(self.train_dataset)
 
 
-def trainer(model, data, folder, batch_size, accumulation=1, settings=(), **options):
-    arguments = transformers.TrainingArguments(
+def arguments(folder, batch_size, accumulation, settings, kind=transformers.TrainingArguments):
+    return kind(
         folder,
         per_device_train_batch_size=batch_size,
         per_device_eval_batch_size=batch_size,
@@ -64,11 +64,15 @@ def trainer(model, data, folder, batch_size, accumulation=1, settings=(), **opti
         logging_steps=1,
         disable_tqdm=True,
         report_to=[],
-        use_cpu=True,
-        **{"save_strategy": "no"} | dict(settings),
+        **{"save_strategy": "no", "use_cpu": True} | dict(settings),
     )
-    options = {"risk": RISK, "data_collator": pad} | options
-    return InOrder(deepcopy(model), arguments, train_dataset=data, **options)
+
+
+def trainer(model, data, folder, batch_size, accumulation=1, settings=(), **options):
+    options = {"risk": RISK, "data_collator": pad, "train_dataset": data} | options
+    return InOrder(
+        deepcopy(model), arguments(folder, batch_size, accumulation, settings), **options
+    )
 
 
 def unpadded_losses(model, examples, per_token=False):
@@ -124,6 +128,19 @@ def in_two_processes(rank):
     fitter = trainer(model, texts(21), "out", 2, 3, gloo, risk=risk)
     assert_trains_like(fitter, *plain_loop(model, texts(21), 12, risk=reference))
     assert_same(risk.state_dict(), reference.state_dict())
+
+    data = [row | {"domain": n % 3} for n, row in enumerate(texts(31))]
+    expected, options = deepcopy(model), {"groups": [row["domain"] for row in data]}
+    method = registry.get(
+        "group_dro", optimizer=torch.optim.SGD(expected.parameters(), RATE), **options
+    )
+    for rows in torch.arange(31).split(12):
+        method.zero_grad()
+        method.step(unpadded_losses(expected, [data[row] for row in rows]), rows)
+    options = {"risk": "worst_group", "group": "domain", "risk_optimizer": "group_dro"}
+    fitter = trainer(model, data, "out", 2, 3, gloo, **options)
+    fitter.train()
+    assert_same(fitter.model.state_dict(), expected.state_dict())
 
     packing = transformers.DataCollatorWithFlattening()
     fitter = trainer(llama(), texts(19), "out", 3, 2, gloo, data_collator=packing)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-OPTIONAL = {"dask", "distributed", "lightning", "timm", "torchmetrics", "transformers"}
+OPTIONAL = {"dask", "distributed", "lightning", "timm", "torchmetrics", "transformers", "trl"}
 
 
 def skip_without_optional_libraries(code):

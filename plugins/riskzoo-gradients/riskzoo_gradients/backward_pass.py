@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
 
 from riskzoo_core import RiskzooError
-from riskzoo_gradients.batch import Batch
-from riskzoo_gradients.flat import AnyRisk
+from riskzoo_gradients.batch import Batch, Joined
+from riskzoo_gradients.flat import AnyRisk, flat_columns, join_columns
 from riskzoo_gradients.planner import Planner, is_lazy
 from riskzoo_gradients.probe import Profile
 from riskzoo_gradients.replay import Losses, Replay, replay_tolerance
@@ -87,11 +87,13 @@ def accumulate(
     batches: Sequence[Any],
     *,
     scaler: GradScaler | None = None,
+    columns_of: Callable[[Any], dict[str, Tensor]] | None = None,
 ) -> Tensor:
     """Do as :func:`backward` does, for a step that is already cut into micro-batches.
 
     ``losses_of(batch)`` runs the model and returns the losses that count, in any number. It may
     return a pair of those and a penalty, whose mean over the micro-batches is added to the risk.
+    ``columns_of(batch)`` is called after it, and returns keywords of the risk such as ``groups``.
     """
     step = Step(risk, model, scaler, {})
     if not batches:
@@ -100,9 +102,37 @@ def accumulate(
         require_accumulation(step.replicas)
     replay = Replay(step, [unwrapped(model)])
     parts = replay.first_pass([partial(losses_of, batch) for batch in batches])
+    if columns_of is not None:
+        step.columns = join_columns([*map(flat_columns, parts, map(columns_of, batches))])
     value, weights = step.weigh(torch.cat([losses.reshape(-1) for losses in parts]))
     replay.second_pass(value, weights, replay_tolerance(model, weights.device))
     return sum(replay.penalties.values(), value)
+
+
+def accumulate_rows(
+    risk: AnyRisk | str,
+    model: nn.Module,
+    criterion: Callable[..., Tensor],
+    batches: Sequence[tuple[Any, Any]],
+    *,
+    scaler: GradScaler | None = None,
+    **columns: Any,
+) -> Tensor:
+    """Do as :func:`accumulate` does, but leave out single rows and not only whole micro-batches.
+
+    Each micro-batch is a pair of inputs and targets, and the criterion gives one loss a row.
+    ``columns`` hold one value for each row of the whole step.
+    """
+    if len(batches) == 1:
+        return backward(risk, model, criterion, *batches[0], scaler=scaler, **columns)
+    parts = [Batch(model, criterion, *batch) for batch in batches]
+    if not parts or not all(part.rows for part in parts):
+        raise RiskzooError("accumulate_rows needs at least one micro-batch, and rows in each.")
+    step, batch = Step(risk, model, scaler, columns), Joined(parts)
+    require_accumulation(step.replicas)
+    largest = max(parts, key=lambda part: part.rows)
+    profile = step.planner.profile(largest, largest.rows)
+    return TwoPasses(step, batch, profile).micro_batches(largest.rows, batch.chunks)
 
 
 def score(

@@ -86,6 +86,33 @@ class Batch:
         return losses
 
 
+class Joined(Batch):
+    """Several batches as one. Their inputs may differ in shape, so each is run by itself.
+
+    Attributes:
+        chunks: The row numbers of each batch.
+    """
+
+    __slots__ = ("chunks", "parts")
+
+    def __init__(self, parts: list[Batch]) -> None:
+        inputs, targets = [part.inputs for part in parts], [part.targets for part in parts]
+        super().__init__(parts[0].model, parts[0].criterion, inputs, targets)
+        self.parts, self.rows = parts, sum(part.rows for part in parts)
+        self.chunks = torch.arange(self.rows).split([part.rows for part in parts])
+
+    def sharing(self, keys: Collection[Any]) -> "Joined":
+        return Joined([part.sharing(keys) for part in self.parts])
+
+    def losses(self, rows: Tensor | None = None, channels_last: bool = False) -> Tensor:
+        """Return the losses of all the rows, or of some in rising order."""
+        rows, found = torch.arange(self.rows) if rows is None else rows.cpu(), []
+        for part, chunk in zip(self.parts, self.chunks, strict=True):
+            if len(own := rows[torch.isin(rows, chunk)] - chunk[0]):
+                found.append(part.losses(own, channels_last))
+        return torch.cat(found)
+
+
 def _refuse_broadcast(outputs: Any, targets: Any, losses: Tensor) -> None:
     """Shapes (n, 1) and (n,) give n x n losses, which would pass for the tokens of n rows."""
     if not (isinstance(outputs, Tensor) and isinstance(targets, Tensor)):

@@ -1,6 +1,6 @@
 """Calling a risk on losses of any shape, as one flat sample."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,11 @@ def flat_columns(losses: Tensor, columns: Mapping[str, Any]) -> dict[str, Tensor
         for name, values in columns.items()
         if values is not None
     }
+
+
+def join_columns(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Join the flat columns of several batches."""
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def flat_risk(risk: AnyRisk, losses: Tensor, columns: Mapping[str, Any]) -> Tensor:

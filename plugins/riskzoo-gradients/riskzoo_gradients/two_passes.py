@@ -61,9 +61,9 @@ class TwoPasses:
             raise not_repeated("pass skip_rows=False")
         return value
 
-    def micro_batches(self, size: int) -> Tensor:
+    def micro_batches(self, size: int, chunks: Sequence[Tensor] = ()) -> Tensor:
         """Give the gradient of the whole batch's risk with at most ``size`` rows in any pass."""
-        chunks, profile = _split_evenly(self.all_rows, size), self.profile
+        chunks, profile = chunks or _split_evenly(self.all_rows, size), self.profile
         # Passes with and without gradients may round differently.
         tolerance = profile.tolerance
         if not profile.independent:
@@ -120,7 +120,8 @@ class TwoPasses:
         counts = has_weight(value, weights, self.batch.rows)
         found = int(counts.sum())
         self.step.planner.share = found / len(counts)
-        return counts.to(torch.int8).argsort(descending=True, stable=True)[: max(found, fewest)]
+        order = counts.to(torch.int8).argsort(descending=True, stable=True)
+        return order[:found] if found >= fewest else order[:fewest].sort().values
 
     def _backpropagate_rows(
         self, rows: Tensor, losses: Tensor, weights: Tensor, last: bool

@@ -26,13 +26,14 @@ class StepRisk:
 
     Args:
         window: How many earlier losses to look back on. By default none, unless steps are so small.
+        groups: The group of each training row. The smallest group then stands for the tail.
     """
 
-    def __init__(self, risk: Any, window: int | None) -> None:
+    def __init__(self, risk: Any, window: int | None, groups: Tensor | None = None) -> None:
         if window is not None and (not isinstance(window, int) or window < 0):
             raise RiskzooError(f"window must be a whole number of at least 0, not {window!r}.")
         self.risk, self.window, self.spec = risk, window, registry.spec_of(risk)
-        self._share = deciding_share(risk, None)
+        self._share = deciding_share(risk, groups)
         # An optimizer's objective and a risk with parameters learn from earlier steps themselves.
         if window is None and (
             inspect.ismethod(risk) or trainable_parameters(risk) or is_mean(risk)

@@ -15,22 +15,50 @@ _REMEDY = "Give RiskTrainer a criterion(outputs, labels) that returns one loss a
 
 def label_losses(model: Any, outputs: Any, labels: Any) -> tuple[Tensor, Tensor]:
     """Return a loss for each label, with the rows first, and which of them count."""
-    logits = outputs.get("logits") if isinstance(outputs, Mapping) else None
+    named = outputs if isinstance(outputs, Mapping) else {}
+    if "log_probs" in named and "label_mask" in named:
+        # TRL's fused head never builds the logits.
+        return functional.pad(-named["log_probs"], (0, 1)), targets_of(model, labels)[1]
+    logits = named.get("logits")
     if not isinstance(logits, Tensor) or not isinstance(labels, Tensor):
         raise RiskzooError(f"The model has no single pair of logits and labels. {_REMEDY}")
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    task = getattr(getattr(model, "config", None), "problem_type", None)
-    if labels.is_floating_point() or task == "regression":
-        binary = task == "multi_label_classification"
+    targets, mask = targets_of(model, labels)
+    if targets.is_floating_point():
+        binary = _task(model) == "multi_label_classification"
         loss = functional.binary_cross_entropy_with_logits if binary else functional.mse_loss
-        losses = loss(logits.reshape(labels.shape), labels.to(logits.dtype), reduction="none")
-        return losses, torch.ones_like(losses, dtype=torch.bool)
+        return loss(logits.reshape(labels.shape), targets.to(logits.dtype), reduction="none"), mask
     if logits.numel() != labels.numel() * logits.shape[-1]:
         raise RiskzooError(f"The logits and the labels do not line up. {_REMEDY}")
-    if logits.ndim == 3 and _predicts_next_token(model):
+    losses = functional.cross_entropy(logits.flatten(0, -2), targets.flatten(), reduction="none")
+    return losses.reshape(labels.shape), mask
+
+
+def targets_of(model: Any, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Return what each of the model's outputs should predict, and which of them count."""
+    if labels.is_floating_point() or _task(model) == "regression":
+        numbers = labels.to(torch.promote_types(labels.dtype, torch.float32))
+        return numbers, torch.ones_like(labels, dtype=torch.bool)
+    if labels.ndim == 2 and _predicts_next_token(model):
         labels = functional.pad(labels[:, 1:], (0, 1), value=IGNORED_LABEL)
-    losses = functional.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none")
-    return losses.reshape(labels.shape), labels != IGNORED_LABEL
+    return labels, labels != IGNORED_LABEL
+
+
+class AuxiliaryLossError(Exception):
+    """The model has begun to report a loss that belongs to no row."""
+
+
+class RowLosses:
+    """A criterion that gives each row the mean loss of its labels, or 0 if none counts."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def __call__(self, outputs: Any, labels: Tensor) -> Tensor:
+        if reports_auxiliary_loss(outputs):
+            raise AuxiliaryLossError
+        losses, mask = (x.reshape(len(x), -1) for x in label_losses(self.model, outputs, labels))
+        return losses.sum(1) / mask.sum(1).clamp(min=1)
 
 
 def reports_auxiliary_loss(outputs: Mapping[str, Any]) -> bool:
@@ -68,3 +96,7 @@ def is_encoder_decoder(model: Any) -> bool:
 def _predicts_next_token(model: Any) -> bool:
     generates = hasattr(model, "can_generate") and model.can_generate()
     return generates and not is_encoder_decoder(model)
+
+
+def _task(model: Any) -> str | None:
+    return getattr(getattr(model, "config", None), "problem_type", None)
