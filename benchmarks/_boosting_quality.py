@@ -16,7 +16,7 @@ from lightgbm import LGBMClassifier, LGBMRegressor
 
 from benchmarks._real_tables import CLASSES, NUMBERS, catboost_inputs, fit_catboost, load
 from riskzoo_experiments import compare
-from riskzoo_experiments.comparison.goal import FEWEST_GROUP_ROWS
+from riskzoo_experiments.comparison.goal import MIN_GROUP_SIZE
 
 TAIL, WORST = "cvar:alpha=0.1", "worst_group_accuracy"
 
@@ -80,7 +80,7 @@ def worst_accuracy(predicted, rows, table) -> float:
     keys = [table.group, table.target]
     sizes = table.train.groupby(keys, observed=True).size()
     accuracies = (rows[table.target] == predicted).groupby([rows[k] for k in keys], observed=True)
-    return float(accuracies.mean().reindex(sizes.index[sizes >= FEWEST_GROUP_ROWS]).min())
+    return float(accuracies.mean().reindex(sizes.index[sizes >= MIN_GROUP_SIZE]).min())
 
 
 def reweighted_lightgbm(table):
@@ -88,7 +88,7 @@ def reweighted_lightgbm(table):
 
     def fitted(rows, leaves, rounds):
         sizes = rows.groupby([table.group, table.target], observed=True)[table.target]
-        weights = 1 / sizes.transform("size").clip(lower=FEWEST_GROUP_ROWS)
+        weights = 1 / sizes.transform("size").clip(lower=MIN_GROUP_SIZE)
         model = LGBMClassifier(num_leaves=leaves, n_estimators=rounds, verbose=-1)
         return model.fit(table.features(rows), rows[table.target], weights / weights.mean())
 

@@ -49,7 +49,7 @@ def test_by_default_trees_win_within_five_percent_of_the_best_mean_loss(limited)
     assert 1.03 < winner.mean_loss / mean.mean_loss <= 1.05 < unlimited.mean_loss / mean.mean_loss
     assert on_test(limited, unlimited) < on_test(limited) < on_test(limited, mean)
     assert len(winner.run.outcomes["train"].losses) == len(winner.held.losses) == 3200
-    for words in ("constant", "Without the limit", "for an actual", "linear mean-loss model"):
+    for words in ("constant", "Without the limit", "for an actual", "ordinary linear model"):
         assert words in " ".join(str(limited).split())
 
 
@@ -131,7 +131,7 @@ def test_a_winner_that_only_ties_the_constant_is_not_endorsed():
     x = rng.normal(size=(6000, 3))
     result = compare(halves(x, rng.lognormal(0.05 * x[:, 0], 1.2)), TAIL, [TAIL], "linear")
     assert result.winner.name == TAIL
-    assert result.verdict.startswith("The winner does not clearly beat the best constant.")
+    assert result.verdict.startswith("The winner is not clearly better than giving every row")
     assert result.on_test(TAIL, TAIL, "mean")["value"] < 0
     predicted, actual = result.winner.totals()
     assert predicted > 2 * actual
@@ -197,7 +197,7 @@ def test_the_penalty_is_followed_to_its_optimum_and_shown():
         "linear",
     )
     assert result.winner.run.config["l2"] == 10
-    assert "Tuning chose l2=10." in " ".join(str(result).split())
+    assert "Tuning chose l2=10 " in " ".join(str(result).split())
 
 
 def test_a_base_is_a_baseline_that_the_winner_must_beat(cli, tmp_path):
@@ -212,7 +212,7 @@ def test_a_base_is_a_baseline_that_the_winner_must_beat(cli, tmp_path):
     gain = next(r for r in records if r.get("versus") == "base" and r["group"] is None)
     assert (gain["model"], gain["metric"]) == (records[0]["model"], "worst_group_accuracy")
     assert gain["low"] > 0
-    assert "beats the existing model" in result.stderr or "for the existing model" in result.stderr
+    assert result.stderr.startswith("Your existing model can be improved")
 
 
 def test_folds_run_forward_in_time_and_the_winner_uses_all_rows(skewed):

@@ -49,8 +49,8 @@ def plain_regression():
 def test_the_tail_goal_finds_cvar_and_says_so(comparison):
     assert comparison.winner.name == TAIL
     assert [each.name for each in comparison.baselines] == ["mean", "group_balanced", "constant"]
-    assert comparison.verdict.startswith(f"Training on {TAIL} beats mean-loss training.")
-    assert "It beats the linear group-balanced model" in comparison.verdict
+    assert comparison.verdict.startswith('Use the linear model trained for "worst 10%": it beats')
+    assert 'It beats the linear model trained for "groups alike"' in comparison.verdict
     assert max(map(len, str(comparison).splitlines())) <= 80
 
 
@@ -88,7 +88,7 @@ def test_the_targets_units_change_nothing(minority, comparison):
 def test_it_says_when_nothing_beats_the_mean():
     risks = [TAIL, "inverted_cvar:alpha=0.3"]
     result = compare(plain_regression(), "mean", risks, **QUICK)
-    assert result.verdict.startswith(("Nothing beats mean", "Nothing clearly beats mean"))
+    assert result.verdict.startswith("Use the ordinary linear model.")
 
 
 def test_a_validation_win_that_fails_on_test_is_not_called_a_win(minority):
@@ -96,8 +96,8 @@ def test_a_validation_win_that_fails_on_test_is_not_called_a_win(minority):
     majority = test.take(np.flatnonzero(test.groups["group"] == "majority"))
     result = compare(with_split(minority, "test", majority), risks=[TAIL], **QUICK)
     assert result.winner.name == TAIL
-    assert "beats mean-loss" not in result.verdict.removeprefix("Nothing clearly beats mean-loss")
-    assert "That is worse" in result.verdict
+    assert result.verdict.startswith("The test rows do not confirm")
+    assert "clearly worse" in result.verdict
 
 
 def test_too_few_test_rows_settle_nothing(minority):
@@ -118,7 +118,7 @@ def test_a_collapsed_model_that_the_goal_rewards_is_not_endorsed():
     result = compare("noisy_labels_no_shift:noise=0.4", TAIL, [TAIL], "linear", l2=1e-3)
     assert result.winner.collapsed
     assert result.winner.score == pytest.approx(np.log(2), abs=0.01)
-    assert result.verdict.startswith("The winner does not clearly beat the best constant.")
+    assert result.verdict.startswith("The winner is not clearly better than giving every row")
     assert "rewards giving up" in result.verdict
 
 
@@ -163,7 +163,7 @@ def test_the_report_has_the_comparisons_sections(tmp_path):
     result = compare("noisy_labels_shift", risks=risks, **QUICK)
     result.write_report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
-    for part in ("mean-loss training.", "against evaluation risk", "mean and tail", "boundaries"):
+    for part in ("ordinary training", "against evaluation risk", "mean and tail", "boundaries"):
         assert part in page
     assert result.matrix["entropic:t=-1"]["mean"] == pytest.approx(
         result.on_test("entropic:t=-1", "mean")["value"]
@@ -228,7 +228,7 @@ def test_resuming_never_replaces_another_run(cli, tmp_path):
     [
         (["--goal", "acuracy"], "Did you mean 'accuracy'"),
         (["--goal", "accuracy"], "needs a target that holds classes"),
-        (["covariate_shift", "--goal", "worst_group_accuracy"], "needs groups"),
+        (["--threshold", "0.3"], "two classes"),
         (["covariate_shift", "--goal", "mean", "--risk", "worst_group"], "needs groups"),
         (["--risk", "cvar:alpha=[0.1,2]"], "alpha must be"),
         (["--risk", "human_aligned:a=[{0}],b=[{0}]".format("0," * 200 + "1")], "10,000"),
@@ -262,12 +262,16 @@ def test_adult_worst_group_accuracy(data_dir):
 
 def test_a_bound_that_just_excludes_zero_is_not_written_as_zero():
     row = {"metric": TAIL, "versus": "mean", "value": -60.0, "low": -130.0, "high": -0.4}
-    found = SimpleNamespace(on_test=lambda model, *_: {"value": 1e3} if model == "mean" else row)
+    found = SimpleNamespace(
+        aim=SimpleNamespace(name="mean"),
+        on_test=lambda model, *_: {"value": 1e3} if model == "mean" else row,
+    )
     assert written_change(found, TAIL, TAIL, "mean") == ("-6.0%", "-13%", "-0.04%")
 
 
-def test_a_win_of_the_mean_says_when_the_test_rows_are_too_few():
+def test_held_out_rows_judge_the_constant_where_test_rows_are_too_few():
     data = plain_regression()
     few = with_split(data, "test", data.splits["test"].take(np.arange(8)))
     found = compare(few, goal="mean", risks=["mean"], **QUICK)
-    assert "The test rows cannot settle it: too few rows." in found.verdict
+    assert found.verdict.startswith("Use the ordinary linear model.")
+    assert "too few to confirm that, but the held-out training rows do" in found.verdict

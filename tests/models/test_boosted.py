@@ -1,5 +1,4 @@
 import builtins
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -110,18 +109,17 @@ def test_a_ratio_of_two_columns_is_found():
     assert (best.kind, {best.first, best.second}) == ("ratio", {1, 3})
 
 
-def test_held_out_outputs_do_not_know_a_rows_cluster():
+@pytest.mark.parametrize(
+    ("jitter", "named", "leaks"), [(1e-6, True, False), (1e-6, False, True), (0, False, False)]
+)
+def test_held_out_outputs_know_neither_a_rows_cluster_nor_its_copies(jitter, named, leaks):
     rng = np.random.default_rng(5)
     people = np.repeat(np.arange(200), 10)
-    data = data_of(rng.normal(size=(200, 3))[people], rng.normal(size=200)[people], clusters=people)
-    rows = data.splits["train"]
-
-    def spread(data):
-        model = fitted(data, model="boosted:rate=0.3,rounds=50")[0].predictor.model
-        return model.held_out().square().mean()
-
-    assert spread(data) < 0.1
-    assert spread(replace(data, splits=data.splits | {"train": replace(rows, clusters=None)})) > 0.5
+    x = rng.normal(size=(200, 3))[people] + jitter * rng.normal(size=(2000, 3))
+    data = data_of(x, rng.normal(size=200)[people], clusters=people if named else None)
+    model = fitted(data, model="boosted:rate=0.3,rounds=50")[0].predictor.model
+    spread = model.held_out().square().mean()
+    assert spread > 0.5 if leaks else spread < 0.1
 
 
 def test_in_time_order_the_model_still_learns_from_the_latest_rows():

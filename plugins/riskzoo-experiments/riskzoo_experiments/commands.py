@@ -25,7 +25,7 @@ def compare(
         str | None,
         Option(
             metavar="SPEC",
-            help="A risk, accuracy or worst_group_accuracy [default: cvar:alpha=0.1 for numbers; "
+            help="A risk, or a metric such as auc [default: cvar:alpha=0.1 for numbers; "
             "for classes accuracy, the worst group's if there are groups or a rare class].",
         ),
     ] = None,
@@ -51,6 +51,13 @@ def compare(
             "[default: 5%; none with --goal].",
         ),
     ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="P", help="Predict the second of two classes from this probability on."),
+    ] = None,
+    min_group_size: Annotated[
+        int, Option(metavar="N", help="Groups with fewer training rows do not count in the goal.")
+    ] = 30,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The winner's run [default: runs/compare-N].")
     ] = None,
@@ -93,6 +100,8 @@ def compare(
             risk,
             model,
             max_mean_increase=max_mean_increase,
+            threshold=threshold,
+            min_group_size=min_group_size,
             optimizers=optimizer or (),
             l2=l2,
             lr=lr,

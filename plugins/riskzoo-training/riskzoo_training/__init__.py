@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from riskzoo_training.backbones.cache import cache_folder
     from riskzoo_training.backbones.encoder import BackboneEncoder, for_images_and_text
     from riskzoo_training.constant import best_constant
+    from riskzoo_training.copies import find_copies
     from riskzoo_training.fitting import fit
     from riskzoo_training.folds import Fold, make_folds
     from riskzoo_training.loading import fingerprint, load_data
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from riskzoo_training.settings import Settings, default_model
     from riskzoo_training.tensor_files import read_tensors, write_tensors
     from riskzoo_training.trainer import train
-    from riskzoo_training.weights import weighted_risk
+    from riskzoo_training.weights import takes_weights, weighted_risk
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
@@ -34,6 +35,7 @@ __all__ = [
     "best_constant",
     "cache_folder",
     "default_model",
+    "find_copies",
     "fingerprint",
     "fit",
     "fit_risk_parameters",
@@ -47,6 +49,7 @@ __all__ = [
     "read_outcomes",
     "read_tensors",
     "require_free",
+    "takes_weights",
     "train",
     "trainable_parameters",
     "unfit_probabilities",

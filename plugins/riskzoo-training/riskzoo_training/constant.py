@@ -11,7 +11,9 @@ _GRID = 21
 _LOGARITHMS = np.linspace(-20, 20, _GRID)
 
 
-def best_constant(score: Callable[[Tensor], float], targets: Tensor, width: int) -> Tensor:
+def best_constant(
+    score: Callable[[Tensor], float], targets: Tensor, width: int, weights: Tensor | None = None
+) -> Tensor:
     """Return the one row of outputs with the lowest score, given to ``score`` for every target.
 
     For classes the search runs from their shares, best for the mean loss, to even odds, best for
@@ -27,7 +29,8 @@ def best_constant(score: Callable[[Tensor], float], targets: Tensor, width: int)
         direction = torch.ones(width, dtype=torch.float64)
         grid = np.union1d(np.quantile(targets.numpy(), np.linspace(0, 1, _GRID)), _LOGARITHMS)
     else:
-        direction = targets.bincount(minlength=width).double().clamp(min=0.5).log()
+        counts = targets.bincount(None if weights is None else weights / weights.mean(), width)
+        direction = counts.double().clamp(min=0.5).log()
         direction, grid = direction - direction.mean(), np.linspace(1, 0, _GRID)
 
     def value(size: float) -> float:

@@ -51,6 +51,11 @@ class Candidate:
         return f"{self.spec} by {self.optimizer}" if self.optimizer else self.spec
 
     @property
+    def description(self) -> str:
+        """The risk in plain words, if it has any."""
+        return getattr(self.risk, "description", None) or self.spec
+
+    @property
     def is_robust(self) -> bool:
         return "risk_seeking" in traits_of(self.risk)
 
@@ -74,17 +79,20 @@ def default_risks(
         robust = [_TRIMMED, *_scaled("entropic", "t", -0.1, level)]
     if data.classes and not is_matrix(rows.inputs):
         specs = list(_FOR_IMAGES)
-    elif "needs_groups" in goal.traits:
+    elif goal.needs_groups or not (goal.measure.is_risk or data.classes):
         specs = stressing[:1]
-    elif goal.sign < 0 or "risk_seeking" in goal.traits:
-        specs = [*robust, _INVERTED, *stressing[: goal.sign < 0]]
+    elif not goal.measure.is_risk:
+        specs = [*robust, _INVERTED, *stressing[:1]]
+    elif goal.ignores_hard_rows:
+        specs = [*robust, _INVERTED]
     else:
         specs = ["cvar:alpha=0.5", TAIL, *stressing]
         # Ignoring hard rows serves such a goal only where a few wild targets spoil every fit.
         wild = np.sort(losses)[-math.ceil(len(losses) / 20) :].sum() > _WILD_SHARE * losses.sum()
         specs += [_TRIMMED] if wild and not data.classes else []
-    specs += ["worst_group"] if rows.groups else []
-    return [*([] if goal.sign < 0 else [goal.given]), *map(built_in, specs)]
+    if rows.groups:
+        specs.append("worst_group:separate=true" if goal.measure.separate else "worst_group")
+    return [*[goal.given] * goal.measure.is_risk, *map(built_in, specs)]
 
 
 def _scaled(name: str, key: str, size: float, scale: float) -> Iterator[str]:
@@ -122,6 +130,7 @@ def list_candidates(
     """Return the mean and, with groups, their balanced mean; then each risk with each optimizer."""
     baselines = [MEAN, BALANCED] if data.splits["train"].groups else [MEAN]
     distinct = {name: Candidate.of(built_in(name)) for name in baselines}
+    asked: dict[str, Candidate] = {}
     for given in (each for listed in risks for each in expand(listed)):
         candidate = Candidate.of(given)
         if "needs_groups" in traits_of(candidate.risk) and not data.splits["train"].groups:
@@ -131,12 +140,17 @@ def list_candidates(
             spec = candidate.spec if number == 1 else f"{candidate.spec} #{number}"
             if _same(distinct.setdefault(spec, replace(candidate, spec=spec)).risk, candidate.risk):
                 break
+        asked[spec] = distinct[spec]
         require_few(len(distinct))
     named = [None if optimizer == "auto" else optimizer for optimizer in optimizers] or [None]
     return [
-        replace(candidate, optimizer=optimizer)
-        for name, candidate in distinct.items()
-        for optimizer in ([None] if name in baselines else dict.fromkeys(named))
+        *(distinct[name] for name in baselines),
+        *(
+            replace(candidate, optimizer=optimizer)
+            for name, candidate in asked.items()
+            for optimizer in dict.fromkeys(named)
+            if optimizer or name not in baselines
+        ),
     ]
 
 

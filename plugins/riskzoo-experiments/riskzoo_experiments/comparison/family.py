@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from riskzoo_core import Data, Split, is_matrix, model_factory, parse_spec, registry, traits_of
 from riskzoo_experiments.comparison.candidates import Candidate
-from riskzoo_experiments.comparison.goal import Goal, Judge
+from riskzoo_experiments.comparison.goal import Goal
+from riskzoo_experiments.comparison.judge import Judge
 from riskzoo_experiments.engine.trial import Trial
 from riskzoo_gradients import choose_device
-from riskzoo_training import Fold, Run, Settings, make_folds
+from riskzoo_training import Fold, Run, Settings, make_folds, takes_weights
 
 _HELD_OUT = 0.2
 _AMPLE_ROWS_A_FEATURE = 30
@@ -92,7 +93,7 @@ class Family:
     def held_rows(self) -> Split:
         """The rows on which candidates are judged, in the order of the fits, without inputs."""
         rows = self.data.splits.get("validation", self.data.splits["train"])
-        rows = replace(rows, inputs=torch.empty(len(rows), 0))
+        rows = replace(rows, inputs=torch.empty(len(rows), 0), source=None)
         return rows.take(np.concatenate([fold.held for each in self._folds for fold in each]))
 
     @property
@@ -102,11 +103,11 @@ class Family:
 
     @cached_property
     def judge(self) -> Judge:
-        return self.goal.judge(self.held_rows)
+        return Judge.of(self.goal, self.held_rows)
 
     def validating(self, candidate: Candidate, tuning: Tuning) -> list[Trial]:
         """Return the fits whose held-out outputs judge a candidate."""
-        if self.final_is_validated:
+        if self.final_is_validated(candidate):
             return self.final(candidate, tuning)
         return [
             replace(self._trial(candidate, tuning, repeat), rows=fold.train)
@@ -118,13 +119,12 @@ class Family:
         """Return the fit that is tested, once for each seed."""
         return [self._trial(candidate, tuning, repeat) for repeat in range(self.seeds)]
 
-    @property
-    def final_is_validated(self) -> bool:
-        return self._validates_itself or not self.refits
+    def final_is_validated(self, candidate: Candidate) -> bool:
+        return self._validates_itself(candidate) or not self.refits
 
-    def held_outputs(self, runs: list[Run]) -> Tensor:
+    def held_outputs(self, candidate: Candidate, runs: list[Run]) -> Tensor:
         """Return the outputs for ``held_rows``, from the runs of ``validating``."""
-        if self._validates_itself:
+        if self._validates_itself(candidate):
             return torch.cat([
                 run.predictor.scaling.restore(run.predictor.model.held_out()[fold.held])  # type: ignore[operator]
                 for run, folds in zip(runs, self._folds, strict=True)
@@ -139,7 +139,7 @@ class Family:
     def outputs(self, run: Run, rows: Split) -> Tensor:
         """Predict on the device, and free it again."""
         run.predictor.model.to(choose_device(self.settings.device))
-        outputs = run.predictor.outputs(rows.inputs, rows.base)
+        outputs = run.predictor.outputs_for(rows)
         run.predictor.model.cpu()
         return outputs
 
@@ -149,10 +149,10 @@ class Family:
         whole = self.refits or "validation" in self.data.splits
         return rows if whole else rows.take(self._folds[0][0].train)
 
-    @property
-    def _validates_itself(self) -> bool:
-        plain = self.validation is None and self.data.splits["train"].weights is None
-        return "cross_fits" in self.traits and self.refits and plain
+    def _validates_itself(self, candidate: Candidate) -> bool:
+        # A risk that takes no weights is trained on repeated rows, which have other folds.
+        own_rows = self.data.splits["train"].weights is None or takes_weights(candidate.risk)
+        return "cross_fits" in self.traits and self.refits and self.validation is None and own_rows
 
     @cached_property
     def _folds(self) -> list[list[Fold]]:
@@ -206,7 +206,7 @@ class Family:
             candidate.risk,
             candidate.optimizer or registry.provided_by("riskzoo-optimizers", "auto"),
             self.model,
-            replace(settings, select=self.goal.metric),
+            replace(settings, select=self.goal.given),
             ("train",),
             {**self.origin, "risk": candidate.spec},
             shares_work="cross_fits" in self.traits,

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from riskzoo_assessment import ACCURACIES, Assessment, Outcomes, Record, assess, goal_score, record
-from riskzoo_core import RiskFunctional, traits_of
-from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, built_in
+from riskzoo_assessment import Assessment, Outcomes, Record, assess, record
+from riskzoo_core import RiskFunctional
+from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, as_measure, built_in
 from riskzoo_experiments.comparison.standing import Standing
 
 
@@ -22,7 +22,7 @@ class Findings:
         standings: The candidates that trained: the winner, then the best on held-out rows first.
         references: The best constant, and the user's existing model if there is one.
         mean: The mean-loss model, of any family, that is best on the goal.
-        unlimited: The winner had there been no limit on the mean loss.
+        unlimited: The best model that has not collapsed, had there been no limit on the mean loss.
         failures: The reasons of the fits that failed, by candidate.
         size: The number of fits.
     """
@@ -42,7 +42,12 @@ class Findings:
 
     @property
     def goal(self) -> RiskFunctional | str:
-        return self.aim.metric
+        return self.aim.given
+
+    @property
+    def existing(self) -> Standing | None:
+        """The user's own model, from ``--base``."""
+        return next((each for each in self.references if each.name == "base"), None)
 
     @property
     def confidence(self) -> float:
@@ -105,7 +110,7 @@ class Findings:
     @cached_property
     def _tested(self) -> dict[tuple[str, str, str | None, str | None], Record]:
         deciding = {each.name: self.aim.deciding(each.tested()) for each in self.everyone}
-        if "needs_groups" not in self.aim.traits:
+        if not self.aim.needs_groups:
             deciding = {name: replace(rows, groups={}) for name, rows in deciding.items()}
         records = [
             row
@@ -118,21 +123,20 @@ class Findings:
         return found
 
     def _value(self, metric: Any, outcomes: Outcomes) -> float:
-        if metric == "worst_group_accuracy" or "needs_groups" in traits_of(metric):
-            outcomes = self.aim.deciding(outcomes)
-        return goal_score(metric, outcomes) * (-1 if metric in ACCURACIES else 1)
+        measure = as_measure(metric)
+        return measure.of(self.aim.deciding(outcomes) if measure.needs_groups else outcomes)
 
     def _others(self) -> Iterator[Record]:
         """Give the rest of the matrix, and the splits on which intervals would mislead."""
         for each in self.everyone:
             count, (predicted, actual) = len(each.tested().losses), each.totals()
-            yield record(
-                each.name, "test", None, "bias", predicted / actual if actual else None, n=count
-            )
+            if self.aim.name != "bias":
+                bias = predicted / actual if actual else None
+                yield record(each.name, "test", None, "bias", bias, n=count)
             for name, value in self.matrix.get(each.name, {}).items():
                 if (each.name, name, None, None) not in self._tested:
                     yield record(each.name, "test", None, name, value, n=count)
-            metrics, splits = self._metrics | {self.aim.name: self.goal}, {"validation": each.held}
+            metrics, splits = dict(self._metrics), {"validation": each.held}
             if each.candidate:
                 metrics.setdefault(each.candidate.spec, each.candidate.risk)
                 splits["train"] = each.trained()

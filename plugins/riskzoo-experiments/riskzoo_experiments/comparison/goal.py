@@ -1,15 +1,15 @@
-"""What a comparison aims at, and whether one model is ahead of another by more than noise."""
+"""What a comparison aims at, and which groups are large enough to count."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from riskzoo_assessment import ACCURACIES, Outcomes, goal_score
 from riskzoo_core import (
@@ -20,17 +20,19 @@ from riskzoo_core import (
     intersect,
     parse_spec,
     registry,
+    separate,
     traits_of,
     unknown,
 )
 
 MEAN, BALANCED, TAIL = "mean", "group_balanced", "cvar:alpha=0.1"
-FEWEST_GROUP_ROWS = 30
+MIN_GROUP_SIZE = 30
 _DEFAULT_LIMIT = 0.05
 _RARE = 0.5
 _NEGLIGIBLE = 0.05
-_BLOCKS = 40
-_CONFIDENCE = 0.975
+
+Codes = NDArray[np.int64]
+Groups = Mapping[str, NDArray[Any]]
 
 
 def built_in(spec: str) -> str:
@@ -43,71 +45,110 @@ def plain_name(risk: RiskFunctional | str) -> str:
     return registry.spec_of(risk).removeprefix("riskzoo-functionals/")
 
 
+class Measure:
+    """A risk or an accuracy."""
+
+    ideal = None
+
+    def __init__(self, given: Any) -> None:
+        self.is_risk = not (isinstance(given, str) and given in ACCURACIES)
+        self.risk = registry.as_risk(given) if self.is_risk else given
+        self.higher_is_better, self.name = not self.is_risk, plain_name(given)
+        self.name = plain_name(self.risk) if hasattr(self.risk, "spec") else self.name
+        self.needs_groups = given == "worst_group_accuracy" or "needs_groups" in traits_of(
+            self.risk
+        )
+        words = getattr(self.risk, "description", None)
+        self.phrase = f"the {words} loss" if words else f"the {self.name.replace('_', ' ')}"
+        self.separate = getattr(self.risk, "separate", False)
+
+    def score(self, outcomes: Outcomes) -> float:
+        return goal_score(self.risk, outcomes)
+
+    def of(self, outcomes: Outcomes) -> float:
+        return self.score(outcomes) * (-1 if self.higher_is_better else 1)
+
+
+as_measure = Measure
+
+
 @dataclass(frozen=True)
 class Goal:
-    """A risk or an accuracy, as a score for which lower is better.
+    """A risk or a metric, with the terms on which it is pursued.
 
     Attributes:
-        given: The metric, or the spec of a plugin's risk that does not remember it.
+        given: The risk or metric, or its spec.
         limit: The share by which the winner's mean loss may exceed the best mean-loss model's.
+        threshold: The user's probability from which the second of two classes is predicted.
         judged: The groups that have enough training rows to decide, if others have too few.
         small_groups: Those others.
-        by_class: Whether each class counts as a group of its own, because one is rare.
+        by_class: Whether each class counts as a group of its own.
     """
 
-    metric: RiskFunctional | str
-    given: RiskFunctional | str
+    given: Any
     limit: float | None = None
+    threshold: float | None = None
+    min_group_size: int = MIN_GROUP_SIZE
     judged: frozenset[str] | None = None
     small_groups: tuple[str, ...] = ()
     by_class: bool = False
 
     @classmethod
-    def of(cls, given: RiskFunctional | str | None, limit: float | str | None, data: Data) -> Goal:
+    def of(
+        cls,
+        given: Any,
+        data: Data,
+        limit: float | str | None = None,
+        threshold: float | None = None,
+        min_group_size: int = MIN_GROUP_SIZE,
+    ) -> Goal:
         """Check the user's goal against the data, or choose the usual one."""
-        by_class = given is None and _has_rare_class(data)
         limit = _DEFAULT_LIMIT if limit is None and given is None else _share(limit)
-        goal = cls(given or "accuracy", "", limit, by_class=by_class)
-        rows = goal.prepared(data).splits["train"]
+        if threshold is not None and len(data.classes or ()) != 2:
+            raise RiskzooError("--threshold needs a target with two classes.")
+        grouped = bool(data.splits.get("validation", data.splits["train"]).groups)
+        by_class = given is None and _has_rare_class(data)
         if given is None:
-            given = "worst_group_accuracy" if rows.groups else "accuracy"
+            given = "worst_group_accuracy" if grouped or by_class else "accuracy"
             given = given if data.classes else built_in(TAIL)
-        metric = _checked(given, data.classes is not None, bool(rows.groups))
-        goal = replace(goal, metric=metric, given=metric if hasattr(metric, "spec") else given)
-        if not rows.groups:
-            return goal
-        codes, names = intersect(rows.groups)
-        large = np.bincount(codes) >= FEWEST_GROUP_ROWS
-        # A rare class must be seen however few rows it has, and one group is no comparison.
-        if (
-            large.all()
-            or large.sum() < 2
-            or len(np.unique(rows.targets.cpu().numpy()[large[codes]])) < 2
-        ):
-            return goal
-        judged = frozenset(name for name, enough in zip(names, large, strict=True) if enough)
-        return replace(goal, judged=judged, small_groups=tuple(n for n in names if n not in judged))
+        goal = cls(_known(given), limit, threshold, min_group_size)
+        by_class |= bool(goal.needs_groups and data.classes and not grouped)
+        goal = replace(goal, by_class=by_class)
+        # A goal that does not suit the data must fail before any training.
+        goal.measure.score(_made_up(data.classes, grouped or by_class))
+        return goal._with_sizes(goal.prepared(data).splits["train"])
+
+    @cached_property
+    def measure(self) -> Measure:
+        return as_measure(self.given)
 
     @property
     def name(self) -> str:
-        return plain_name(self.given)
+        return self.measure.name
 
     @property
-    def sign(self) -> int:
-        """Turns a value of the goal into a score, and back."""
-        return -1 if self.metric in ACCURACIES else 1
+    def phrase(self) -> str:
+        return self.measure.phrase
 
-    @cached_property
-    def traits(self) -> frozenset[str]:
-        grouped = self.metric == "worst_group_accuracy"
-        return frozenset({"needs_groups"}) if grouped else traits_of(self.metric)
+    @property
+    def needs_groups(self) -> bool:
+        return self.measure.needs_groups
+
+    @property
+    def ignores_hard_rows(self) -> bool:
+        return self.measure.is_risk and "risk_seeking" in traits_of(registry.as_risk(self.given))
 
     @property
     def leaves_out_rows(self) -> bool:
-        return self.judged is not None and "needs_groups" in self.traits
+        return self.judged is not None and self.needs_groups
+
+    def errors_counted(self, classes: tuple[str, ...]) -> int:
+        """Of the first two classes, count those whose mistakes it minds at equal probabilities."""
+        right, *wrong = (self.measure.score(_made_up(classes, True, each)) for each in (-1, 0, 1))
+        return sum(each > right for each in wrong)
 
     def prepared(self, data: Data) -> Data:
-        """Add the classes to the groups if one is rare, and they are not there already."""
+        """Add the classes to the groups if they count apart, and are not there already."""
         train = data.splits["train"]
         if not (self.by_class and data.classes) or groups_split_classes(train):
             return data
@@ -124,75 +165,59 @@ class Goal:
             return data
         splits = dict(data.splits)
         for name in {"train", "validation"} & splits.keys():
-            codes, small = self._codes(splits[name].groups)
-            codes[small] = np.bincount(codes).argmax() if small.mean() < _NEGLIGIBLE else -1
-            splits[name] = replace(splits[name], groups={"group": codes.astype(str)})
+            columns, _, too_small = self._groups(splits[name].groups)
+            for codes, small in zip(columns, too_small, strict=True):
+                codes[small] = np.bincount(codes).argmax() if small.mean() < _NEGLIGIBLE else -1
+            merged = {f"group {i}": codes.astype(str) for i, codes in enumerate(columns)}
+            splits[name] = replace(splits[name], groups=merged)
         return replace(data, splits=splits)
+
+    def judged_members(self, groups: Groups) -> tuple[Codes, Codes, list[str]]:
+        """List each row once for every group of it that counts, with that group's code."""
+        codes, names, small = self._groups(groups)
+        counts = ~small | small.all()
+        return np.nonzero(counts)[1], codes[counts], names
 
     def deciding(self, outcomes: Outcomes) -> Outcomes:
         """Return the rows that the goal is taken of."""
-        if not self.leaves_out_rows or (small := self._codes(outcomes.groups)[1]).all():
+        if not self.leaves_out_rows:
             return outcomes
-        return outcomes.take(np.flatnonzero(~small))
+        rows, codes, names = self.judged_members(outcomes.groups)
+        if not self.measure.separate:
+            return outcomes.take(rows)
+        # A row now stands in several groups, and its copies are not independent.
+        clusters = rows if outcomes.clusters is None else outcomes.clusters[rows]
+        groups = {"group": np.array(names)[codes]}
+        return replace(outcomes.take(rows), groups=groups, clusters=clusters, ids=None)
 
     def score(self, outcomes: Outcomes) -> float:
-        return goal_score(self.metric, self.deciding(outcomes))
+        """Return the goal as a number for which lower is better."""
+        return self.measure.score(self.deciding(outcomes))
 
-    def judge(self, rows: Split) -> Judge:
-        """Prepare to score many models on these rows."""
-        kept, groups = np.arange(len(rows)), {}
-        if "needs_groups" in self.traits:
-            codes, small = self._codes(rows.groups)
-            kept = kept if small.all() else kept[~small]
-            groups = {"": codes[kept]}
-        units = next((each for each in (rows.clusters, rows.ids) if each is not None), None)
-        units = kept if units is None else np.unique(units[kept], return_inverse=True)[1]
-        blocks = np.random.default_rng(0).permutation(units.max() + 1)[units] % _BLOCKS
-        return Judge(self.metric, kept, groups, blocks)
+    def _with_sizes(self, rows: Split) -> Goal:
+        if not rows.groups:
+            return self
+        codes, names, _ = self._groups(rows.groups)
+        large = np.bincount(codes.ravel()) >= self.min_group_size
+        # A rare class must be seen however few rows it has, and one group is no comparison.
+        targets = rows.targets.cpu().numpy()[large[codes].any(0)]
+        if large.all() or large.sum() < 2 or len(np.unique(targets)) < 2:
+            return self
+        judged = frozenset(name for name, enough in zip(names, large, strict=True) if enough)
+        return replace(self, judged=judged, small_groups=tuple(n for n in names if n not in judged))
 
-    def _codes(self, groups: Any) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        codes, names = intersect(groups)
+    def _groups(self, groups: Groups) -> tuple[Codes, list[str], NDArray[np.bool_]]:
+        """Return a row of codes for each way of grouping, the names, and where groups are small."""
+        codes, names = (separate if self.measure.separate else intersect)(groups)
         # A group that training never saw counts if it has enough rows here.
-        known, sizes = set(self.small_groups), np.bincount(codes)
+        known, sizes = set(self.small_groups), np.bincount(codes.ravel())
         small = [
             self.judged is not None
             and name not in self.judged
-            and (name in known or size < FEWEST_GROUP_ROWS)
+            and (name in known or size < self.min_group_size)
             for name, size in zip(names, sizes, strict=True)
         ]
-        return codes, np.array(small)[codes]
-
-
-@dataclass(frozen=True)
-class Judge:
-    """Scores the outcomes of fixed rows. Rows of one cluster share a block."""
-
-    metric: RiskFunctional | str
-    kept: NDArray[np.int64]
-    groups: dict[str, NDArray[np.int64]]
-    blocks: NDArray[np.int64]
-
-    def score(self, outcomes: Outcomes) -> float:
-        return goal_score(self.metric, self._deciding(outcomes))
-
-    def is_ahead(self, first: Outcomes, second: Outcomes) -> bool:
-        """Whether the first is better beyond noise, by a jackknife that leaves out each block."""
-        pair, blocks = [self._deciding(each) for each in (first, second)], np.unique(self.blocks)
-
-        def lead(rows: NDArray[np.int64]) -> float:
-            ours, theirs = (goal_score(self.metric, each.take(rows)) for each in pair)
-            return theirs - ours
-
-        whole = lead(np.arange(len(self.kept)))
-        if not whole > 0 or math.isinf(whole) or len(blocks) < 2:
-            return whole == math.inf
-        leads = [lead(np.flatnonzero(self.blocks != block)) for block in blocks]
-        error = np.std(leads) * math.sqrt(len(blocks) - 1)
-        return bool(whole > stdtrit(len(blocks) - 1, _CONFIDENCE) * error)
-
-    def _deciding(self, outcomes: Outcomes) -> Outcomes:
-        correct = None if outcomes.correct is None else outcomes.correct[self.kept]
-        return Outcomes(outcomes.losses[self.kept], correct, groups=self.groups)
+        return np.atleast_2d(codes), names, np.atleast_2d(np.array(small)[codes])
 
 
 def groups_split_classes(rows: Split) -> bool:
@@ -228,14 +253,22 @@ def _share(limit: float | str | None) -> float | None:
     return share
 
 
-def _checked(goal: RiskFunctional | str, classes: bool, groups: bool) -> RiskFunctional | str:
-    """Try the goal on made-up results, so that one that does not suit the data fails at once."""
-    if isinstance(goal, str) and goal not in ACCURACIES:
+def _known(goal: Any) -> Any:
+    if isinstance(goal, str):
         names = [*ACCURACIES, *registry.names("functionals")]
         plain = [name.rpartition("/")[2] for name in names]
         if (name := parse_spec(goal)[0]).rpartition("/")[2] not in plain:
             raise unknown("goal", name, names)
-        goal = registry.as_risk(goal)
-    correct, labels = np.ones(2, bool) if classes else None, {"": np.zeros(2)} if groups else {}
-    goal_score(goal, Outcomes(np.ones(2), correct, groups=labels))
     return goal
+
+
+def _made_up(classes: tuple[str, ...] | None, grouped: bool, mistaken: int = -1) -> Outcomes:
+    """Return two rows of each class, all predicted rightly but one of the ``mistaken`` class."""
+    targets = np.arange(len(classes or "1")).repeat(2)
+    ones, groups = np.ones(len(targets)), {"": np.zeros(len(targets))} if grouped else {}
+    if classes is None:
+        return Outcomes(ones, None, ones, ones, groups)
+    labels = np.array(classes, dtype=object)
+    chosen = (targets + (np.arange(len(targets)) == 2 * mistaken)) % len(classes)
+    rows = Outcomes(ones, chosen == targets, labels[targets], labels[chosen], groups)
+    return replace(rows, probabilities=np.eye(len(classes))[targets], classes=classes)

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 from riskzoo_core import Data, RiskzooError, is_matrix, model_preprocessing, registry
-from riskzoo_training import default_model
+from riskzoo_training import default_model, find_copies
 
 Model = nn.Module | str
 Loaded = list[tuple[Model, Data | str]]
@@ -54,6 +55,23 @@ def load_for_defaults(load: Callable[[Model | None], Data], with_trees: bool) ->
         reason = f"Its categories make {extra:,} more inputs. To try it anyway, use --model linear."
         return [(usual, reason), (trees, native)]
     return [(usual, plain), (trees, native)]
+
+
+def with_copies_together(loaded: Loaded) -> Loaded:
+    """Make a cluster of each row's copies, or else cross-validation would reward memorising.
+
+    All models must have the same folds, so one encoding decides.
+    """
+    encoded = [data for _, data in loaded if isinstance(data, Data)]
+    rows = min(encoded, key=_width).splits["train"]
+    if rows.clusters is not None or (copies := find_copies(rows.inputs, rows.targets)) is None:
+        return loaded
+
+    def together(data: Data) -> Data:
+        train = replace(data.splits["train"], clusters=copies)
+        return replace(data, splits={**data.splits, "train": train})
+
+    return [(model, together(data) if isinstance(data, Data) else data) for model, data in loaded]
 
 
 def _width(data: Data) -> int:

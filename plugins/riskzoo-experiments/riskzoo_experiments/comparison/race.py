@@ -15,7 +15,7 @@ from riskzoo_experiments.comparison.candidates import (
     require_few,
 )
 from riskzoo_experiments.comparison.family import Family
-from riskzoo_experiments.comparison.standing import Standing
+from riskzoo_experiments.comparison.standing import Standing, mean_loss
 from riskzoo_experiments.comparison.tuning import FIRST_PENALTY, Tuner
 
 
@@ -76,7 +76,7 @@ def _behind(family: Family, leaders: Sequence[Standing], tuner: Tuner) -> list[S
         rival = next(each for each in rivals if each.candidate is ours.candidate)
         theirs = rival.held.take(np.arange(len(brief.held_rows)))
         # An accuracy on one fold is too rough to drop a model whose loss is lower.
-        lower_loss = brief.goal.sign < 0 and ours.mean_loss < theirs.losses.mean()
+        lower_loss = not brief.goal.measure.is_risk and ours.mean_loss < mean_loss(theirs)
         if lower_loss or ours.score < brief.judge.score(theirs):
             return []
     return [replace(each, dropped=True) for each in found]

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from riskzoo_experiments.comparison.consequences import unfit_probabilities
 from riskzoo_experiments.comparison.findings import Findings
 from riskzoo_experiments.comparison.goal import Goal
 from riskzoo_experiments.comparison.selection import Choice
 from riskzoo_experiments.comparison.standing import references
 from riskzoo_experiments.comparison.text import as_text
-from riskzoo_experiments.comparison.verdict import unfit_probabilities, verdict
+from riskzoo_experiments.comparison.verdict import verdict
 
 
 class Comparison(Findings):

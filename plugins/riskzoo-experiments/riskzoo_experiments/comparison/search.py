@@ -20,8 +20,13 @@ from riskzoo_core import (
     traits_of,
 )
 from riskzoo_experiments.comparison.family import Family, model_class, model_name
-from riskzoo_experiments.comparison.goal import Goal
-from riskzoo_experiments.comparison.loading import Model, load_for, load_for_defaults
+from riskzoo_experiments.comparison.goal import MIN_GROUP_SIZE, Goal
+from riskzoo_experiments.comparison.loading import (
+    Model,
+    load_for,
+    load_for_defaults,
+    with_copies_together,
+)
 from riskzoo_experiments.comparison.race import train_candidates
 from riskzoo_experiments.comparison.result import Comparison
 from riskzoo_experiments.comparison.selection import choose
@@ -39,6 +44,8 @@ def compare(
     model: Model | Sequence[Model] | None = None,
     *,
     max_mean_increase: float | str | None = None,
+    threshold: float | None = None,
+    min_group_size: int = MIN_GROUP_SIZE,
     optimizers: Sequence[str] = (),
     l2: Sequence[float] | float | None = None,
     lr: Sequence[float] | float | None = None,
@@ -55,7 +62,7 @@ def compare(
     """Find the model and training risk that serve a goal best, and test them against baselines.
 
     Args:
-        goal: A risk, ``accuracy`` or ``worst_group_accuracy``. By default the mean of the worst
+        goal: A risk, or a metric such as ``accuracy`` or ``auc``. By default the mean of the worst
             10% of losses for a numeric target. For classes it is accuracy: the worst group's if
             there are groups, with each class a group of its own if one is rare.
         risks: What to try beside the baselines, in place of the default set. A list in place of
@@ -64,6 +71,8 @@ def compare(
             By default ``linear`` and ``boosted`` for a table, and ``convnet`` for images.
         max_mean_increase: How far the winner's mean loss may exceed the best mean-loss model's, as
             ``"5%"``, ``0.05`` or ``"none"``. By default 5%, and no limit if a goal is named.
+        threshold: Predict the second of two classes from this probability on.
+        min_group_size: A group with fewer training rows does not count in the goal.
         optimizers: Train each risk with each of these.
         l2, lr: The values over which every candidate is tuned, the baselines included.
         seeds: How often each model is validated and trained, each time with other folds, first
@@ -79,7 +88,9 @@ def compare(
     'cvar:alpha=0.1'
     """
     settings, folder = Settings.of(options), None if out is None else Path(out)
-    _check(settings, seeds, validation, optimizers)
+    _check(settings, seeds, optimizers, validation=validation, threshold=threshold)
+    if min_group_size < 1:
+        raise RiskzooError(f"min_group_size must be at least 1, not {min_group_size}.")
     penalties, rates = _listed(l2), _listed(lr)
     for changes in [*({"l2": each} for each in penalties), *({"lr": each} for each in rates)]:
         replace(settings, **changes)  # type: ignore[arg-type]
@@ -95,11 +106,13 @@ def compare(
     first = next(rows for _, rows in loaded if isinstance(rows, Data))
     for split in {"train", "test"} - first.splits.keys():
         raise RiskzooError(f"compare needs training and test rows, and this data has no {split}.")
-    aim = Goal.of(goal, max_mean_increase, first)
+    if validation and "validation" in first.splits:
+        raise RiskzooError("The data has its own validation rows, so leave out --validation.")
+    aim = Goal.of(goal, first, max_mean_increase, threshold, min_group_size)
     origin = {"data": registry.spec_of(data), "shifts": list(shifts), "validation": validation}
     origin["goal"] = aim.name
     tuner, families = Tuner(penalties, rates, {}, store, jobs, progress), []
-    for each, rows in loaded:
+    for each, rows in with_copies_together(loaded):
         if (name := model_name(each)) in tuner.prefixes:
             raise RiskzooError(f"Two models are called {name}. Give each its own class.")
         tuner.prefixes[name] = f"{name} " if tuner.prefixes else ""
@@ -119,7 +132,7 @@ def compare(
 
 
 def _check(
-    settings: Settings, seeds: int | None, validation: float | None, optimizers: Sequence[str]
+    settings: Settings, seeds: int | None, optimizers: Sequence[str], **shares: float | None
 ) -> None:
     if settings.epochs == 0 or settings.confidence is None:
         raise RiskzooError("compare needs at least 1 epoch, and a confidence for its intervals.")
@@ -127,8 +140,9 @@ def _check(
         raise RiskzooError("compare chooses epochs by its goal, so it takes no select.")
     if seeds is not None and not 1 <= seeds <= 100:
         raise RiskzooError(f"seeds must be from 1 to 100, not {seeds}.")
-    if validation is not None and not 0 < validation < 1:
-        raise RiskzooError(f"validation must be in (0, 1), not {validation}.")
+    for name, share in shares.items():
+        if share is not None and not 0 < share < 1:
+            raise RiskzooError(f"{name} must be in (0, 1), not {share}.")
     choose_device(settings.device)
     for optimizer in optimizers:
         registry.load(parse_spec(optimizer)[0], "optimizers")

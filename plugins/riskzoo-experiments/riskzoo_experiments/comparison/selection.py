@@ -21,7 +21,7 @@ class Choice:
     Attributes:
         standings: The winner, and then the others from the best down.
         mean: The mean-loss model, of any family, that is best on the goal.
-        unlimited: The winner had there been no limit on the mean loss.
+        unlimited: The best model that has not collapsed, had there been no limit on the mean loss.
     """
 
     standings: list[Standing]
@@ -34,11 +34,10 @@ def choose(standings: Sequence[Standing], goal: Goal) -> Choice:
     dropped = [each for each in standings if each.dropped]
     trained = [each for each in standings if not each.dropped]
     means = {each.family: each for each in trained if each.label == MEAN}
-    least = min(each.mean_loss for each in means.values())
+    steadiest = min(means.values(), key=lambda each: each.mean_loss)
+    least = steadiest.mean_loss
     most_loss = math.inf if goal.limit is None else least + goal.limit * abs(least)
-    tunes = goal.metric == "worst_group_accuracy" and groups_split_classes(
-        trained[0].family.data.splits["train"]
-    )
+    tunes = _threshold_helps(steadiest)
 
     def tuned(standing: Standing) -> Standing:
         return with_threshold(standing) if tunes else standing
@@ -56,16 +55,27 @@ def choose(standings: Sequence[Standing], goal: Goal) -> Choice:
     found.sort(key=_score)
     within = [each for each in found if each.mean_loss <= most_loss]
     plain = [each for each in found if each in means.values()]
-    winner = next(each for each in plain if each in within)
+    # The mean loss is the least noisy guide, so it decides unless the goal clearly disagrees.
+    winner = _best([each for each in plain if each in within], steadiest)
     # A moved threshold keeps the probabilities, so a risk must beat that too.
     winner = _best([each for each in within if each.candidate is winner.candidate], winner)
     winner = _best(within, winner)
     if not math.isfinite(winner.score):
         raise RiskzooError(f"The goal {goal.name} is not finite for any model.")
     winner = _unspoiled(winner, within)
-    unlimited = winner if within == found else _unspoiled(_best(found, winner), found)
+    useful = [each for each in found if not each.collapsed]
+    unlimited = winner if within == found else _unspoiled(_best(useful, winner), useful)
     ranked = [winner, *(each for each in found if each is not winner), *dropped]
     return Choice(ranked, plain[0], unlimited)
+
+
+def _threshold_helps(mean: Standing) -> bool:
+    """Whether the goal sets one kind of mistake against another, and wants its own balance."""
+    goal, classes = mean.family.goal, mean.predictor.classes
+    if not classes or goal.threshold is not None or goal.errors_counted(classes) < 2:
+        return False
+    by_class = goal.needs_groups and groups_split_classes(mean.family.data.splits["train"])
+    return by_class or with_threshold(mean).is_ahead_of(mean)
 
 
 def _best(ranked: Sequence[Standing], default: Standing) -> Standing:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +15,9 @@ from riskzoo_assessment import Outcomes
 from riskzoo_core import Split
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.family import Family, Tuning
+from riskzoo_experiments.comparison.judge import Judge
 from riskzoo_training import Predictor, Run, best_constant
 
-_LEAST_PROBABILITY = 1e-6
 _FAR = 10
 
 
@@ -30,6 +31,7 @@ class Standing:
         predictor: Turns outputs into outcomes.
         runs: The final model of each seed. The constant and the user's own model have none.
         test_outputs: The outputs of those two for the test rows.
+        share: How much of it is kept in a blend with the mean-loss model.
         dropped: Whether it lost on the first fold, and so has outputs for that one alone.
     """
 
@@ -42,6 +44,7 @@ class Standing:
     tuning: Tuning = field(default_factory=Tuning)
     runs: Sequence[Run] = ()
     test_outputs: Tensor | None = None
+    share: float = 1.0
     dropped: bool = False
 
     @property
@@ -55,13 +58,17 @@ class Standing:
 
     @cached_property
     def score(self) -> float:
-        """The goal on the held-out rows. Lower is better, so an accuracy is negated."""
+        """The goal on the held-out rows. Lower is better, whatever the metric."""
         return self.family.judge.score(self.held)
 
     @cached_property
     def mean_loss(self) -> float:
         """On the held-out rows."""
-        return float(np.nan_to_num(self.held.losses.mean(), nan=np.inf))
+        return mean_loss(self.held)
+
+    @property
+    def has_tuned_threshold(self) -> bool:
+        return bool(self.predictor.offsets) and self.family.goal.threshold is None
 
     @property
     def collapsed(self) -> bool:
@@ -95,11 +102,14 @@ class Standing:
 
     def totals(self) -> tuple[float, float]:
         """Return the predicted and actual total of the test targets, or of the rarest class."""
-        outputs, targets = self._tested[0][0], self.family.data.splits["test"].targets.cpu()
-        if self.predictor.classes is None:
-            return float(outputs.sum()), float(targets.double().sum())
-        rarest = rarest_class(self.family)
-        return float(outputs.softmax(1)[:, rarest].sum()), float((targets == rarest).sum())
+        (outputs, rows), targets = self._tested[0], self.family.data.splits["test"].targets.cpu()
+        columns: Any = rows.predictions, rows.targets
+        if self.predictor.classes:
+            rarest = rarest_class(self.family)
+            columns = outputs.softmax(1)[:, rarest], targets == rarest
+        weights = np.ones(len(targets)) if rows.weights is None else rows.weights
+        predicted, actual = (float(weights @ np.asarray(each, float)) for each in columns)
+        return predicted, actual
 
     @cached_property
     def _tested(self) -> list[tuple[Tensor, Outcomes]]:
@@ -114,6 +124,10 @@ class Standing:
         return replace(self, name=name, label=label, **changes)  # type: ignore[arg-type]
 
 
+def mean_loss(outcomes: Outcomes) -> float:
+    return float(np.nan_to_num(np.average(outcomes.losses, weights=outcomes.weights), nan=np.inf))
+
+
 def rarest_class(family: Family) -> int:
     classes, counts = family.data.splits["train"].targets.unique(return_counts=True)
     return int(classes[counts.argmin()])
@@ -123,16 +137,17 @@ def references(like: Standing) -> list[Standing]:
     """Return the constant that is best for the goal, and the user's existing model if any."""
     family, predictor = like.family, like.predictor
     train, held, test = family.data.splits["train"], family.held_rows, family.data.splits["test"]
-    judge = family.goal.judge(train)
+    train = replace(train, source=None)
+    judge = Judge.of(family.goal, train)
     row = best_constant(
         lambda outputs: judge.score(predictor.outcomes(train, outputs)),
         train.targets.cpu(),
         like.held_outputs.shape[1],
+        train.weights,
     )
 
     def existing(rows: Split) -> Tensor:
-        base = torch.as_tensor(rows.base).double()
-        return base.clamp(min=_LEAST_PROBABILITY).log() if predictor.classes else base[:, None]
+        return predictor.from_predictions(torch.as_tensor(rows.base), rows)
 
     outputs = {"constant": [row.expand(len(rows), -1) for rows in (held, test)]}
     outputs |= {} if train.base is None else {"base": [existing(held), existing(test)]}

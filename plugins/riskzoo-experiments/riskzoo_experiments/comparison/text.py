@@ -1,22 +1,28 @@
 """A comparison as text for a terminal."""
 
-from collections import defaultdict
 from textwrap import wrap
 
 from riskzoo_assessment import text_table
 from riskzoo_core import printable
 from riskzoo_experiments.comparison.findings import Findings
 from riskzoo_experiments.comparison.goal import MEAN, TAIL
+from riskzoo_experiments.comparison.standing import Standing
 from riskzoo_experiments.comparison.verdict import verdict
-from riskzoo_experiments.comparison.wording import change, goal_in_words, number
+from riskzoo_experiments.comparison.wording import (
+    change,
+    goal_in_words,
+    in_words,
+    number,
+    trained_for,
+)
 
-_WIDTH = 80
+_WIDTH, _NARROWEST = 80, 16
 
 
 def as_text(findings: Findings) -> str:
     """Write what was tried, the ranking and the verdict."""
     marks = {findings.unlimited: "+", findings.winner: "*"}
-    column = [" ", *(marks.get(each, " ") for each in findings.everyone)]
+    column = [" ", *(marks.get(each, " ") for each in listed(findings))]
     rows = [
         [f"{mark} {row[0]}", *row[1:]] for mark, row in zip(column, ranking(findings), strict=True)
     ]
@@ -46,30 +52,31 @@ def extent(findings: Findings) -> str:
     return f"Compared {families} models on {source}, {how}{seeds}."
 
 
+def listed(findings: Findings) -> list[Standing]:
+    """Return everyone but the candidates whose risk left the mean-loss model as it was."""
+    return [each for each in findings.everyone if not _changed_nothing(findings, each)]
+
+
 def ranking(findings: Findings) -> list[list[str]]:
-    """Return a header, then everyone's goal and one other metric, the winner first."""
+    """Return a header, then the goal and one other metric of those ``listed``, the winner first."""
     goal, mean = findings.aim, findings.mean
-    other, title = (TAIL, "worst 10%") if goal.name == MEAN else (MEAN, "mean loss")
-    interval = f"vs mean [{100 * findings.confidence:g}%]"
-    rows = [["model", "trained on", "held out", "test", interval, title]]
-    for each in findings.everyone:
+    other, heading = (TAIL, "worst 10%") if goal.name == MEAN else (MEAN, "avg loss")
+    interval = f"change [{100 * findings.confidence:g}%]"
+    rows = [["model", "trained for", "held out", "test", interval, heading]]
+    for each in listed(findings):
         versus = "baseline"
         if each is not mean:
-            value, *ends = change(findings, each.name, goal.name, mean.name)
-            bounds = ", ".join(
-                end.removesuffix("%").replace("0.", ".", goal.sign < 0) for end in ends
-            )
-            versus = f"{value} [{bounds}]" if ends[0] and not value.endswith("x") else value
-            same = each.family is mean.family and each.held_outputs.equal(mean.held_outputs)
-            versus = "collapsed" if each.collapsed else versus
-            versus = "the same model" if same and not each.predictor.offsets else versus
+            value, low, high = change(findings, each.name, goal.name, mean.name)
+            ends = (end.removesuffix("%") for end in (low or "-inf", high or "inf"))
+            bounds = ", ".join(end.replace("0.", ".", not goal.measure.is_risk) for end in ends)
+            versus = f"{value} [{bounds}]" if (low or high) and "times" not in value else value
         rows.append(
             [
                 each.family.name if each.runs else each.name,
-                each.label.replace(" with a threshold", " (t)"),
-                "dropped" if each.dropped else number(goal.sign * each.score),
+                trained_for(findings, each).replace(", threshold", " (t)"),
+                "dropped" if each.dropped else number(goal.measure.of(goal.deciding(each.held))),
                 number(findings.on_test(each.name, goal.name)["value"]),
-                versus,
+                "collapsed" if each.collapsed and each is not mean else versus,
                 number(findings.on_test(each.name, other)["value"]),
             ]
         )
@@ -78,30 +85,48 @@ def ranking(findings: Findings) -> list[list[str]]:
 
 def footnotes(findings: Findings) -> list[str]:
     """Explain the table's words, and give the settings that tuning chose."""
-    labels, notes = " ".join(each.label for each in findings.standings), []
-    if "% of " in labels:
-        notes.append("A share of a risk is a blend with the mean-loss model.")
-    if "recentered " in labels:
+    standings, notes = findings.standings, []
+    if (candidate := findings.winner.candidate) and candidate.spec != MEAN:
+        notes.append(f"Its risk is {candidate.spec}.")
+    notes.append("The held-out rows made the choice, and the test rows check it.")
+    if any(each.share < 1 for each in standings):
+        notes.append("A model at partial strength is blended with the one for the average loss.")
+    if any(each.label.startswith("recentered ") for each in standings):
         notes.append("A recentered model keeps each class's total probability.")
-    if " with a threshold" in labels:
+    if any(each.has_tuned_threshold for each in standings):
         notes.append("(t) has a threshold tuned for the goal, which leaves probabilities alone.")
+    if same := [each for each in standings if _changed_nothing(findings, each)]:
+        count = f"{len(same)} further risk{'s' * (len(same) > 1)}"
+        notes.append(f"{count} left the {same[0].family.name} model as it was.")
     if dropped := [each.family.name for each in findings.standings if each.dropped]:
         notes.append(f"The {dropped[0]} model was dropped as it lost on the first fold.")
-    chosen = defaultdict(list)
-    for each in findings.standings:
+    for each in dict.fromkeys(s for s in standings if s is findings.winner or s.label == MEAN):
         values = vars(each.tuning).items()
         if setting := ", ".join(f"{name}={value:g}" for name, value in values if value):
-            chosen[setting].append(each.name)
-    parts = [f"{setting} for {', '.join(names)}" for setting, names in chosen.items()]
-    if parts:
-        notes.append(f"Tuning chose {'; '.join(parts) if len(parts) > 1 else next(iter(chosen))}.")
+            notes.append(f"Tuning chose {setting} for {in_words(findings, each)}.")
     return notes
 
 
+def _changed_nothing(findings: Findings, standing: Standing) -> bool:
+    return standing is not findings.winner and any(
+        mean.family is standing.family
+        and mean.candidate is not standing.candidate
+        and mean.predictor.offsets == standing.predictor.offsets
+        and mean.held_outputs.equal(standing.held_outputs)
+        for mean in findings.standings
+        if mean.candidate and mean.candidate.name == MEAN
+    )
+
+
 def _table(rows: list[list[str]]) -> list[str]:
-    """Close the columns up if they would not fit."""
-    lines = text_table(rows, left=(0, 1))
-    return lines if max(map(len, lines)) <= _WIDTH else text_table(rows, left=(0, 1), gap=1)
+    """Wrap the second column if the table would not fit."""
+    excess = max(map(len, text_table(rows, left=(0, 1)))) - _WIDTH
+    room = max(max(len(row[1]) for row in rows) - excess, _NARROWEST)
+    wrapped = []
+    for model, words, *numbers in rows:
+        first, *further = wrap(words, room, subsequent_indent="  ", break_long_words=False) or [""]
+        wrapped += [[model, first, *numbers], *(["", x, *[""] * len(numbers)] for x in further)]
+    return text_table(wrapped, left=(0, 1))
 
 
 def _wrapped(text: str) -> list[str]:

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from riskzoo_assessment import goal_score
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.family import Family, Tuning
 from riskzoo_experiments.comparison.standing import Standing
+from riskzoo_experiments.comparison.variants import at_given_threshold
 from riskzoo_experiments.engine.grid import Progress, run_grid
 from riskzoo_experiments.engine.store import Store
 from riskzoo_experiments.engine.trial import Failure, Trial
@@ -69,16 +71,16 @@ class Tuner:
                 solved = "epochs" not in tried[0].run.training
                 if search and solved and family.is_linear and not self.l2:
                     tried += self._search(candidate, min(tried, key=_merit))
-                best.append(min(tried, key=_merit))
+                best.append(_best_setting(candidate, tried))
         return best
 
     def refit(self, standings: Sequence[Standing]) -> list[Standing]:
         """Replace the models of the folds by models of all the training rows."""
-        pending = [each for each in standings if not each.family.final_is_validated]
+        pending = [each for each in standings if not each.family.final_is_validated(each.candidate)]  # type: ignore[arg-type]
         trials = [each.family.final(each.candidate, each.tuning) for each in pending]  # type: ignore[arg-type]
         runs = dict(zip(pending, self._run([each.name for each in pending], trials), strict=True))
         return [
-            replace(each, runs=found, predictor=found[0].predictor)
+            at_given_threshold(replace(each, runs=found, predictor=found[0].predictor))
             for each in standings
             if (found := runs.get(each, each.runs))
         ]
@@ -104,12 +106,12 @@ class Tuner:
     ) -> list[Standing]:
         names = [self.prefixes[family.name] + candidate.name for candidate, _ in plans]
         results = self._run(names, [family.validating(*plan) for plan in plans])
-        return [
+        found = [
             Standing(
                 name,
                 plan[0].name,
                 family,
-                family.held_outputs(runs),
+                family.held_outputs(plan[0], runs),
                 runs[0].predictor,
                 *plan,
                 runs,
@@ -117,6 +119,7 @@ class Tuner:
             for name, plan, runs in zip(names, plans, results, strict=True)
             if runs
         ]
+        return list(map(at_given_threshold, found))
 
     def _run(self, names: Sequence[str], batches: Sequence[list[Trial]]) -> list[list[Run]]:
         """Return each batch's runs, or none for a batch in which a fit failed."""
@@ -134,6 +137,14 @@ class Tuner:
                 self.failures[name] += reasons
             finished.append([each for each in found if isinstance(each, Run) and not reasons])
         return finished
+
+
+def _best_setting(candidate: Candidate, tried: Sequence[Standing]) -> Standing:
+    """Go by the training risk, which is less noisy than most goals, unless the goal is clear."""
+    if len(tried) == 1:
+        return tried[0]
+    default = min(tried, key=lambda each: goal_score(candidate.risk, each.held))
+    return next((each for each in sorted(tried, key=_merit) if each.is_ahead_of(default)), default)
 
 
 def _merit(standing: Standing) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from copy import deepcopy
 from dataclasses import replace
 
@@ -38,7 +39,8 @@ def softened(
         outputs = mean.held_outputs.lerp(standing.held_outputs, percentage / 100)
         shift = _matching_totals(outputs, mean.held_outputs) if recenter else outputs.new_zeros(())
         label = f"{percentage}% of" if percentage < 100 else "recentered"
-        found = standing.varied(f"{label} {standing.label}", held_outputs=outputs + shift)
+        changes = {"held_outputs": outputs + shift, "share": percentage / 100}
+        found = standing.varied(f"{label} {standing.label}", **changes)
         if found.mean_loss <= most_loss:
             intercepts = tuple(shift.tolist()) if recenter else ()
             pairs = zip(standing.runs, mean.runs, strict=True)
@@ -77,23 +79,35 @@ def with_threshold(standing: Standing) -> Standing:
     counts = family.data.splits["train"].targets.cpu().bincount(minlength=outputs.shape[1])
     direction = -counts.double().clamp(min=1).log() if len(counts) > 2 else torch.arange(2.0)
     direction = direction.double() / (float(direction.max() - direction.min()) or 1)
-    targets = family.held_rows.targets.cpu()
+    targets, labels = family.held_rows.targets.cpu().numpy(), np.array(predictor.classes, object)
+
+    def score(size: float) -> float:
+        chosen = (outputs + size * direction).argmax(1).numpy()
+        moved = replace(standing.held, correct=chosen == targets, predictions=labels[chosen])
+        return family.judge.score(moved)
 
     def best_of(sizes: np.ndarray) -> float:
-        correct = (((outputs + size * direction).argmax(1) == targets).numpy() for size in sizes)
-        scores = np.array([family.judge.score(replace(standing.held, correct=c)) for c in correct])
+        scores = np.array([score(size) for size in sizes])
         tied = sizes[scores == scores.min()]
         return float(tied[len(tied) // 2])
 
     offsets = tuple((best_of(best_of(_COARSE) + _FINE) * direction).tolist())
-    return standing.varied(
-        f"{standing.label} with a threshold",
-        predictor=replace(predictor, offsets=offsets),
-        runs=[_changed(run, dict(run.training), offsets=offsets) for run in standing.runs],
-    )
+    return _with_offsets(standing, offsets).varied(f"{standing.label} with a threshold")
+
+
+def at_given_threshold(standing: Standing) -> Standing:
+    """Predict the second class from the probability that the user named, if any."""
+    if (threshold := standing.family.goal.threshold) is None:
+        return standing
+    return _with_offsets(standing, (0.0, math.log((1 - threshold) / threshold)))
+
+
+def _with_offsets(standing: Standing, offsets: tuple[float, ...]) -> Standing:
+    runs = [_changed(run, dict(run.training), offsets=offsets) for run in standing.runs]
+    return replace(standing, predictor=replace(standing.predictor, offsets=offsets), runs=runs)
 
 
 def _changed(run: Run, training: dict[str, object], **changes: object) -> Run:
     predictor = replace(run.predictor, **changes)  # type: ignore[arg-type]
-    notes = list(run.notes) if training.get("collapsed") else []
+    notes = [] if "share" in training else list(run.notes)
     return Run(dict(run.config), predictor, run.encoder, run.risk, training, notes=notes)

@@ -1,12 +1,13 @@
 """The names and numbers of a comparison, as they are written."""
 
-from riskzoo_assessment import ACCURACIES, verdict_of, write_number
+from riskzoo_assessment import verdict_of, write_number
 from riskzoo_experiments.comparison.findings import Findings
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN
 from riskzoo_experiments.comparison.standing import Standing
 
-_REFERENCES = {"constant": "the best constant", "base": "the existing model"}
-_BASELINES = {MEAN: "mean-loss", BALANCED: "group-balanced"}
+_REFERENCES = {"constant": "the best constant", "base": "your existing model"}
+_BASELINES = {MEAN: "average loss", BALANCED: "groups alike"}
+_MANY_TIMES = 2
 
 
 def number(value: float | None) -> str:
@@ -14,50 +15,104 @@ def number(value: float | None) -> str:
     return write_number(value or (None if value is None else 0.0), 3)
 
 
-def in_words(standing: Standing) -> str:
+def trained_for(findings: Findings, standing: Standing) -> str:
+    """Say what a model was trained for: in the risk's own words, if they tell it from the rest."""
+    if (candidate := standing.candidate) is None:
+        return ""
+    others = {each.candidate for each in findings.standings if each.candidate}
+    alike = {each.spec for each in others if each.description == candidate.description}
+    words = candidate.description if len(alike) == 1 else candidate.spec
+    words = _BASELINES.get(candidate.spec, words)
+    words += f" by {candidate.optimizer}" if candidate.optimizer else ""
+    changes = {
+        f"{standing.share:.0%} strength": standing.share < 1,
+        "recentered": standing.label.startswith("recentered "),
+        "threshold": standing.has_tuned_threshold,
+    }
+    return ", ".join([words, *(change for change, made in changes.items() if made)])
+
+
+def title(findings: Findings, standing: Standing) -> str:
+    """Name a model in a legend or a heading, as in ``boosted: worst 10%, 25% strength``."""
+    if not standing.runs:
+        return {"constant": "best constant", "base": "existing model"}[standing.name]
+    return f"{standing.family.name}: {trained_for(findings, standing)}"
+
+
+def in_words(findings: Findings, standing: Standing) -> str:
     """Name a model within a sentence."""
     if not standing.runs:
         return _REFERENCES[standing.name]
-    if standing.label in _BASELINES:
-        return f"the {standing.family.name} {_BASELINES[standing.label]} model"
-    return f"the {standing.family.name} model ({standing.label})"
+    if standing.label == MEAN:
+        return f"the ordinary {standing.family.name} model"
+    return f'the {standing.family.name} model trained for "{trained_for(findings, standing)}"'
 
 
 def goal_in_words(findings: Findings) -> str:
     """Name the goal, with what its parameters mean, which way is better, and its limit."""
-    goal, description = findings.aim, getattr(findings.goal, "description", None)
-    description = "classes count apart" if goal.by_class else description
-    name = f"{goal.name} ({description})" if description else goal.name
-    limit = "" if goal.limit is None else f", at most {100 * goal.limit:g}% more mean loss"
-    return f"{name}, {'lower' if goal.sign > 0 else 'higher'} is better{limit}"
+    goal = findings.aim
+    name = goal.phrase + (f" ({goal.name})" if goal.measure.is_risk else "")
+    name += ", with each class as a group" * goal.by_class
+    aim = f"{'raise' if goal.measure.higher_is_better else 'lower'} {name}"
+    aim = aim if goal.measure.ideal is None else f"bring {name} close to {goal.measure.ideal:g}"
+    limit = "" if goal.limit is None else f", for at most {100 * goal.limit:g}% more average loss"
+    threshold = "" if goal.threshold is None else f", at a threshold of {goal.threshold:g}"
+    return aim + threshold + limit
 
 
 def change(findings: Findings, model: str, metric: str, baseline: str) -> tuple[str, str, str]:
-    """Write a paired difference and its bounds: for a loss, as a share of the baseline's.
+    """Write a paired difference and its bounds: for a risk, as a share of the baseline's.
 
-    Without an interval both bounds are empty.
+    A missing bound is empty. A value that is many times the baseline's is written as that multiple.
     """
     difference = findings.on_test(model, metric, baseline)
     level = findings.on_test(baseline, metric)["value"]
 
-    def written(value: float | None, missing: str = "") -> str:
+    def written(value: float | None) -> str:
         if value is None:
-            return missing
-        if metric in ACCURACIES:
+            return ""
+        if metric == findings.aim.name and not findings.aim.measure.is_risk:
             return f"{value:+.3f}"
         if level is None or level <= 0:
             return f"{value:+.2g}"
         share = value / level
-        if abs(difference["value"] or 0) >= 10 * level:
-            return f"{share:+.0f}x" if abs(share) < 1e4 else f"{share:+.1g}x"
+        if (difference["value"] or 0) >= (_MANY_TIMES - 1) * level:
+            return f"{float(f'{max(share + 1, 0):.2g}'):,.10g} times"
         # No interval reaches below a loss of zero.
         share = max(share, min(-1, (difference["value"] or 0) / level))
         # A bound that just excludes zero decides the verdict, so it must not round to zero.
         if 1e-5 <= abs(share) < 5e-4 and verdict_of(difference):
             return f"{100 * share:+.1g}%"
-        return f"{share:+.{int(abs(share) < 0.1)}%}"
+        return f"{share:+.{int(abs(share) < 0.1 or -1 < share < -0.99)}%}"
 
-    low, high = difference["low"], difference["high"]
-    if low is None and high is None:
-        return written(difference["value"]), "", ""
-    return written(difference["value"]), written(low, "-inf"), written(high, "inf")
+    return written(difference["value"]), written(difference["low"]), written(difference["high"])
+
+
+def spoken(written: str) -> str:
+    """Say a change without a sign.
+
+    >>> spoken("-30%"), spoken("+0.012"), spoken("22 times")
+    ('30% lower', '0.012 higher', '22 times as high')
+    """
+    if not written or written.endswith("times"):
+        return f"{written} as high" if written else "undefined"
+    return f"{written[1:]} {'lower' if written[0] == '-' else 'higher'}"
+
+
+def interval_in_words(low: str, high: str, confidence: float) -> str:
+    """Give the bounds of a change in brackets, or nothing if it has none.
+
+    >>> interval_in_words("-35%", "-25%", 0.95), interval_in_words("", "-3%", 0.9)
+    (' (95% interval: 25% to 35% lower)', ' (90% interval: at least 3% lower)')
+    """
+    if not (low or high):
+        return ""
+    if not (low and high):
+        away_from_zero = high.startswith("-") or (low and not low.startswith("-"))
+        ends = f"at {'least' if away_from_zero else 'most'} {spoken(low or high)}"
+    elif low[0] == high[0] and low[0] in "+-":
+        near, far = (high, low) if low[0] == "-" else (low, high)
+        ends = f"{near[1:]} to {spoken(far)}"
+    else:
+        ends = f"{spoken(low)} to {spoken(high)}"
+    return f" ({100 * confidence:g}% interval: {ends})"

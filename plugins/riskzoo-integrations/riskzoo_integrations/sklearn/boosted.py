@@ -15,9 +15,15 @@ from sklearn.utils import _safe_indexing, check_array, check_random_state, colum
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, format_spec, registry
-from riskzoo_functionals import is_mean
-from riskzoo_integrations.sklearn.rows import or_own, read_classes, read_groups, read_weights
-from riskzoo_training import Settings, fit, make_folds
+from riskzoo_functionals import is_mean, require_log_link
+from riskzoo_integrations.sklearn.rows import (
+    or_own,
+    read_classes,
+    read_exposure,
+    read_groups,
+    read_weights,
+)
+from riskzoo_training import Settings, find_copies, fit, make_folds
 
 Floats = NDArray[np.float64]
 Boosted = TypeVar("Boosted", bound="_BoostedEstimator")
@@ -56,6 +62,7 @@ class _BoostedEstimator(BaseEstimator):  # type: ignore[misc]
         row_groups: Any = None,
         clusters: Any = None,
         times: Any = None,
+        exposure: Any = None,
     ) -> Boosted:
         """Fit the model.
 
@@ -63,6 +70,7 @@ class _BoostedEstimator(BaseEstimator):  # type: ignore[misc]
             row_groups: A label for each row, for a risk such as ``worst_group``.
             clusters: Equal for rows that must share a fold, such as those of one person.
             times: With them, each fold is predicted from earlier rows alone.
+            exposure: Multiplies each row's predicted mean, under a loss such as ``poisson``.
         """
         features, targets = self._features(X, reset=True), self._targets(y)
         check_consistent_length(features, targets, clusters, times)
@@ -76,6 +84,7 @@ class _BoostedEstimator(BaseEstimator):  # type: ignore[misc]
             clusters=None if clusters is None else column_or_1d(clusters),
             times=None if times is None else np.unique(column_or_1d(times), return_inverse=True)[1],
             weights=read_weights(sample_weight, len(targets)),
+            exposure=read_exposure(exposure, len(targets)),
         )
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         if self.estimator is not None:
@@ -127,19 +136,26 @@ class _BoostedEstimator(BaseEstimator):  # type: ignore[misc]
         """Fit the estimator on folds, and return the rows that it predicted without seeing."""
         X, targets = X if hasattr(X, "iloc") else rows.inputs.numpy(), rows.targets.numpy()  # type: ignore[attr-defined]
         classes = targets if is_classifier(self) else None
+        if rows.clusters is None:
+            rows = replace(rows, clusters=find_copies(rows.inputs, rows.targets))
         folds = make_folds(
             len(rows), seed, clusters=rows.clusters, times=rows.times, classes=classes
         )
-        y = targets if classes is None else self.classes_[targets]
+        y, weights = targets if classes is None else self.classes_[targets], rows.weights
+        if rows.exposure is not None:
+            # Rates weighted by their exposure are how any regressor is fitted to counts.
+            y = (rows.targets / rows.exposure).where(rows.exposure > 0, 0).numpy()
+            weights = rows.exposure if weights is None else weights * rows.exposure
 
         def fitted(kept: NDArray[np.int64]) -> Any:
-            weights = {} if rows.weights is None else {"sample_weight": rows.weights.numpy()[kept]}
-            return clone(self.estimator).fit(_safe_indexing(X, kept), y[kept], **weights)
+            keywords = {} if weights is None else {"sample_weight": weights.numpy()[kept]}
+            return clone(self.estimator).fit(_safe_indexing(X, kept), y[kept], **keywords)
 
         base = [self._base(fitted(fold.train), _safe_indexing(X, fold.held)) for fold in folds]
         self.estimator_ = fitted(np.arange(len(rows)))
         held = rows.take(np.concatenate([fold.held for fold in folds]))
-        return replace(held, base=torch.cat(base))
+        joined = torch.cat(base)
+        return replace(held, base=joined if held.exposure is None else joined * held.exposure)
 
     def _base(self, estimator: Any, X: Any) -> torch.Tensor:
         if not is_classifier(self):
@@ -176,8 +192,12 @@ class BoostedRiskRegressor(RegressorMixin, _BoostedEstimator):  # type: ignore[m
     array([1.])
     """
 
-    def predict(self, X: Any) -> Floats:
-        return self._outputs(X)[:, 0]
+    def predict(self, X: Any, exposure: Any = None) -> Floats:
+        """Predict in the units of ``y``, for each row's ``exposure`` or else for one unit."""
+        outputs = torch.from_numpy(self._outputs(X))
+        if (factors := read_exposure(exposure, len(outputs))) is not None:
+            require_log_link(self.predictor_.loss)
+        return self.predictor_.predictions(outputs, factors).numpy()
 
 
 class BoostedRiskClassifier(ClassifierMixin, _BoostedEstimator):  # type: ignore[misc]

@@ -34,15 +34,17 @@ class Rows:
     targets: Tensor
     groups: Tensor | None
     weights: Tensor | None
+    log_exposure: Tensor | None
 
     @classmethod
     def of(cls, problem: Problem, offsets: Array) -> Rows:
-        return cls(problem, offsets, problem.targets, problem.groups, problem.weights)
+        columns = problem.groups, problem.weights, problem.log_exposure
+        return cls(problem, offsets, problem.targets, *columns)
 
     def take(self, rows: NDArray[np.int64]) -> Rows:
         columns: dict[str, Any] = {
             name: column[rows]
-            for name in ("offsets", "targets", "groups", "weights")
+            for name in ("offsets", "targets", "groups", "weights", "log_exposure")
             if (column := getattr(self, name)) is not None
         }
         return replace(self, **columns)
@@ -58,7 +60,11 @@ class Rows:
         return self.loss(self.outputs(scores))
 
     def loss(self, outputs: Tensor) -> Tensor:
-        return self.problem.loss_function(outputs, self.targets).detach().reshape(-1)
+        return self.problem.loss_function(self.exposed(outputs), self.targets).detach().reshape(-1)
+
+    def exposed(self, outputs: Tensor) -> Tensor:
+        """Turn outputs for one unit of exposure into those for each row's own."""
+        return outputs if self.log_exposure is None else outputs + self.log_exposure[:, None]
 
     def mean(self, values: Tensor) -> float:
         weights = self.weights
@@ -94,7 +100,7 @@ class Mean:
         """Return gradients and curvatures, scaled so that the average curvature is about 1."""
         rows, loss = self.rows, self.rows.problem.loss_function
         outputs = rows.outputs(scores)
-        found = loss_derivatives(loss, outputs, rows.targets)
+        found = loss_derivatives(loss, rows.exposed(outputs), rows.targets)
         if outputs.shape[1] == 2:
             change = found.times_hessian(torch.from_numpy(directions(2)).expand_as(outputs))
             first, second = ((x[:, 1:] - x[:, :1]) / 2 for x in (found.first, change))
@@ -166,7 +172,7 @@ class UnderRisk(Mean):
 
 
 def _heights(losses: Tensor) -> Tensor:
-    """Shift losses that may be negative, as Poisson's are."""
+    """Shift losses that may be negative, as a likelihood's are."""
     return losses if (least := float(losses.min())) >= 0 else losses - least
 
 

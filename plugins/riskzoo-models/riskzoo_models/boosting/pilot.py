@@ -47,6 +47,7 @@ def explore(
     )
     if trend:
         booster = Booster(grower, np.arange(len(sample)), design=trend.design(features))
+        booster.fit_trend()
         losses = [rows.losses(each) for each in (0 * scores, booster.state().train, scores)]
         plain, linear, trees = (judge.score(each, losses[0]) for each in losses)
         if rivals := plain - linear > _MOSTLY_LINEAR * (plain - trees) > 0:

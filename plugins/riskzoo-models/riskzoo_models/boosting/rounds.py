@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from riskzoo_core import DivergedError
 from riskzoo_models.boosting.objectives import Mean, Rows
 from riskzoo_models.boosting.trees import Array, directions, import_lightgbm, side_by_side
-from riskzoo_models.boosting.trend import fit_slopes
+from riskzoo_models.boosting.trend import newton_steps
 from riskzoo_training import Fold
 
 _ALWAYS = {
@@ -26,6 +28,7 @@ _ALWAYS = {
 }
 _CHECKS_TO_WAIT = 4
 _LEAST_GAIN = 0.003
+_TREND_STEPS, _TREND_STEPS_TO_WAIT = 12, 2
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Grower:
         self.rows, self.objective = rows, objective
         self.directions = directions(rows.offsets.shape[1])
         self.parameters = {**_ALWAYS, **parameters, "num_class": len(self.directions)}
+        # LightGBM takes no table without columns, which an exposure alone would give.
+        features = features if features.shape[1] else np.zeros((len(features), 1))
         self.dataset = import_lightgbm().Dataset(
             features, np.zeros(len(features)), params=self.parameters,
             categorical_feature=list(categorical),
@@ -77,11 +82,12 @@ class Grower:
         """
         count, held = len(self.rows.targets), np.concatenate([fold.held for fold in folds])
         judge = self.objective(self.rows.take(held))
-        boosters = [Booster(self, fold.train, fold.held, design) for fold in folds]
+        boosters = [Booster(self, *fold, design, number) for number, fold in enumerate(folds)]
+        steps = 0 if design is None else _fit_trends(boosters, judge)
         best = [booster.state() for booster in boosters]
         first = judge.rows.losses(np.zeros((len(held), len(self.directions))))
         losses = judge.rows.losses(np.concatenate([state.held for state in best]))
-        start, rounds, gained = losses, 0, 0
+        rounds, gained = 0, 0
         for done in range(step, most + step, step) if self.can_split else ():
             states = side_by_side(lambda booster: booster.grow(step), boosters)
             new = judge.rows.losses(np.concatenate([state.held for state in states]))
@@ -89,7 +95,7 @@ class Grower:
                 break
             before, score = judge.score(losses, losses), judge.score(new, losses)
             if score < before:
-                worth = min(abs(score), judge.score(start, losses) - score)
+                worth = min(abs(score), judge.score(first, losses) - score)
                 if before - score > _LEAST_GAIN * worth / _CHECKS_TO_WAIT:
                     gained = done
                 best, losses, rounds = states, new, done
@@ -105,6 +111,7 @@ class Grower:
             boosters = [
                 Booster(self, np.flatnonzero(np.isfinite(self.rows.offsets[:, 0])), None, design)
             ]
+            boosters[0].fit_trend(steps)
             best = [boosters[0].grow(rounds)]
         fitted = np.zeros_like(held_out)
         for booster, state in zip(boosters, best, strict=True):
@@ -116,6 +123,27 @@ class Grower:
         return Grown(
             texts, slopes, rounds, fitted @ self.directions, held_out @ self.directions, gain
         )
+
+
+def _fit_trends(boosters: Sequence[Booster], judge: Mean) -> int:
+    """Give all folds the number of Newton steps that is best on the held-out rows, and return it.
+
+    A trend that separates the training rows' classes would leave the trees nothing to learn from.
+    """
+
+    def held_losses() -> Tensor:
+        return judge.rows.losses(np.concatenate([booster.starts[1] for booster in boosters]))
+
+    best, losses, steps = [booster.slopes for booster in boosters], held_losses(), 0
+    for done in range(1, _TREND_STEPS + 1):
+        side_by_side(lambda booster: booster.fit_trend(1), boosters)
+        if judge.score(new := held_losses(), losses) < judge.score(losses, losses):
+            best, losses, steps = [booster.slopes for booster in boosters], new, done
+        elif done - steps >= _TREND_STEPS_TO_WAIT:
+            break
+    for booster, slopes in zip(boosters, best, strict=True):
+        booster.start_from(slopes)
+    return steps
 
 
 @dataclass(frozen=True)
@@ -136,20 +164,30 @@ class Booster:
         train: NDArray[np.int64],
         held: NDArray[np.int64] | None = None,
         design: Array | None = None,
+        fold: int = 0,
     ) -> None:
         self.train, self.held = train, train[:0] if held is None else held
         self.objective, self.native = grower.objective(grower.rows.take(train)), None
         design = np.zeros((len(grower.rows.targets), 0)) if design is None else design
-        self.slopes = np.zeros((design.shape[1], width := len(grower.directions)))
-        if design[train].size:
-            derivatives, improves = self.objective.derivatives, self.objective.improves
-            self.slopes = fit_slopes(design[train], width, derivatives, improves)
-        self.starts = [design[rows] @ self.slopes for rows in (self.train, self.held)]
+        self._designs, width = [design[train], design[self.held]], len(grower.directions)
+        derivatives, improves = self.objective.derivatives, self.objective.improves
+        self._steps = newton_steps(self._designs[0], width, derivatives, improves)
+        self.start_from(np.zeros((design.shape[1], width)))
         if grower.can_split and len(train):
             own = grower.dataset.subset(train.tolist())
-            self.native = import_lightgbm().Booster(grower.parameters, own)
+            # Folds that sample other columns gain more from being averaged.
+            seed = (grower.parameters["seed"] + fold) % 2**31
+            self.native = import_lightgbm().Booster(grower.parameters | {"seed": seed}, own)
             if len(self.held):
                 self.native.add_valid(grower.dataset.subset(self.held.tolist()), "held")
+
+    def fit_trend(self, steps: int = _TREND_STEPS) -> None:
+        """Take further Newton steps. They must come before the first tree."""
+        for slopes in islice(self._steps, steps):
+            self.start_from(slopes)
+
+    def start_from(self, slopes: Array) -> None:
+        self.slopes, self.starts = slopes, [design @ slopes for design in self._designs]
 
     def grow(self, rounds: int) -> State:
         for _ in range(rounds if self.native else 0):

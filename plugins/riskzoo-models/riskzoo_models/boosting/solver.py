@@ -20,10 +20,11 @@ from riskzoo_models.boosting.pilot import explore
 from riskzoo_models.boosting.rounds import Grower, Grown
 from riskzoo_models.boosting.trees import Array, Stage, digest
 from riskzoo_models.boosting.trend import Trend
-from riskzoo_training import Fold, best_constant, make_folds
+from riskzoo_training import Fold, best_constant, find_copies, make_folds
 
 _FEW_LEAVES = 6
 _EARLY_STOP = 4
+_SMALL_TABLE, _AMPLE_ROWS_A_FEATURE = 5000, 100
 
 # Models under different risks share a first stage for as long as one of them holds it.
 _FIRST_STAGES: WeakValueDictionary[object, Stage] = WeakValueDictionary()
@@ -38,6 +39,7 @@ class Boost:
     risk. Held-out rows stop both stages.
     """
 
+    traits = frozenset({"takes_exposure"})
     example_model = "riskzoo-models/boosted"
 
     @classmethod
@@ -56,10 +58,13 @@ class Boost:
         model = cast(Boosted, problem.model)
         features = cast(Tensor, problem.inputs).double().numpy()
         classes = problem.targets.numpy() if problem.classifies else None
+        clusters = problem.clusters
+        if clusters is None:
+            given = features[:, : -len(model.first.start)] if model.has_base else features
+            clusters = find_copies(torch.from_numpy(given), problem.targets)
         folds = make_folds(
-            len(problem), problem.seed, clusters=problem.clusters, times=problem.times,
-            classes=classes,
-        )  # fmt: skip
+            len(problem), problem.seed, clusters=clusters, times=problem.times, classes=classes
+        )
         objective = Robust if "risk_seeking" in traits_of(problem.risk) else Mean
         key = _identity(problem, model, features, folds), objective
         first = _FIRST_STAGES.get(key) or _first_stage(problem, model, features, folds, objective)
@@ -78,7 +83,7 @@ class Boost:
 def _identity(problem: Problem, model: Boosted, features: Array, folds: list[Fold]) -> object:
     """Return all that decides a first stage. A loss is known by its values at made-up outputs."""
     outputs = np.random.default_rng(0).normal(size=(len(problem), len(model.first.start)))
-    losses = problem.loss_function(torch.from_numpy(outputs), problem.targets)
+    losses = Rows.of(problem, outputs).loss(torch.from_numpy(outputs))
     columns = [
         each.numpy() for each in (problem.targets, losses, problem.weights) if each is not None
     ]
@@ -145,6 +150,9 @@ def _first_stage(
     if grown.rounds * parameters["learning_rate"] <= _EARLY_STOP and model.leaves > _FEW_LEAVES:
         small = grow(True, num_leaves=_FEW_LEAVES, min_data_in_leaf=_large_leaf(len(problem)))
         grown = max(grown, small, key=lambda each: each.gain)
+    # With many columns for few rows, the best cut is mostly luck, and random ones are smoother.
+    if len(problem) < min(_SMALL_TABLE, _AMPLE_ROWS_A_FEATURE * features.shape[1]):
+        grown = max(grown, grow(mostly_linear, extra_trees=True), key=lambda each: each.gain)
     trend = replace(trend, slopes=grown.slopes.tolist()) if trend and grown.slopes.size else None
     stage = Stage(start, grown.boosters, pairs, rows.offsets + grown.held_out, trend)
     stage.remember(features, start + grown.fitted)
@@ -160,7 +168,7 @@ def _start(rows: Rows, robust: bool) -> Array:
         losses = rows.loss(outputs)
         return rows.mean(losses.sqrt() if root else losses)
 
-    return best_constant(score, rows.targets, rows.offsets.shape[1]).numpy()
+    return best_constant(score, rows.targets, rows.offsets.shape[1], rows.weights).numpy()
 
 
 def _correction(problem: Problem, model: Boosted, features: Array, folds: list[Fold]) -> Stage:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-_STEPS = 12
+LIMIT = 3
 _SHORTEST_STEP = 1 / 64
 
 
@@ -38,31 +38,31 @@ class Trend:
 
     def design(self, features: Array) -> Array:
         scaled = (features[:, list(self.columns)] - self.centers) / self.scales
-        return np.column_stack([np.ones(len(features)), np.nan_to_num(scaled).clip(-3, 3)])
+        return np.column_stack([np.ones(len(features)), np.nan_to_num(scaled).clip(-LIMIT, LIMIT)])
 
     def scores(self, features: Array) -> Array:
         return np.asarray(self.design(features) @ np.array(self.slopes))
 
 
-def fit_slopes(
+def newton_steps(
     design: Array,
     width: int,
     derivatives: Callable[[Array], tuple[Array, Array]],
     improves: Callable[[Array, Array], bool],
-) -> Array:
-    """Take Newton steps on an objective of the scores, each shortened until it gains.
+) -> Iterator[Array]:
+    """Give the slopes after each Newton step on an objective of the scores, shortened to gain.
 
     Args:
         improves: Whether the first scores are better than the second.
     """
     slopes, size = np.zeros((design.shape[1], width)), 1.0
-    for _ in range(_STEPS):
+    while design.size:
         scores = design @ slopes
         first, second = (each.reshape(-1, width).T for each in derivatives(scores))
         hessians = [design.T * each @ design + np.eye(len(slopes)) for each in second]
         step = np.linalg.solve(hessians, (first @ design)[..., None])[..., 0].T
         while not improves(design @ (slopes - size * step), scores):
             if (size := size / 2) < _SHORTEST_STEP:
-                return slopes
+                return
         slopes, size = slopes - size * step, min(2 * size, 1)
-    return slopes
+        yield slopes

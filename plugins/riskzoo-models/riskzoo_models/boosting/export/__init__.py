@@ -1,0 +1,1 @@
+"""Writing a boosted run as files that LightGBM loads without riskzoo."""

@@ -1,0 +1,62 @@
+"""Finding rows that are copies of one another, so that cross-validation keeps them together."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from riskzoo_core import Rows, is_matrix
+
+_ROWS_A_PASS = 4096
+_BY_CHANCE = 0.05
+_MOST_DISAGREEMENT = 0.5
+
+
+def find_copies(inputs: Rows, targets: Tensor) -> NDArray[np.int64] | None:
+    """Return a cluster for each row, which its copies share, or None if no row is copied.
+
+    Rows with equal features need not be copies: in a table of a few coarse columns they recur by
+    chance, in new rows too. So their values must be too unusual for that, and such rows must agree
+    in their targets far more often than others do.
+
+    >>> rows = torch.arange(600.0).view(200, 3)[[*range(200), 7]]
+    >>> find_copies(rows, rows[:, 0])[-3:].tolist(), find_copies(rows % 2, rows[:, 0] % 2)
+    ([198, 199, 7], None)
+    """
+    if not is_matrix(inputs):
+        return None
+    numbers = np.arange(len(inputs))
+    parts = (_values(inputs, part) for part in _passes(numbers))
+    hashes = [hash(row.tobytes()) for part in parts for row in part]
+    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
+    originals = firsts[codes]
+    if not len(later := np.flatnonzero(originals != numbers)):
+        return None
+    shuffled = np.random.default_rng(0).permutation(numbers)
+    sample = np.sort(_values(inputs, shuffled[:_ROWS_A_PASS]), axis=0).T
+    chances = np.concatenate([_chance(_values(inputs, part), sample) for part in _passes(later)])
+    if not len(later := later[len(numbers) * chances < _BY_CHANCE]):
+        return None
+    given = targets.cpu().numpy()
+    disagreement = np.mean(given[later] != given[originals[later]])
+    if disagreement > _MOST_DISAGREEMENT * np.mean(given != given[shuffled]):
+        return None
+    numbers[later] = originals[later]
+    return numbers
+
+
+def _passes(rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    return np.array_split(rows, len(rows) // _ROWS_A_PASS + 1)
+
+
+def _values(inputs: Rows, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+    return inputs[torch.from_numpy(rows)].cpu().double().nan_to_num(torch.inf).numpy()
+
+
+def _chance(rows: NDArray[np.float64], sample: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the chance of drawing each row, were the sample's sorted columns independent."""
+    chances = np.ones(len(rows))
+    for values, known in zip(rows.T, sample, strict=True):
+        equal = known.searchsorted(values, "right") - known.searchsorted(values)
+        chances *= equal.clip(min=1) / len(known)
+    return chances
