@@ -29,7 +29,7 @@ def costs(findings: Findings) -> Iterator[str]:
         yield (
             f"Without the limit (--max-mean-increase none), {in_words(findings, unlimited)} does "
             f"better. Against ordinary training, {findings.aim.phrase} is then {goal} and the "
-            f"average loss {cost}. It {_totals(unlimited)}."
+            f"mean loss {cost}. It {_totals(unlimited)}."
         )
 
 
@@ -103,5 +103,5 @@ def _side_effects(findings: Findings, before: Standing) -> Iterator[str]:
         name = worst["group"] if further else f"{first}={worst['group']}"
         parts.append(f"{journey(worst['group'])} where it was worst ({name})")
     if parts:
-        words = "accuracy" if metric == "accuracy" else "average loss"
+        words = "accuracy" if metric == "accuracy" else "mean loss"
         yield f"The {words} goes {', and '.join(parts)}."

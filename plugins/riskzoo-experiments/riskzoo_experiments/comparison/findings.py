@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from riskzoo_assessment import Assessment, Outcomes, Record, assess, record
+from riskzoo_assessment import Assessment, Outcomes, Record, as_measure, assess, record
 from riskzoo_core import RiskFunctional
-from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, as_measure, built_in
+from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, built_in
 from riskzoo_experiments.comparison.standing import Standing
 
 

@@ -11,18 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riskzoo_assessment import ACCURACIES, Outcomes, goal_score
+from riskzoo_assessment import Measure, Outcomes, as_measure
 from riskzoo_core import (
     Data,
     RiskFunctional,
     RiskzooError,
     Split,
     intersect,
-    parse_spec,
     registry,
     separate,
-    traits_of,
-    unknown,
 )
 
 MEAN, BALANCED, TAIL = "mean", "group_balanced", "cvar:alpha=0.1"
@@ -43,33 +40,6 @@ def built_in(spec: str) -> str:
 def plain_name(risk: RiskFunctional | str) -> str:
     """Name a risk as records do."""
     return registry.spec_of(risk).removeprefix("riskzoo-functionals/")
-
-
-class Measure:
-    """A risk or an accuracy."""
-
-    ideal = None
-
-    def __init__(self, given: Any) -> None:
-        self.is_risk = not (isinstance(given, str) and given in ACCURACIES)
-        self.risk = registry.as_risk(given) if self.is_risk else given
-        self.higher_is_better, self.name = not self.is_risk, plain_name(given)
-        self.name = plain_name(self.risk) if hasattr(self.risk, "spec") else self.name
-        self.needs_groups = given == "worst_group_accuracy" or "needs_groups" in traits_of(
-            self.risk
-        )
-        words = getattr(self.risk, "description", None)
-        self.phrase = f"the {words} loss" if words else f"the {self.name.replace('_', ' ')}"
-        self.separate = getattr(self.risk, "separate", False)
-
-    def score(self, outcomes: Outcomes) -> float:
-        return goal_score(self.risk, outcomes)
-
-    def of(self, outcomes: Outcomes) -> float:
-        return self.score(outcomes) * (-1 if self.higher_is_better else 1)
-
-
-as_measure = Measure
 
 
 @dataclass(frozen=True)
@@ -111,7 +81,7 @@ class Goal:
         if given is None:
             given = "worst_group_accuracy" if grouped or by_class else "accuracy"
             given = given if data.classes else built_in(TAIL)
-        goal = cls(_known(given), limit, threshold, min_group_size)
+        goal = cls(given, limit, threshold, min_group_size)
         by_class |= bool(goal.needs_groups and data.classes and not grouped)
         goal = replace(goal, by_class=by_class)
         # A goal that does not suit the data must fail before any training.
@@ -136,7 +106,7 @@ class Goal:
 
     @property
     def ignores_hard_rows(self) -> bool:
-        return self.measure.is_risk and "risk_seeking" in traits_of(registry.as_risk(self.given))
+        return "risk_seeking" in self.measure.traits
 
     @property
     def leaves_out_rows(self) -> bool:
@@ -251,15 +221,6 @@ def _share(limit: float | str | None) -> float | None:
             f"{limit!r}."
         )
     return share
-
-
-def _known(goal: Any) -> Any:
-    if isinstance(goal, str):
-        names = [*ACCURACIES, *registry.names("functionals")]
-        plain = [name.rpartition("/")[2] for name in names]
-        if (name := parse_spec(goal)[0]).rpartition("/")[2] not in plain:
-            raise unknown("goal", name, names)
-    return goal
 
 
 def _made_up(classes: tuple[str, ...] | None, grouped: bool, mistaken: int = -1) -> Outcomes:

@@ -66,6 +66,6 @@ class Judge:
     def _deciding(self, outcomes: Outcomes) -> Outcomes:
         """Leave out the columns that the goal does not read, as the rest are copied often."""
         lean = replace(outcomes, groups={}, ids=None, clusters=None, features=None)
-        if self.goal.measure.is_risk:
+        if self.goal.measure.is_risk or "ignores_classes" in self.goal.measure.traits:
             lean = replace(lean, targets=None, predictions=None, probabilities=None)
         return replace(lean.take(self.kept), groups=self.groups) if self.groups else lean

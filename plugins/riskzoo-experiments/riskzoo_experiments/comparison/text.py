@@ -60,7 +60,7 @@ def listed(findings: Findings) -> list[Standing]:
 def ranking(findings: Findings) -> list[list[str]]:
     """Return a header, then the goal and one other metric of those ``listed``, the winner first."""
     goal, mean = findings.aim, findings.mean
-    other, heading = (TAIL, "worst 10%") if goal.name == MEAN else (MEAN, "avg loss")
+    other, heading = (TAIL, "worst 10%") if goal.name == MEAN else (MEAN, "mean loss")
     interval = f"change [{100 * findings.confidence:g}%]"
     rows = [["model", "trained for", "held out", "test", interval, heading]]
     for each in listed(findings):
@@ -90,7 +90,7 @@ def footnotes(findings: Findings) -> list[str]:
         notes.append(f"Its risk is {candidate.spec}.")
     notes.append("The held-out rows made the choice, and the test rows check it.")
     if any(each.share < 1 for each in standings):
-        notes.append("A model at partial strength is blended with the one for the average loss.")
+        notes.append("A model at partial strength is blended with the one for the mean loss.")
     if any(each.label.startswith("recentered ") for each in standings):
         notes.append("A recentered model keeps each class's total probability.")
     if any(each.has_tuned_threshold for each in standings):

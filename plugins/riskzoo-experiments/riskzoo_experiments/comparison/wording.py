@@ -6,7 +6,7 @@ from riskzoo_experiments.comparison.goal import BALANCED, MEAN
 from riskzoo_experiments.comparison.standing import Standing
 
 _REFERENCES = {"constant": "the best constant", "base": "your existing model"}
-_BASELINES = {MEAN: "average loss", BALANCED: "groups alike"}
+_BASELINES = {MEAN: "mean loss", BALANCED: "groups alike"}
 _MANY_TIMES = 2
 
 
@@ -51,11 +51,11 @@ def in_words(findings: Findings, standing: Standing) -> str:
 def goal_in_words(findings: Findings) -> str:
     """Name the goal, with what its parameters mean, which way is better, and its limit."""
     goal = findings.aim
-    name = goal.phrase + (f" ({goal.name})" if goal.measure.is_risk else "")
+    name = goal.phrase
     name += ", with each class as a group" * goal.by_class
     aim = f"{'raise' if goal.measure.higher_is_better else 'lower'} {name}"
     aim = aim if goal.measure.ideal is None else f"bring {name} close to {goal.measure.ideal:g}"
-    limit = "" if goal.limit is None else f", for at most {100 * goal.limit:g}% more average loss"
+    limit = "" if goal.limit is None else f", for at most {100 * goal.limit:g}% more mean loss"
     threshold = "" if goal.threshold is None else f", at a threshold of {goal.threshold:g}"
     return aim + threshold + limit
 
