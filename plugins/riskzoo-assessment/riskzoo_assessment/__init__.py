@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from riskzoo_assessment.assessing import Assessment, assess
     from riskzoo_assessment.display.layout import DisplayCell, DisplayTable, verdict_of
     from riskzoo_assessment.display.numerals import write_number
-    from riskzoo_assessment.display.output import print_records
+    from riskzoo_assessment.display.output import print_lists, print_records
     from riskzoo_assessment.display.text import text_table
+    from riskzoo_assessment.gates.requirement import as_requirements
+    from riskzoo_assessment.gates.wording import RequirementError, all_pass
     from riskzoo_assessment.goals import ACCURACIES, as_measure, goal_score
     from riskzoo_assessment.outcomes import Outcomes
     from riskzoo_assessment.records import Record, reason_of, record
@@ -32,8 +34,11 @@ __all__ = [
     "Measure",
     "Outcomes",
     "Record",
+    "RequirementError",
     "Section",
+    "all_pass",
     "as_measure",
+    "as_requirements",
     "assess",
     "figures",
     "goal_score",
@@ -42,6 +47,7 @@ __all__ = [
     "of_predictions",
     "of_probabilities",
     "options",
+    "print_lists",
     "print_records",
     "reason_of",
     "record",

@@ -1,12 +1,18 @@
 """``riskzoo evaluate``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from riskzoo_assessment import options as report_options
-from riskzoo_assessment.display.output import print_csv, print_paragraphs, print_records
+from riskzoo_assessment.display.output import (
+    print_csv,
+    print_lists,
+    print_paragraphs,
+    print_records,
+)
 from riskzoo_core import RiskzooError, options, tell
 from riskzoo_tables import options as table_options
 
@@ -62,6 +68,9 @@ def evaluate(
     min_group_size: Annotated[
         int, Option(metavar="N", min=1, help="Leave out smaller groups.")
     ] = 1,
+    drop: Annotated[
+        list[str] | None, Option(metavar="COL", help="Keep this column out of the segments.")
+    ] = None,
     id_column: table_options.Id = None,
     cluster: table_options.Cluster = None,
     data: Annotated[
@@ -78,6 +87,7 @@ def evaluate(
         float | None,
         Option(metavar="X", help="Give distribution-free upper bounds; no loss can exceed X."),
     ] = None,
+    require: report_options.Require = None,
     report: report_options.Report = None,
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
@@ -90,6 +100,8 @@ def evaluate(
         raise RiskzooError("Choose one of --csv and --json.")
     report_options.require_free_report(report, overwrite)
     from riskzoo_assessment.display.conclusions import findings
+    from riskzoo_assessment.gates.requirement import as_requirements
+    from riskzoo_assessment.gates.wording import all_pass
     from riskzoo_assessment.goals import as_measures
     from riskzoo_assessment.result import leading, write_report
     from riskzoo_assessment.sources.reading import assess_sources
@@ -99,6 +111,7 @@ def evaluate(
     # A misspelt risk is named before a large file is read.
     if risk:
         as_measures(risk)
+    as_requirements(require or ())
     roles = Roles(
         loss_column or (),
         target,
@@ -112,6 +125,7 @@ def evaluate(
         score_column or (),
         weight,
         exposure,
+        drop or (),
     )
     with launch.processes(choose_device(device)):
         found = assess_sources(
@@ -130,21 +144,36 @@ def evaluate(
             separate_groups=separate_groups,
             min_group_size=min_group_size,
         )
+        chief = leading(found)
+        # Runs that share no rows are assessed apart, and findings would not say whose they are.
+        together = sum(each.split == chief.split for each in found) == 1
+        if require and not together:
+            raise RiskzooError("--require needs the runs on the same rows. Add --data.")
+        if require and chief.split == "train" and split is None:
+            raise RiskzooError("--require needs rows that the run did not train on. Add --data.")
+        place = found.index(chief)
+        found[place] = chief = replace(chief, requirements=require or ())
+        gates = chief.gates()
         if report:
             launch.on_first(lambda: write_report(found, report))
     records = [row for assessment in found for row in assessment.records()]
+    if as_csv or as_json:
+        searched = together and chief.of().features is not None
+        records += (chief.segments() if searched else []) + gates
     if as_csv:
         print_csv(records)
     else:
         print_records(records, as_json, confidence)
-    chief = leading(found)
-    # Runs that share no rows are assessed apart, and the findings would not say whose they are.
-    if not (as_csv or as_json) and sum(each.split == chief.split for each in found) == 1:
+    if not (as_csv or as_json) and together:
         print_paragraphs(findings(chief))
+        print_lists(chief.segments_in_words())
     if as_csv or as_json:
         for note in chief.notes():
             tell(note)
     else:
         print_paragraphs(filter(None, [" ".join(chief.notes())]))
+    print_lists(chief.gates_in_words(gates), as_csv or as_json)
     if report:
         tell(f"Wrote {report}")
+    if not all_pass(gates):
+        raise Exit(1)

@@ -38,7 +38,7 @@ def record(
         direction: 1 if higher is better here, -1 if lower is, and 0 if neither.
     """
     made = {"model": model, "split": split, "group": group, "metric": metric}
-    numbers = {"value": _defined(value), "low": _defined(low), "high": _defined(high), "n": int(n)}
+    numbers = {"value": defined(value), "low": defined(low), "high": defined(high), "n": int(n)}
     row = made | numbers | ({} if versus is None else {"versus": versus})
     if (reason, column, direction) != (None, None, None):
         row = _Annotated(row)
@@ -62,5 +62,6 @@ def has_interval(row: Mapping[str, Any]) -> bool:
     return row["low"] is not None or row["high"] is not None
 
 
-def _defined(number: float | None) -> float | None:
+def defined(number: float | None) -> float | None:
+    """Return a number as records hold it, which is None unless it is finite."""
     return float(number) if number is not None and math.isfinite(number) else None

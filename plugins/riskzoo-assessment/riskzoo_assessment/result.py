@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -35,6 +35,7 @@ class Results:
         outcomes: By model, with the rows in one order. An unnamed model is under None.
         baseline: The model that differences are taken from.
         threshold: The probability from which the positive class was predicted, if one was given.
+        requirements: Those that a report shows the gates of.
     """
 
     _records: list[Record]
@@ -45,7 +46,10 @@ class Results:
     split: str | None
     baseline: str | None
     threshold: float | None = None
+    max_loss: float | None = None
+    requirements: Sequence[str] = ()
     _tested: dict[tuple[str, str | None], bool] = field(default_factory=dict)
+    _found: dict[object, list[Record]] = field(default_factory=dict)
 
     def records(self) -> list[Record]:
         """Return each model's records, then the differences, which have the key ``versus``."""
@@ -147,9 +151,10 @@ class Results:
         """Return how much each row counts in a risk."""
         return (self.tail if risk is None else RiskMeasure(risk)).weights(self.of(model))
 
-    def write_report(self, path: str | Path) -> None:
-        """Write one self-contained HTML page."""
-        write_report([self], Path(path))
+    def write_report(self, path: str | Path, require: Sequence[str] | str = ()) -> None:
+        """Write one self-contained HTML page, with the gates of any requirements."""
+        texts = [require] if isinstance(require, str) else require
+        write_report([replace(self, requirements=texts or self.requirements)], Path(path))
 
     @property
     def tail(self) -> RiskMeasure:

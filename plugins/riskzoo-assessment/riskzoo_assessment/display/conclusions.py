@@ -61,12 +61,12 @@ def verdicts(assessment: Results) -> Iterator[str]:
     others = [model for model in assessment.outcomes if model != baseline]
     if not others:
         for metric in metrics:
-            name, row = _phrase(metric, assessment), rows[baseline, metric.name, False]
+            name, row = phrase_of(metric, assessment), rows[baseline, metric.name, False]
             yield f"T{name[1:]} is {_value(row, assessment)}."
     others.sort(key=lambda model: badness(rows[model, metrics[0].name, False]))
     for model in others[:_MOST_COMPARED]:
         for metric in metrics if len(others) == 1 else metrics[:1]:
-            row, name = rows[model, metric.name, True], _phrase(metric, assessment)
+            row, name = rows[model, metric.name, True], phrase_of(metric, assessment)
             own, base = (write_record(rows[m, metric.name, False])[0] for m in (model, baseline))
             if verdict := verdict_of(row):
                 claim = f"{model} is {verdict} than {baseline} on {name}"
@@ -172,9 +172,8 @@ def group_findings(assessment: Results) -> Iterator[str]:
     rows = [row for row in rows if metric.is_risk or row["value"] is not None]
     worst, measured = rows[-1], [row for row in rows if has_interval(row)]
     whose = f" for {model}" if len(assessment.outcomes) > 1 else ""
-    text = (
-        f"The worst group{whose}, by {_phrase(metric, assessment)}, is {_group(worst, assessment)}."
-    )
+    name = phrase_of(metric, assessment)
+    text = f"The worst group{whose}, by {name}, is {_group(worst, assessment)}."
     if measured and measured[-1] is not worst:
         text += f" Of the groups with an interval, it is {_group(measured[-1], assessment)}."
     best = _named(gap["versus"], assessment)
@@ -205,7 +204,8 @@ def leading_metrics(assessment: Results) -> list[Measure]:
     return sorted(assessment.metrics, key=place)
 
 
-def _phrase(measure: Measure, assessment: Results) -> str:
+def phrase_of(measure: Measure, assessment: Results) -> str:
+    """Name a measure in a sentence."""
     scores = assessment.of().higher_is_better
     return measure.phrase.replace("mean loss", "mean score") if scores else measure.phrase
 

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from shutil import get_terminal_size
 from textwrap import fill
 
 from riskzoo_assessment.records import Record
-from riskzoo_core import printable, to_json
+from riskzoo_core import printable, tell, to_json
 from riskzoo_tables import to_csv, to_frame
 
 
@@ -34,9 +35,16 @@ def print_csv(records: Sequence[Record]) -> None:
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 
 
+def print_lists(lists: Iterable[tuple[str, Sequence[str]]], as_message: bool = False) -> None:
+    """Print headings with their items, among the results or else among the messages."""
+    width = min(get_terminal_size().columns, 100)
+    wrapped = partial(fill, width=width, break_long_words=False, break_on_hyphens=False)
+    for heading, items in lists:
+        lines = [wrapped(printable(heading))]
+        lines += [wrapped(f"- {printable(item)}", subsequent_indent="  ") for item in items]
+        (tell if as_message else print)("\n" + "\n".join(lines))
+
+
 def print_paragraphs(paragraphs: Iterable[str]) -> None:
     """Print prose, each paragraph after an empty line."""
-    width = min(get_terminal_size().columns, 100)
-    for paragraph in paragraphs:
-        lines = fill(printable(paragraph), width, break_long_words=False, break_on_hyphens=False)
-        print(f"\n{lines}")
+    print_lists((paragraph, ()) for paragraph in paragraphs)

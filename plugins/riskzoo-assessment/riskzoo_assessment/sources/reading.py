@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -20,7 +21,7 @@ from riskzoo_assessment.sources.tabular import NothingToAssessError, Roles, Shee
 from riskzoo_assessment.statistics.metrics import classes_of, places_in
 from riskzoo_core import RiskzooError, parse_spec, registry, traits_of, unknown
 from riskzoo_functionals import choose_loss, loss_of_predictions, unsuitable_rows
-from riskzoo_tables import Number, as_frame, columns, group_columns
+from riskzoo_tables import Number, SourceRows, as_frame, columns, group_columns
 from riskzoo_tables.options import is_table
 
 _ID_NAMES = ("id", "doc_id")
@@ -59,6 +60,7 @@ def assess_sources(
     if runs and split is None and (data or not only_runs):
         split = "data" if data else "test"
     splits = _read(named, roles, data, split, device, encoding, tell)
+    splits = _without_columns(splits, roles.dropped) if roles.dropped else splits
     if baseline is not None:
         baseline = next((n for n, source in named.items() if source == Path(baseline)), baseline)
         if baseline not in (known := [name for models in splits.values() for name in models]):
@@ -197,7 +199,29 @@ def _scored(folder: Path, table: pd.DataFrame, roles: Roles, device: str, tell: 
         trained.cluster if trained.cluster and columns.has_column(table, trained.cluster) else None
     )
     sheet = Sheet(table, replace(roles, groups=groups, cluster=roles.cluster or cluster))
-    return sheet.labelled(_under_loss(outcomes, roles.loss))
+    outcomes = sheet.labelled(_under_loss(outcomes, roles.loss))
+    described_by = (*encoder.columns, *outcomes.groups)
+    codes = tuple(category.name for category in encoder.categories)
+    target = columns.find_column(table, encoder.target)
+    source = SourceRows(table, np.arange(len(table)), target, described_by, codes)
+    return replace(outcomes, features=source.features())
+
+
+def _without_columns(
+    splits: dict[str | None, dict[str, Outcomes]], names: Sequence[str]
+) -> dict[str | None, dict[str, Outcomes]]:
+    """Take columns out of the features. Each must be among some model's."""
+    unused, known = list(names), list[str]()
+    for models in splits.values():
+        for model, rows in models.items():
+            if (frame := rows.features) is not None:
+                held = [name for name in names if columns.has_column(frame, name)]
+                kept = frame.drop(columns=columns.find_columns(frame, held))
+                models[model] = replace(rows, features=None if kept.empty else kept)
+                unused, known = [name for name in unused if name not in held], [*known, *frame]
+    if unused:
+        raise unknown("feature to drop:", next(iter(unused)), known)
+    return splits
 
 
 def _trained_roles(folder: Path) -> Roles:

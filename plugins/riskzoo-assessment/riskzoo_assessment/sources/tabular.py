@@ -44,6 +44,7 @@ class Roles:
     scores: Sequence[str] = ()
     weight: str | None = None
     exposure: str | None = None
+    dropped: Sequence[str] = ()
 
     def named(self) -> list[str]:
         """List the columns that the options name."""
@@ -157,6 +158,7 @@ class Sheet:
         if (roles.losses or roles.scores) and scored:
             named = "--loss-column names losses" if roles.losses else "--score-column names scores"
             raise RiskzooError(f"{named}, so the options for predictions do not apply.")
+        taken: list[str | None] = []
         if roles.scores:
             losses = {name: 0.0 - self.column(name).numbers() for name in roles.scores}
             found = {name: Outcomes(each, higher_is_better=True) for name, each in losses.items()}
@@ -164,11 +166,32 @@ class Sheet:
             found = {name: Outcomes(self.column(name).numbers()) for name in names}
         else:
             found = self._predictions(tell)
+            taken = [self._target]
         beside = self.labelled(next(iter(found.values())))
         if roles.scores and beside.ids is not None and beside.clusters is None:
             self._require_one_row_an_item(beside)
         shared = {name: getattr(beside, name) for name in ("groups", "clusters", "ids", "weights")}
+        taken += [roles.cluster, roles.id, roles.weight, roles.exposure]
+        shared["features"] = self._features(list(found), list(filter(None, taken)))
         return {name: replace(rows, **shared) for name, rows in found.items()}
+
+    def _features(self, results: Sequence[str], taken: Sequence[str]) -> pd.DataFrame | None:
+        """Return both tables' columns but those that are ``taken``, or named after a result."""
+        seen = {*map(columns.name_key, (*results, *taken))}
+        parts = []
+        for table, order in ((self.frame, slice(None)), (self.data, self.order)):
+            if table is not None:
+                stemmed = {name for stem in results for name in class_columns(table, stem).values()}
+                names = [n for n in table if columns.name_key(n) not in seen and n not in stemmed]
+                seen |= {*map(columns.name_key, names)}
+                parts.append(columns.with_numbers(table[names].iloc[order].reset_index(drop=True)))
+        features = pd.concat(parts, axis=1)
+        features.attrs = parts[-1].attrs
+        return None if features.empty else features
+
+    @property
+    def _target(self) -> str | None:
+        return self.roles.target or next(filter(self.has, _TARGET_NAMES), None)
 
     def _require_one_row_an_item(self, rows: Outcomes) -> None:
         """A log may score each item several times, and such rows are not independent."""
@@ -188,7 +211,7 @@ class Sheet:
 
     def _predictions(self, tell: Callable[[str], None]) -> dict[str, Outcomes]:
         frame, roles = self.frame, self.roles
-        target = roles.target or next(filter(self.has, _TARGET_NAMES), None)
+        target = self._target
         names = roles.predictions or self._prediction_columns(target)
         if target is None or not names:
             listed = ", ".join(map(str, frame.columns[:20]))

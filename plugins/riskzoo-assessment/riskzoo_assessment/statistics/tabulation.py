@@ -33,7 +33,7 @@ def tabulate(
     max_loss: float | None = None,
 ) -> tuple[list[Record], list[Record]]:
     """Return the records, and the gap between groups, of models whose rows line up."""
-    table = _Tabulation(models[baseline], confidence, split, max_loss)
+    table = Tabulation(models[baseline], confidence, split, max_loss)
     reference = table.estimates(models[baseline], measures)
     levels, differences, gaps = [], [], []
     for name, outcomes in models.items():
@@ -57,7 +57,7 @@ def tabulate(
     return records, [gap for gap in gaps if gap]
 
 
-class _Tabulation:
+class Tabulation:
     """The rows' groups, clusters and weights. A list of estimates holds all rows, then each group.
 
     In an estimate, lower is better. Rows of no weight count only in ``n``.

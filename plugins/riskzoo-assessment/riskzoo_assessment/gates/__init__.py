@@ -1,0 +1,1 @@
+"""Requirements that a model must meet before it ships."""

@@ -1,0 +1,86 @@
+"""Gates in plain words."""
+
+from collections.abc import Sequence
+
+from riskzoo_assessment.display.numerals import write_number, write_record
+from riskzoo_assessment.records import Record
+
+
+class RequirementError(AssertionError):
+    """A requirement fails, or the rows cannot show that it holds.
+
+    Attributes:
+        gates: The records of all the requirements.
+    """
+
+    def __init__(self, message: str, gates: Sequence[Record] = ()) -> None:
+        super().__init__(message)
+        self.gates = list(gates)
+
+
+def all_pass(gates: Sequence[Record]) -> bool:
+    """Tell whether every gate passes, so that the exit status is 0."""
+    return all(row["status"] == "passes" for row in gates)
+
+
+def gates_heading(gates: Sequence[Record], confidence: float) -> str:
+    """Sum the gates up."""
+    count, sure = len(gates), f"with {100 * confidence:g}% confidence"
+    if all_pass(gates):
+        subject = {1: "The requirement is", 2: "Both requirements are"}.get(count)
+        return f"{subject or f'All {count} requirements are'} met, {sure}:"
+    unmet = [row["status"] for row in gates if row["status"] != "passes"]
+    verb = "is" if len(unmet) == 1 else "are"
+    subject = f"{len(unmet)} of {count} requirements" if count > 1 else "The requirement"
+    return f"{subject} {verb} not {'met' if {*unmet} == {'fails'} else 'shown to be met'}, {sure}:"
+
+
+def gate_line(row: Record, phrase: str, named: bool) -> str:
+    """Give one gate's answer and the grounds for it.
+
+    Args:
+        phrase: Names the measure, as in ``the mean loss``.
+        named: Say which model it is.
+    """
+    value, low, high = write_record(row)
+    subject = phrase + f" of {row['model']}" * named
+    if row["group"] is not None:
+        subject = f"in the group {row['group']}, {subject}"
+    text = f"{subject[0].upper()}{subject[1:]} is {value}"
+    if row["baseline"] is not None:
+        base, limit = (_alike(row, key) for key in ("baseline_value", "limit"))
+        text += f" against {base} for {row['baseline']}, which makes the limit {limit}"
+    if row["status"] == "undecided":
+        text += f". {_doubt(row, low, high)}"
+    else:
+        upper = ("<" in row["requirement"]) == (row["status"] == "passes")
+        text += f". Allowing for chance, it is {f'at most {high}' if upper else f'at least {low}'}."
+    if row["groups"] and row["status"] != "passes":
+        text += f" Groups that pass: {row['groups_passed']:,} of {row['groups']:,}."
+    elif row["groups"]:
+        text += f" Of the {row['groups']:,} groups, this is the nearest to the limit."
+    return f"{row['status'].capitalize()}: {row['requirement']}. {text}"
+
+
+def _doubt(row: Record, low: str, high: str) -> str:
+    reason, needed = row["reason"], row["rows_needed"]
+    if reason == "tail too heavy":
+        return "The tail of the losses is too heavy to bound it, and more rows may not help."
+    if reason and not reason.startswith(("too few", "rests on")):
+        return f"It has no bound: {reason}."
+    text = f"There are too few rows to tell: it could be {low} to {high}."
+    if reason:
+        text = "There are too few rows to tell" + f" ({reason})" * (reason != "too few rows") + "."
+    if needed:
+        amount = f"at least {needed:,}" if reason else f"about {needed:,}"
+        text += f" It would take {amount} rows, and there are {row['n']:,}."
+    return text
+
+
+def _alike(row: Record, key: str) -> str:
+    """Write another of a gate's numbers with the digits of its value."""
+    if row[key] is None or row["value"] is None:
+        return write_number(row[key], 3)
+    shift = row[key] - row["value"]
+    ends = {end: None if row[end] is None else row[end] + shift for end in ("low", "high")}
+    return write_record({"value": row[key], **ends})[0]

@@ -1,0 +1,1 @@
+"""Finding the kinds of rows on which a model does worst."""

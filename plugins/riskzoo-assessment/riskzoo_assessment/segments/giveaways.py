@@ -1,0 +1,122 @@
+"""Columns that must not be conditions: those that give away the outcome, or name the rows."""
+
+import logging
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.segments.binning import BinnedColumn
+from riskzoo_assessment.statistics.measures import Codes, Floats
+from riskzoo_core import numbered
+from riskzoo_tables import columns
+
+_RESULT_NAME = re.compile(
+    r"(?i)(y_)?(pred|predicted|prediction|proba|probability|logit)s?([_ .].*)?"
+    r"|(.*[_ .])?(pred|prediction|proba|logit|residual)s?"
+    r"|loss(es)?|target|y_true|y_hat|correct|Unnamed: \d+"
+)
+_SAMPLE = 3000
+_MOST_NAMED_LEVELS = 50
+_AGREEMENT = 0.99
+_FEWEST_PAIRS = 30
+
+_log = logging.getLogger(__name__)
+
+
+class Giveaways:
+    """Recognises the models' own columns among the features, by name and by value.
+
+    Args:
+        rows: Those that are searched, of which the first few thousand are looked at.
+    """
+
+    def __init__(self, models: list[Outcomes], rows: Codes) -> None:
+        self.places = np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]
+        self.rows = rows[self.places]
+        self.losses = [each.sign * each.losses[self.rows] for each in models]
+        self.labels = self._taken([each.ids for each in models] + [models[0].clusters])
+        self.labels += self._taken([models[0].weights])
+        self.classes: list[Codes] = []
+        self.targets: list[Floats] = []
+        self.predictions: list[Floats] = []
+        for each in models:
+            if each.correct is None:
+                self.targets += self._taken([each.targets])
+                self.predictions += self._taken([each.predictions])
+            else:
+                known = self._taken([each.targets, each.predictions, each.correct])
+                self.classes += map(numbered, known)
+            if each.probabilities is not None:
+                self.predictions += [*each.probabilities[self.rows].T[:_MOST_NAMED_LEVELS]]
+
+    def includes(self, column: BinnedColumn) -> bool:
+        """Tell whether a column is an id, or a copy of the target, a prediction or a loss."""
+        name, bins = str(column.cells.name), column.bins[self.places]
+        if _RESULT_NAME.fullmatch(name) or any(_same_classes(bins, c) for c in self.classes):
+            return True
+        if columns.ID_NAME.fullmatch(name) and (column.size > _MOST_NAMED_LEVELS):
+            return True
+        if column.values is None:
+            return False
+        values = column.values[self.rows].astype(float)
+        known = (*self.labels, *self.losses, *self.targets, *self.predictions)
+        if any(_equal(values, other) for other in known) or _counts_rows(column):
+            return True
+        if what := self._resembles(values):
+            _log.warning("%r looks like %s, so segments do not use it.", name, what)
+        return bool(what)
+
+    def _resembles(self, values: Floats) -> str | None:
+        if any(_follows(values, targets, 0.25) for targets in self.targets):
+            return "the target in another form"
+        if any(_is_near(values, losses) for losses in self.losses):
+            return "another model's loss"
+        # A whole number, such as the delay at departure, may be a fair guess but is no prediction.
+        if not (np.floor(values) < values).any():
+            return None
+        if any(_follows(v, losses, 0.95) for losses in self.losses for v in (values, abs(values))):
+            return "the loss in another form"
+        if any(_is_near(values, predictions) for predictions in self.predictions):
+            return "another model's prediction"
+        return None
+
+    def _taken(self, given: list[NDArray[Any] | None]) -> list[NDArray[Any]]:
+        return [values[self.rows] for values in given if values is not None]
+
+
+def _equal(values: Floats, other: NDArray[Any]) -> bool:
+    try:
+        # The first few tell most columns apart, and ids may be text.
+        return all(np.allclose(values[:k], other[:k].astype(float), 1e-6, 0) for k in (5, None))
+    except (TypeError, ValueError):
+        return False
+
+
+def _counts_rows(column: BinnedColumn) -> bool:
+    """Whether the cells are consecutive whole numbers, in any order."""
+    cells = column.cells
+    return (
+        cells.dtype.kind in "iu" and cells.max() - cells.min() + 1 == len(cells) and cells.is_unique
+    )
+
+
+def _same_classes(bins: Codes, classes: Codes) -> bool:
+    """Whether pairs of rows differ in one column just where they differ in the other."""
+    first, second = np.diff(bins) != 0, np.diff(classes) != 0
+    return bool(np.count_nonzero(first & second) > _AGREEMENT * np.count_nonzero(first | second))
+
+
+def _follows(values: Floats, other: Floats, untied: float) -> bool:
+    """Whether two columns order pairs of rows alike, and ``untied`` of the pairs show it."""
+    first, second = np.sign(np.diff(values)), np.sign(np.diff(other))
+    signs = (first * second)[known := ~np.isnan(first * second)]
+    telling, least = np.count_nonzero(signs), untied * np.count_nonzero(second[known])
+    return bool(telling >= max(least, _FEWEST_PAIRS) and abs(signs.sum()) > _AGREEMENT * telling)
+
+
+def _is_near(values: Floats, other: Floats) -> bool:
+    """Whether the values are twice as close to the others as any constant is."""
+    return bool(2 * np.mean(abs(values - other)) < np.mean(abs(other - np.median(other))))
