@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from optimizers.convex.problems import TwoTails, rows
+import torch
+from optimizers.convex.problems import rows
 from scipy.special import expit
 from sklearn import config_context
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -55,7 +56,7 @@ def test_a_fold_may_lack_a_class_or_hold_a_new_one():
 
 
 def test_a_risk_without_weights_repeats_rows_or_refuses():
-    scorer, counts = risk_scorer(TwoTails()), np.arange(10) % 3
+    scorer, counts = risk_scorer(torch.median), np.arange(10) % 3
     assert scorer(ZERO, X, Y, counts) == scorer(ZERO, X.repeat(counts, 0), Y.repeat(counts))
     assert scorer(ZERO, X, Y, counts / 7) == scorer(ZERO, X, Y, counts)
     with pytest.raises(RiskzooError, match="whole numbers"):

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
 from optimizers.methods import GROUPS, ROWS, X, Y, batches, build, weigh
 from torch.utils.data import DataLoader, StackDataset, TensorDataset
 
+from riskzoo_core import registry
 from riskzoo_optimizers.neighbours import neighbour_graph
 
 LOSSES = Y.double().square()
@@ -23,6 +25,18 @@ def test_ada_cvar_moves_its_weight_onto_the_true_tail():
     for rows in batches(method, range(3)):
         method.objective(LOSSES[rows], rows)
     assert method.state["mass"] == pytest.approx(0.1, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["ada_cvar", "group_dro"])
+def test_a_sampler_estimates_the_weighted_risk(name):
+    # These weights favour the small losses, and so take the risk far from its plain value.
+    weights, cvar = 1 / (0.1 + LOSSES) ** 2, name == "ada_cvar"
+    risk = registry.get("cvar") if cvar else partial(registry.get("worst_group"), groups=GROUPS)
+    _, method = build(name, weights=weights)
+    values = [method.objective(LOSSES[rows], rows) for rows in batches(method, range(400))]
+    expected = risk(LOSSES, weights=weights).item()
+    assert expected < risk(LOSSES) / 2
+    assert torch.stack(values[200:]).mean() == pytest.approx(expected, rel=0.05)
 
 
 def test_rows_are_drawn_as_often_as_their_chances_say():

@@ -66,7 +66,6 @@ def test_reported_results_are_weighted(scale):
         ("mean", "first_order"),
         ("cvar:alpha=0.3", "trunc_cvar"),
         ("cvar:alpha=0.3", "ada_cvar"),
-        ("worst_group", "group_dro"),
         ("worst_group:separate=true", "group_dro"),
         ("group_balanced:separate=true", "rolling"),
     ],

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from riskzoo_functionals.losses.choice import choose_loss
     from riskzoo_functionals.losses.derivatives import loss_derivatives
     from riskzoo_functionals.losses.links import (
+        WithExposure,
         as_outputs,
         as_predictions,
         log_exposure,
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
         unsuitable_rows,
     )
     from riskzoo_functionals.recognition import cvar_level, is_mean
+    from riskzoo_functionals.repeats import repeat_counts
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
+    "WithExposure",
     "as_outputs",
     "as_predictions",
     "choose_loss",
@@ -32,6 +35,7 @@ __all__ = [
     "loss_derivatives",
     "loss_of_predictions",
     "number",
+    "repeat_counts",
     "require_log_link",
     "unsuitable_rows",
 ]

@@ -24,6 +24,7 @@ from riskzoo_core import (
     build_model,
     registry,
     to_json,
+    traits_of,
 )
 from riskzoo_functionals import is_mean
 from riskzoo_gradients import choose_device
@@ -69,18 +70,28 @@ class Run:
         return self.config["model"] or type(self.predictor.model).__name__
 
     def assess(self, data: Data) -> None:
-        """Add the records of every split: the training risk, the mean and any accuracy."""
+        """Add the records of every split: the training risk, the mean, and any accuracy or bias."""
         mean = registry.provided_by("riskzoo-functionals", "mean")
         metrics = [self.risk, *([] if is_mean(self.risk) else [mean])]
         metrics += ["accuracy"] if data.classes else []
+        metrics += (
+            ["bias"] if "log_link" in traits_of(registry.as_loss(self.predictor.loss)) else []
+        )
         confidence = self.config["confidence"]
+        separate = getattr(registry.as_risk(self.risk), "separate", False)
         for name, rows in data.splits.items():
             if name not in self.outcomes:
                 self.outcomes[name] = self.predictor.outcomes(rows)
             if name in run_folder.FEATURES and rows.source is not None:
                 self.outcomes[name] = replace(self.outcomes[name], features=rows.source.features())
             result = assess(
-                self.outcomes[name], metrics, None, confidence, model=self.name, split=name
+                self.outcomes[name],
+                metrics,
+                None,
+                confidence,
+                model=self.name,
+                split=name,
+                separate_groups=separate,
             )
             self.records += result.records()
 

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
-from riskzoo_core import RiskOptimizer, takes
+from riskzoo_core import Loss, RiskOptimizer, takes
+from riskzoo_functionals import WithExposure
 from riskzoo_gradients import across_ranks, backward, launch
 from riskzoo_training.preparation import Prepared
 
@@ -43,7 +44,9 @@ class PlainStep:
             self.model = nn.parallel.DistributedDataParallel(problem.model)
         self.losses = torch.empty(0)
         self._indices: Tensor | None = None
-        self._criterion = problem.criterion if problem.log_exposure is None else self._with_exposure
+        self._criterion: Loss = problem.criterion
+        if problem.log_exposure is not None:
+            self._criterion = WithExposure(problem.criterion)
 
     def __call__(self, inputs: Tensor, targets: Tensor, indices: Tensor) -> Tensor:
         """Step on this process's rows of the batch ``indices``. Return the scaled objective."""
@@ -63,9 +66,6 @@ class PlainStep:
         """Return some rows' targets, with any log exposure as a second column."""
         targets, exposure = self.problem.targets.index_select(0, rows), self.problem.log_exposure
         return targets if exposure is None else torch.stack([targets, exposure[rows]], 1)
-
-    def _with_exposure(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.problem.criterion(outputs.reshape(-1, 1) + targets[:, 1:], targets[:, 0])
 
     def _objective(self, losses: Tensor) -> Tensor:
         value = self._blend(self.optimizer.objective(losses, self._indices), losses)

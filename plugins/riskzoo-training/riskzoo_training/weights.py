@@ -1,22 +1,19 @@
 """The rule for row weights: they go to whatever takes them, and otherwise repeat the rows."""
 
 import inspect
-import math
 from collections.abc import Mapping
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from riskzoo_core import RiskFunctional, RiskzooError, Split, registry, traits_of
-from riskzoo_functionals import group_codes
+from riskzoo_assessment import Outcomes, goal_score
+from riskzoo_core import RiskFunctional, Split, traits_of
+from riskzoo_functionals import repeat_counts
 
 _MOST_REPEATED_CELLS = 10**8
-_LARGEST_DENOMINATOR = 10_000
-_RATIOS_TO_TRY = 100
 
 
 def takes_weights(risk: RiskFunctional) -> bool:
@@ -61,8 +58,8 @@ def repeated(rows: Split, width: int, reason: str) -> Split:
         return rows
     # Copies of a row form a cluster, so that none is held out while another trains.
     clusters = np.arange(len(rows)) if rows.clusters is None else rows.clusters
-    repeats = _repeats(rows.weights, width, reason).numpy()
-    return replace(rows, weights=None, clusters=clusters).take(repeats)
+    counts = repeat_counts(rows.weights.numpy(), _MOST_REPEATED_CELLS // width, reason)
+    return replace(rows, weights=None, clusters=clusters).take(np.arange(len(rows)).repeat(counts))
 
 
 def weighted_mean(values: Tensor, weights: Tensor | None) -> float:
@@ -70,34 +67,9 @@ def weighted_mean(values: Tensor, weights: Tensor | None) -> float:
     return float(np.average(values.detach().cpu().double().numpy(), weights=shares))
 
 
-@torch.no_grad()
 def weighted_risk(
     risk: RiskFunctional, losses: Tensor, groups: Mapping[str, Any], weights: Tensor | None
 ) -> float:
     """Return the risk of losses that come with any columns of group labels, and any weights."""
-    keywords = {}
-    if "needs_groups" in traits_of(risk):
-        keywords["groups"] = group_codes(risk, groups)
-    if weights is not None and takes_weights(risk):
-        keywords["weights"] = weights
-    elif weights is not None:
-        rows = _repeats(weights, 1, f"{registry.spec_of(risk)} takes no weights")
-        losses, keywords = losses[rows], {key: each[rows] for key, each in keywords.items()}
-    return float(risk(losses, **keywords))
-
-
-def _repeats(weights: Tensor, width: int, reason: str) -> Tensor:
-    """Return row numbers, repeated by the smallest whole numbers in the ratios of the weights."""
-    ratios, most = weights.double() / weights[weights > 0].min(), _MOST_REPEATED_CELLS // width
-    some = ratios.unique()[:_RATIOS_TO_TRY].tolist()
-    factor = math.lcm(
-        *(Fraction(x).limit_denominator(_LARGEST_DENOMINATOR).denominator for x in some)
-    )
-    counts = ratios * min(factor, most)
-    if counts.sum() > most or not torch.allclose(counts, counts.round(), 1e-12, 0):
-        raise RiskzooError(
-            f"{reason}, so the weights must be in the ratios of whole numbers that add up to at "
-            f"most {most:,}, by which the rows are repeated. Round the weights, or choose a "
-            "built-in risk with the optimizer auto, which takes any weights."
-        )
-    return torch.repeat_interleave(counts.round().long())
+    shares = None if weights is None else weights.cpu().double().numpy()
+    return goal_score(risk, Outcomes(losses.numpy(force=True), groups=groups, weights=shares))

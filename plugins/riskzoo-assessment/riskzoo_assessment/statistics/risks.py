@@ -23,7 +23,7 @@ from riskzoo_core import (
     takes,
     traits_of,
 )
-from riskzoo_functionals import cvar_level
+from riskzoo_functionals import cvar_level, repeat_counts
 
 _BUILT_IN = "riskzoo-functionals"
 _SMALLEST_REPEATED_SAMPLE = 1000
@@ -99,14 +99,7 @@ class RiskMeasure(Measure):
 
     def repeats(self, weights: Floats) -> Codes:
         """Return the smallest whole numbers that are in the proportions of the weights."""
-        ratios = weights / weights.min()
-        for factor in range(1, min(int(_MOST_REPEATED_ROWS / ratios.sum()), 100) + 1):
-            if np.abs(factor * ratios - (counts := (factor * ratios).round())).max() < 1e-4:
-                return counts.astype(np.int64)
-        raise RiskzooError(
-            f"{self.name} has no keyword 'weights', so the weights must be small whole numbers, "
-            "which repeat the rows."
-        )
+        return repeat_counts(weights, _MOST_REPEATED_ROWS, f"{self.name} takes no weights")
 
     def reweighted(self, scores: Floats, counts: Floats) -> Floats:
         """Evaluate once for each row of ``counts``, which says how often each score occurs."""

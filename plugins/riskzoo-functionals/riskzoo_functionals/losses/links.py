@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core import Loss, RiskzooError, registry, traits_of
+from riskzoo_functionals.losses.derivatives import loss_derivatives
 
 _LOG_OF_NO_EXPOSURE = -1e4
 
@@ -26,6 +27,20 @@ def as_predictions(loss: Loss | str, outputs: Tensor) -> Tensor:
 def log_exposure(exposure: Tensor) -> Tensor:
     """Return what exposure adds to the outputs. For none it is finite, and its exp is still 0."""
     return exposure.double().log().clamp_min(_LOG_OF_NO_EXPOSURE)
+
+
+class WithExposure:
+    """A loss whose targets have the log exposure as a second column, so that rows keep theirs."""
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.loss(outputs.reshape(-1, 1) + targets[:, 1:], targets[:, 0])
+
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        found = loss_derivatives(self.loss, outputs + targets[:, 1:], targets[:, 0])
+        return found.first, found.second
 
 
 def require_log_link(loss: Loss | str) -> None:
