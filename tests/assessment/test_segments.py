@@ -169,6 +169,7 @@ def test_the_outcome_in_any_form_is_no_condition(caplog):
         "price": price,
         "log": np.log(price),
         "dear": 1 * (price > 2),
+        "part": price * rng.choice([0, 0.3, 0.9], 3000),
         "ours": guess,
         "theirs": guess * rng.uniform(0.9, 1.1, 3000),
         "miss": price - guess,
@@ -177,7 +178,7 @@ def test_the_outcome_in_any_form_is_no_condition(caplog):
     }
     rows = Outcomes(losses, None, price, guess)
     assert assess(rows, features=pd.DataFrame(leaks)).segments() == []
-    assert "'theirs' looks like another model's prediction" in caplog.text
+    assert "looks like another model's prediction: 'theirs'" in caplog.text
     assert assess(rows, features=pd.DataFrame(leaks | {"size": size.round()})).segments()
 
 

@@ -1,9 +1,10 @@
 import datetime as dt
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from riskzoo_core import read_outcomes, registry, train
+from riskzoo_core import load_run, read_outcomes, registry, train
 
 
 def test_a_run_keeps_the_features_of_its_test_rows_and_no_others(tmp_path):
@@ -22,6 +23,8 @@ def test_a_run_keeps_the_features_of_its_test_rows_and_no_others(tmp_path):
     )
     options = {"groups": "sex", "drop": ["leak", "sex"], "categorical": "code"}
     run = train(registry.get("table", path=frame, target="y", **options), "mean", l2=0.1)
+    tested = run.outcomes["test"]
+    run.outcomes["test"] = replace(tested, features=tested.features.assign(unused="private"))
     for overwrite in (False, True):
         run.save(tmp_path / "run", overwrite)
     stored = read_outcomes(tmp_path / "run")
@@ -32,3 +35,6 @@ def test_a_run_keeps_the_features_of_its_test_rows_and_no_others(tmp_path):
     assert (features.x.tolist(), features.code.tolist()) == (rows.x.tolist(), rows.code.tolist())
     (tmp_path / "run" / "test-features.parquet").unlink()
     assert read_outcomes(tmp_path / "run")["test"].features is None
+    (tmp_path / "run" / "losses.parquet").unlink()
+    assert not list((tmp_path / "run").glob("*.parquet"))
+    pd.testing.assert_frame_equal(load_run(tmp_path / "run").predict(frame), run.predict(frame))

@@ -10,7 +10,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from riskzoo_assessment.display.conclusions import conclusions, leading_metrics, phrase_of
+from riskzoo_assessment.display.conclusions import (
+    conclusions,
+    group_name,
+    leading_metrics,
+    phrase_of,
+)
 from riskzoo_assessment.display.layout import DisplayTable, tables_of
 from riskzoo_assessment.display.notes import notes
 from riskzoo_assessment.display.text import as_lines
@@ -97,8 +102,12 @@ class Assessment(Results):
 
     def gates_in_words(self, gates: Sequence[Record]) -> list[tuple[str, list[str]]]:
         """Return a heading with a line for each of the gates; nothing if there are none."""
-        named = len(self.outcomes) > 1
-        lines = [gate_line(g, phrase_of(as_measure(g["measure"]), self), named) for g in gates]
+        lines = []
+        for row in gates:
+            subject = phrase_of(as_measure(row["measure"]), self)
+            subject += f" of {row['model']}" * (len(self.outcomes) > 1)
+            where = "" if row["group"] is None else f"for {group_name(row['group'], self)}, "
+            lines.append(gate_line(row, where + subject))
         return [(gates_heading(gates, self.confidence or 0.95), lines)] if gates else []
 
     def _segment_measure(self, risk: Goal | None) -> Measure:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ FEATURES = {split: f"{split}-features.parquet" for split in ("validation", "test
 """Only held-out rows keep their columns, so a run holds no copy of the training table."""
 BACKBONE = "backbone-"
 """Starts the name of a folder that holds a frozen network."""
-_FILES = {MANIFEST, PREPROCESSING, WEIGHTS, LOSSES, RECORDS}
+_FILES = {MANIFEST, PREPROCESSING, WEIGHTS, RECORDS}
 _BACKBONE_FOLDER = re.compile(BACKBONE + "[0-9a-f]{16}")
 
 _COLUMNS = {
@@ -53,7 +53,7 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise RiskzooError(f"{folder} already exists and is not a run folder. Choose another.")
     if present:
         require_replaceable(folder, "--out", overwrite)
-    unknown = present - _FILES - {RISK, *FEATURES.values()}
+    unknown = present - _FILES - {RISK, LOSSES, *FEATURES.values()}
     if others := sorted(n for n in unknown if not _BACKBONE_FOLDER.fullmatch(n)):
         raise RiskzooError(f"Overwriting {folder} would delete {others[0]}. Move that away first.")
 
@@ -84,10 +84,15 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def write_outcomes(folder: Path, outcomes: Mapping[str, Outcomes]) -> None:
-    """Write every split's rows into one table. A column that a split lacks is null there."""
+def write_outcomes(folder: Path, outcomes: Mapping[str, Outcomes], inputs: Collection[str]) -> None:
+    """Write every split's rows into one table. A column that a split lacks is null there.
+
+    Run folders get passed on, so of the features only the groups and the model's ``inputs`` stay.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
+
+    from riskzoo_tables.columns import name_key
 
     tables = []
     for split, rows in outcomes.items():
@@ -99,7 +104,9 @@ def write_outcomes(folder: Path, outcomes: Mapping[str, Outcomes]) -> None:
         present = {name: values for name, values in columns.items() if values is not None}
         tables.append(pa.table({"split": pa.repeat(split, len(rows.losses)), **present}))
         if rows.features is not None and split in FEATURES:
-            _write_features(rows.features, folder / FEATURES[split])
+            used = {*map(name_key, (*inputs, *rows.groups))}
+            if kept := [name for name in rows.features if name_key(name) in used]:
+                _write_features(rows.features[kept], folder / FEATURES[split])
     pq.write_table(pa.concat_tables(tables, promote_options="permissive"), folder / LOSSES)
 
 
@@ -108,6 +115,8 @@ def read_outcomes(folder: Path) -> dict[str, Outcomes]:
     import pyarrow.parquet as pq
 
     read_manifest(folder)
+    if not (folder / LOSSES).exists():
+        raise RiskzooError(f"{folder} has no {LOSSES}. Score the run on a table with --data.")
     outcomes = {}
     with reading(folder):
         table = pq.ParquetFile(folder / LOSSES).read()

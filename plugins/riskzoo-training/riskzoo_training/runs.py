@@ -131,7 +131,7 @@ class Run:
             (draft / run_folder.MANIFEST).write_text(json.dumps(manifest, indent=2), "utf-8")
             (draft / run_folder.PREPROCESSING).write_text(json.dumps(preprocessing), "utf-8")
             (draft / run_folder.RECORDS).write_text(to_json(self.records), "utf-8")
-            run_folder.write_outcomes(draft, self.outcomes)
+            run_folder.write_outcomes(draft, self.outcomes, getattr(self.encoder, "columns", ()))
             write_tensors(self.predictor.model.state_dict(), draft / run_folder.WEIGHTS)
             if isinstance(self.risk, nn.Module) and (state := risk_state(self.risk)):
                 write_tensors(state, draft / run_folder.RISK)
@@ -195,7 +195,7 @@ def load_run(
             stored["encoder"] and read_encoder(stored["encoder"], folder, config["model"], device),
             _trained_risk(folder, config["risk"] if risk is None else risk),
             manifest["training"],
-            run_folder.read_outcomes(folder),
+            run_folder.read_outcomes(folder) if (folder / run_folder.LOSSES).exists() else {},
             json.loads((folder / run_folder.RECORDS).read_bytes()),
             manifest["notes"],
             folder,

@@ -176,10 +176,10 @@ def group_findings(assessment: Results) -> Iterator[str]:
     text = f"The worst group{whose}, by {name}, is {_group(worst, assessment)}."
     if measured and measured[-1] is not worst:
         text += f" Of the groups with an interval, it is {_group(measured[-1], assessment)}."
-    best = _named(gap["versus"], assessment)
+    best = group_name(gap["versus"], assessment)
     ends = "worst to the best"
     if metric.ideal is not None:
-        ends = f"highest, {_named(gap['group'], assessment)}, to the lowest"
+        ends = f"highest, {group_name(gap['group'], assessment)}, to the lowest"
     text += f" The gap from the {ends}, {best}, is {write_record(gap)[0]}"
     if ends_of(gap)[0] > 0:
         text += ", more than chance explains"
@@ -210,14 +210,15 @@ def phrase_of(measure: Measure, assessment: Results) -> str:
     return measure.phrase.replace("mean loss", "mean score") if scores else measure.phrase
 
 
-def _named(group: str, assessment: Results) -> str:
+def group_name(group: str, assessment: Results) -> str:
+    """Name a group with its column."""
     column, *others = assessment.of().groups
     return group if others or column == "group" else f"{column}={group}"
 
 
 def _group(row: Record, assessment: Results) -> str:
     count = f"{row['n']:,} {'row' if row['n'] == 1 else 'rows'}"
-    return f"{_named(row['group'], assessment)}, with {_value(row, assessment)} on {count}"
+    return f"{group_name(row['group'], assessment)}, with {_value(row, assessment)} on {count}"
 
 
 def _value(row: Record, assessment: Results) -> str:

@@ -35,17 +35,13 @@ def gates_heading(gates: Sequence[Record], confidence: float) -> str:
     return f"{subject} {verb} not {'met' if {*unmet} == {'fails'} else 'shown to be met'}, {sure}:"
 
 
-def gate_line(row: Record, phrase: str, named: bool) -> str:
+def gate_line(row: Record, subject: str) -> str:
     """Give one gate's answer and the grounds for it.
 
     Args:
-        phrase: Names the measure, as in ``the mean loss``.
-        named: Say which model it is.
+        subject: Names the value, as in ``the mean loss of new``.
     """
     value, low, high = write_record(row)
-    subject = phrase + f" of {row['model']}" * named
-    if row["group"] is not None:
-        subject = f"in the group {row['group']}, {subject}"
     text = f"{subject[0].upper()}{subject[1:]} is {value}"
     if row["baseline"] is not None:
         base, limit = (_alike(row, key) for key in ("baseline_value", "limit"))

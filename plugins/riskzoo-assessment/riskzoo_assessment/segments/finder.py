@@ -18,7 +18,7 @@ from riskzoo_core import numbered
 _FEWEST_ROWS = 15
 _LEAST_SHARE = 0.005
 _MOST_SHARE_FOR_INTERVAL = 0.04
-_SAME_OVERLAP = 0.5
+_SAME_OVERLAP, _WITHIN = 0.5, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Finder:
         fewest = int(max(_FEWEST_ROWS, _LEAST_SHARE * size, enough))
         giveaways, names = Giveaways(models, self.searched), features.columns
         columns = (binned(features, n, self.searched) for n in names.drop_duplicates(keep=False))
-        usable = [column for column in columns if column and not giveaways.includes(column)]
+        usable = giveaways.removed_from(filter(None, columns))
         if usable:
             counted = None if weights is None else self.weights[self.searched]
             self.search = Search(usable, counted, fewest)
@@ -72,33 +72,44 @@ class Finder:
         segments: Sequence[Segment],
         terms: Floats,
         significance: float,
-        holds: Callable[[Segment], bool],
+        badness: Callable[[Segment], float | None],
     ) -> list[Segment]:
         """Keep the segments that stand out, and not just by their overlap with earlier ones.
 
-        Of two that are mostly the same rows, only the worse is kept.
+        They come worst first. Of two that are mostly the same rows only one is kept, and none
+        that lies within a worse one.
 
         Args:
-            holds: A further test that a segment must pass.
+            badness: Ranks a segment, or rejects it with None.
         """
         rows = self.confirming
         terms, weights = _standardised(terms)[rows], self.weights[rows]
         clusters = None if self.clusters is None else self.clusters[rows]
         together = np.zeros(len(rows), np.int64)
-        strata, means = together, dict[Segment, float]()
+        strata, means, ranks = together, dict[Segment, float](), dict[Segment, float]()
         for segment in segments:
             inside = segment.rows[rows]
             tests = (together, strata) if means else (together,)
-            if all(
-                stands_out(terms, inside, each, weights, clusters, significance) for each in tests
-            ) and holds(segment):
+            if (
+                all(
+                    stands_out(terms, inside, each, weights, clusters, significance)
+                    for each in tests
+                )
+                and (rank := badness(segment)) is not None
+            ):
+                ranks[segment] = rank
                 means[segment] = np.average(terms[inside], weights=weights[inside])
                 strata = 2 * strata + inside
         kept: list[Segment] = []
         for segment in sorted(means, key=lambda segment: -means[segment]):
             if all(_overlap(segment.rows, other.rows) < _SAME_OVERLAP for other in kept):
                 kept.append(segment)
-        return kept
+        kept.sort(key=lambda segment: -ranks[segment])
+        return [
+            segment
+            for place, segment in enumerate(kept)
+            if all(worse.rows[segment.rows].mean() < _WITHIN for worse in kept[:place])
+        ]
 
     def _inflation(self, terms: Floats) -> float:
         if self.clusters is None:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Giveaways:
     """Recognises the models' own columns among the features, by name and by value.
 
     Args:
-        rows: Those that are searched, of which the first few thousand are looked at.
+        rows: Those that are searched, of which a few thousand are looked at.
     """
 
     def __init__(self, models: list[Outcomes], rows: Codes) -> None:
@@ -52,7 +53,21 @@ class Giveaways:
             if each.probabilities is not None:
                 self.predictions += [*each.probabilities[self.rows].T[:_MOST_NAMED_LEVELS]]
 
-    def includes(self, column: BinnedColumn) -> bool:
+    def removed_from(self, candidates: Iterable[BinnedColumn]) -> list[BinnedColumn]:
+        """Return the other columns, and name those that went for a mere likeness."""
+        kept, alike = [], dict[str, list[str]]()
+        for column in candidates:
+            if self._is_known(column):
+                continue
+            if column.values is not None and (what := self._likeness(column.values[self.rows])):
+                alike.setdefault(what, []).append(repr(column.cells.name))
+            else:
+                kept.append(column)
+        for what, names in alike.items():
+            _log.warning("Segments leave out what looks like %s: %s.", what, ", ".join(names))
+        return kept
+
+    def _is_known(self, column: BinnedColumn) -> bool:
         """Tell whether a column is an id, or a copy of the target, a prediction or a loss."""
         name, bins = str(column.cells.name), column.bins[self.places]
         if _RESULT_NAME.fullmatch(name) or any(_same_classes(bins, c) for c in self.classes):
@@ -63,22 +78,18 @@ class Giveaways:
             return False
         values = column.values[self.rows].astype(float)
         known = (*self.labels, *self.losses, *self.targets, *self.predictions)
-        if any(_equal(values, other) for other in known) or _counts_rows(column):
-            return True
-        if what := self._resembles(values):
-            _log.warning("%r looks like %s, so segments do not use it.", name, what)
-        return bool(what)
+        return any(_equal(values, other) for other in known) or _counts_rows(column)
 
-    def _resembles(self, values: Floats) -> str | None:
-        if any(_follows(values, targets, 0.25) for targets in self.targets):
-            return "the target in another form"
+    def _likeness(self, values: Floats) -> str | None:
+        if any(_follows(values, each, 0.25) or _is_part(values, each) for each in self.targets):
+            return "a form or a part of the target"
         if any(_is_near(values, losses) for losses in self.losses):
             return "another model's loss"
         # A whole number, such as the delay at departure, may be a fair guess but is no prediction.
         if not (np.floor(values) < values).any():
             return None
         if any(_follows(v, losses, 0.95) for losses in self.losses for v in (values, abs(values))):
-            return "the loss in another form"
+            return "a form of the loss"
         if any(_is_near(values, predictions) for predictions in self.predictions):
             return "another model's prediction"
         return None
@@ -115,6 +126,12 @@ def _follows(values: Floats, other: Floats, untied: float) -> bool:
     signs = (first * second)[known := ~np.isnan(first * second)]
     telling, least = np.count_nonzero(signs), untied * np.count_nonzero(second[known])
     return bool(telling >= max(least, _FEWEST_PAIRS) and abs(signs.sum()) > _AGREEMENT * telling)
+
+
+def _is_part(values: Floats, totals: Floats) -> bool:
+    """Whether values start at 0 and never exceed their row's total, though they exceed others'."""
+    by_chance = np.count_nonzero(values > np.roll(totals, 1))
+    return bool(values.min() == 0 and (values <= totals).all() and by_chance >= _FEWEST_PAIRS)
 
 
 def _is_near(values: Floats, other: Floats) -> bool:

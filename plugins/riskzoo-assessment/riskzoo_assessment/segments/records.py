@@ -65,10 +65,11 @@ def segment_records(
     found = []
     for question, proposed in zip(questions, proposals, strict=True):
         judge = _Judge(measure, pair, wholes, question, finder.confirming, significance)
-        for segment in finder.confirmed(proposed, question.terms, significance, judge.holds):
-            row = judge.record(segment, model, split, baseline if question.paired else None)
-            found.append((question.paired, -judge.badness(segment), row))
-    return [row for *_, row in sorted(found, key=lambda each: each[:2])]
+        for segment in finder.confirmed(proposed, question.terms, significance, judge.badness):
+            found.append(judge.record(segment, model, split, baseline if question.paired else None))
+    if (ideal := measure.ideal) is not None:
+        found.sort(key=lambda row: -abs(row["value"] - ideal))
+    return found
 
 
 def _estimate(measure: Measure, *pair: Outcomes) -> list[Estimate]:
@@ -114,22 +115,20 @@ class _Judge:
         self.overall = wholes[0].value - (wholes[1].value if question.paired else 0)
         self.estimates: dict[Segment, list[Estimate]] = {}
 
-    def holds(self, segment: Segment) -> bool:
-        """Tell whether the measure bears out what the terms suggest."""
+    def badness(self, segment: Segment) -> float | None:
+        """Return the segment's value, if that bears out what the terms suggest."""
         rows, measure = self._rows(segment), self.measure
         self.estimates[segment] = _estimate(measure, *(each.take(rows) for each in self.pair))
         one, side = self.estimates[segment][-1], self.question.side
         least = min(side * end for end in one.bounds(self.significance))
         if self.question.paired:
-            return least > 0
-        if measure.ideal is not None:
-            return least > side * measure.ideal + abs(self.overall - measure.ideal)
-        # High terms are what makes a risk high, whereas a metric must show it by its own bound.
-        return (one.value if measure.is_risk else least) >= self.overall
-
-    def badness(self, segment: Segment) -> float:
-        value, ideal = self.estimates[segment][-1].value, self.measure.ideal
-        return value if ideal is None else abs(value - ideal)
+            holds = least > 0
+        elif measure.ideal is not None:
+            holds = least > side * measure.ideal + abs(self.overall - measure.ideal)
+        else:
+            # High terms are what makes a risk high, whereas a metric must show it by its bound.
+            holds = (one.value if measure.is_risk else least) >= self.overall
+        return side * one.value if holds else None
 
     def record(
         self, segment: Segment, model: str | None, split: str | None, versus: str | None
