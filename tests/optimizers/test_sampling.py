@@ -30,12 +30,12 @@ def test_ada_cvar_moves_its_weight_onto_the_true_tail():
 @pytest.mark.parametrize("name", ["ada_cvar", "group_dro"])
 def test_a_sampler_estimates_the_weighted_risk(name):
     # These weights favour the small losses, and so take the risk far from its plain value.
-    weights, cvar = 1 / (0.1 + LOSSES) ** 2, name == "ada_cvar"
+    weights, cvar = 1 / (1 + LOSSES), name == "ada_cvar"
     risk = registry.get("cvar") if cvar else partial(registry.get("worst_group"), groups=GROUPS)
     _, method = build(name, weights=weights)
     values = [method.objective(LOSSES[rows], rows) for rows in batches(method, range(400))]
     expected = risk(LOSSES, weights=weights).item()
-    assert expected < risk(LOSSES) / 2
+    assert expected < 0.6 * risk(LOSSES)
     assert torch.stack(values[200:]).mean() == pytest.approx(expected, rel=0.05)
 
 

@@ -65,6 +65,12 @@ def diagnose(run: Run, risk: RiskFunctional, rows: Split, unit: float) -> None:
         )
 
 
+def _drops_easy_rows_more(risk: RiskFunctional) -> bool:
+    """Whether a risk that leaves out the very worst rows still rests on hard ones."""
+    tail, dropped = (getattr(risk, name, None) for name in ("tail_fraction", "dropped_fraction"))
+    return bool(tail and dropped and 1 - tail - dropped > dropped)
+
+
 def _collapse_note(
     risk: RiskFunctional, loss: Callable[..., Tensor], targets: Tensor, outputs: Tensor
 ) -> str | None:
@@ -84,7 +90,7 @@ def _collapse_note(
         if predicts_target(loss, targets):
             spread = spread / moments(targets[:, None], without_wild=True)[1]
     if spread < _FLAT:
-        if risk_seeking or is_mean(risk):
+        if is_mean(risk) or (risk_seeking and not _drops_easy_rows_more(risk)):
             advice = "The features may hold no signal, or training may need more epochs or less l2."
         else:
             advice = f"Under {spec} {_MILDER}"
