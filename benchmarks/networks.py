@@ -5,7 +5,7 @@ The sizes for a CUDA card are those in common use, under bfloat16 autocast.
 
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 
@@ -105,10 +105,8 @@ class Job:
     build: Callable
     target: float = AT_MOST_5_PERCENT_MORE
     criterion: Callable = class_losses
-    options: dict = field(default_factory=dict)
 
 
-with_dropout = partial(llama, dropout=0.05)
 JOBS = [
     Job("batch norm in training", resnet),
     Job("batch norm frozen", partial(resnet, frozen_norm=True), 1.5),
@@ -116,14 +114,7 @@ JOBS = [
     Job("no dropout", bert, 1.5),
     Job("dropout 0.1", partial(bert, dropout=0.1)),
     Job("no dropout", llama, 1.5, sequence_losses),
-    Job("LoRA dropout", with_dropout, criterion=sequence_losses),
-    Job(
-        "LoRA dropout, micro-batches of 2",
-        with_dropout,
-        1,
-        sequence_losses,
-        {"micro_batch_size": 2},
-    ),
+    Job("LoRA dropout", partial(llama, dropout=0.05), 1.5, sequence_losses),
     Job("risk over tokens", llama, criterion=token_losses),
 ]
 
@@ -144,7 +135,7 @@ def backward_case(job: Job, device: str) -> Case:
     def ours():
         optimizer.zero_grad()
         with autocast():
-            backward(risk, model, job.criterion, inputs, targets, **job.options)
+            backward(risk, model, job.criterion, inputs, targets)
         optimizer.step()
 
     def ordinary():

@@ -13,7 +13,7 @@ from riskzoo_gradients import launch
 from riskzoo_gradients.batch import Batch, tensors_in
 from riskzoo_gradients.internals import first_missing
 from riskzoo_gradients.probe import ROWS, Profile, probe
-from riskzoo_gradients.replicas import find_replicas, uncompiled, unwrapped
+from riskzoo_gradients.replicas import find_replicas, is_compiled, unwrapped
 from riskzoo_gradients.settings import settings_of
 from riskzoo_gradients.trace import FLOPS_A_BYTE
 
@@ -25,6 +25,8 @@ _FEWEST_ROWS = 2 * ROWS
 # What one thread computes in the time it takes to start an operation, and to check a step.
 _FLOPS_AN_OPERATION = 250_000
 _FLOPS_A_STEP = 30_000_000
+# The second pass draws the whole batch's dropout again, at this cost an element.
+_FLOPS_A_DRAW = 500
 _THREADS_AN_ACCELERATOR = 1000
 _CACHE_BYTES_A_THREAD = 4 << 20
 _WORK_TO_OVERHEAD = 30
@@ -159,7 +161,11 @@ def is_lazy(model: nn.Module) -> bool:
 
 def chunk_size(batch: Batch, profile: Profile) -> int:
     """Return how many rows keep a CPU's activations in its cache, yet repay the cost of a call."""
-    if not batch.first.is_cpu or not (profile.widest and profile.forward_work > 0):
+    if (
+        not batch.first.is_cpu
+        or profile.dropout
+        or not (profile.widest and profile.forward_work > 0)
+    ):
         return batch.rows
     elements = batch.elements / batch.rows
     fitting = _CACHE_BYTES_A_THREAD * _threads(batch) / (profile.widest * elements)
@@ -173,16 +179,12 @@ def _savings(batch: Batch, profile: Profile, share: float) -> dict[Way, float]:
     elements = batch.elements
     if profile.independent:
         saved = (1 - share) * profile.backward_work - share * profile.forward_work
+        saved -= _FLOPS_A_DRAW * profile.dropout
         savings["tail_only"] = saved * elements - _overhead(batch, profile)
     if profile.skippable_work and not any(map(is_compiled, batch.model.modules())):
         watching = _WATCHING_TO_STARTING * _starting(batch, profile)
         savings["skip_zeros"] = (1 - share) * profile.skippable_work * elements - watching
     return savings
-
-
-def is_compiled(module: nn.Module) -> bool:
-    """A compiled backward pass calls its kernels directly, where no zeros can be skipped."""
-    return uncompiled(module) is not module or bool(getattr(module, "_compiled_call_impl", None))
 
 
 def _threads(batch: Batch) -> int:

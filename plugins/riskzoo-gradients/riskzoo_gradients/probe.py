@@ -11,6 +11,7 @@ from torch import Tensor
 
 from riskzoo_core import RiskzooError, cause
 from riskzoo_gradients.batch import Batch, agree, take_rows, unmarked
+from riskzoo_gradients.dropout import RowDropout
 from riskzoo_gradients.snapshot import Snapshot
 from riskzoo_gradients.trace import CommunicationError, Trace
 
@@ -26,6 +27,8 @@ class Profile:
     Attributes:
         independent: A row's losses and their gradient are the same in any batch, and a pass
             changes nothing. Only then may rows be left out.
+        dropout: The elements that ``nn.Dropout`` layers get, an input element. Those layers were
+            switched off, as their masks can be repeated for any rows.
         settles: Only the first pass changed something, as when a layer fills a cache.
         tolerance: The relative difference that rounding can explain.
         channels_last: Images give the same losses in the layout that a CPU convolves fastest.
@@ -38,6 +41,7 @@ class Profile:
     """
 
     independent: bool = False
+    dropout: float = 0.0
     settles: bool = False
     communicates: bool = False
     overwrites: bool = False
@@ -56,9 +60,9 @@ class Profile:
 
 def probe(batch: Batch, most_rows: int | None) -> Profile:
     """Try the model on no more than ``most_rows`` rows at a time, if that is given."""
-    profile = Profile()
+    profile, dropout = Profile(), RowDropout(batch.model)
     try:
-        with torch.compiler.set_stance("force_eager"):
+        with torch.compiler.set_stance("force_eager"), dropout.switched_off():
             _find_shared(batch, most_rows, profile)
             batch = batch.sharing(profile.shared)
             _examine(batch, min(ROWS, most_rows or ROWS, batch.rows), most_rows is None, profile)
@@ -67,6 +71,8 @@ def probe(batch: Batch, most_rows: int | None) -> Profile:
     except Exception:
         # Some models need their whole batch, or gradients. A real fault recurs in the real pass.
         pass
+    profile.dropout = sum(dropout.widths.values()) * batch.rows / max(batch.elements, 1)
+    profile.channels_last &= not profile.dropout
     return profile
 
 

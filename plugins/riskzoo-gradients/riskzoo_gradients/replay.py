@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from riskzoo_core import RiskzooError
 from riskzoo_gradients.batch import agree
-from riskzoo_gradients.planner import is_compiled
+from riskzoo_gradients.replicas import is_compiled
 from riskzoo_gradients.snapshot import Snapshot
 from riskzoo_gradients.step import Step, has_weight
 
@@ -44,6 +44,7 @@ class Replay:
             self._losses.append(self._newest[0].detach().clone())
             if len(self._newest) > 1:
                 self.penalties[n] = self._newest[1].detach() / len(parts)
+        self._random.append(self.start.random_state())
         # Weights that autocast cached without gradients would get none in the next pass.
         torch.clear_autocast_cache()
         return self._losses
@@ -81,10 +82,18 @@ class Replay:
             total = total + self.step.scaled(penalty) / len(self._parts)
         self.step.backpropagate(total, last, self.keep_graph)
 
+    def rewind(self, n: int) -> None:
+        """Set the random state to that at the start of a micro-batch."""
+        self.start.restore_random(self._random[n])
+
+    def drew_as(self, n: int) -> bool:
+        """Tell whether the random state is that in which a micro-batch first ended."""
+        return self.start.is_at(self._random[n + 1])
+
     def _run(self, n: int, replayable: bool = True) -> tuple[Tensor, ...]:
         if replayable:
             # In the first pass too, as only this makes cuDNN draw a new seed for an RNN's dropout.
-            self.start.restore_random(self._random[n])
+            self.rewind(n)
         with self.step.alone():
             found = self._parts[n]()
         return found if isinstance(found, tuple) else (found,)

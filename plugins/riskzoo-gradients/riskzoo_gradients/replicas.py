@@ -45,6 +45,11 @@ def uncompiled(model: nn.Module) -> nn.Module:
     return getattr(model, "_orig_mod", model)
 
 
+def is_compiled(module: nn.Module) -> bool:
+    """A compiled backward pass calls its kernels directly, where no zeros can be skipped."""
+    return uncompiled(module) is not module or bool(getattr(module, "_compiled_call_impl", None))
+
+
 def unwrapped(model: nn.Module) -> nn.Module:
     """Return the user's own module from inside DDP and ``torch.compile``."""
     inner = uncompiled(model)

@@ -42,9 +42,12 @@ class Snapshot:
     def random_state(self) -> tuple[Any, ...]:
         return tuple(read() for read, _ in self._sources)
 
+    def is_at(self, random_state: tuple[Any, ...]) -> bool:
+        return _same(self.random_state(), random_state)
+
     def changed(self, random: bool = True) -> bool:
         """Tell whether anything differs now. With ``random``, drawing a number counts too."""
-        if random and not _same(self.random_state(), self._random):
+        if random and not self.is_at(self._random):
             return True
         if not all(_same(_attributes(table), saved) for table, saved in self._tables):
             return True
