@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -75,8 +76,9 @@ class Split:
     def take(self, rows: NDArray[np.int64]) -> Split:
         """Return the given rows, which keep their ids."""
         index = torch.as_tensor(rows)
+        subset = getattr(self.inputs, "subset", partial(_Subset, self.inputs))
         return Split(
-            self.inputs[index] if isinstance(self.inputs, Tensor) else _Subset(self.inputs, index),
+            self.inputs[index] if isinstance(self.inputs, Tensor) else subset(index),
             self.targets[index],
             {name: labels[rows] for name, labels in self.groups.items()},
             rows if self.ids is None else self.ids[rows],
@@ -147,7 +149,7 @@ def split_rows(
 
 def is_matrix(inputs: Rows) -> bool:
     """Whether the inputs are features, unlike images, token numbers or files."""
-    return isinstance(inputs, Tensor) and inputs.ndim == 2 and inputs.is_floating_point()
+    return getattr(inputs, "ndim", 0) == 2 and getattr(inputs, "is_floating_point", bool)()
 
 
 def _checked(name: str, rows: Split, classes: tuple[str, ...] | None) -> Split:

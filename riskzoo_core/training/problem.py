@@ -33,6 +33,8 @@ class Problem:
         step_options: The user's options, such as ``lr``, that no solver can honour.
         clusters, times: As in :class:`~riskzoo_core.data.Split`, for a solver that holds rows out.
         log_exposure: Added to each row's output before the loss is taken.
+        warm_start: The model holds the solution of a similar problem, for a solver to start from.
+        rough: The result only serves to choose a setting, so a solver may stop early.
     """
 
     risk: Callable[..., Tensor]
@@ -51,6 +53,8 @@ class Problem:
     clusters: NDArray[Any] | None = None
     times: NDArray[Any] | None = None
     log_exposure: Tensor | None = None
+    warm_start: bool = False
+    rough: bool = False
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -77,4 +81,4 @@ class Problem:
         A subclass may compute anything, so it counts only if it sets ``is_linear`` itself.
         """
         plain = type(self.model) is nn.Linear or vars(type(self.model)).get("is_linear", False)
-        return plain and isinstance(self.inputs, Tensor) and self.inputs.ndim == 2
+        return plain and getattr(self.inputs, "ndim", 0) == 2

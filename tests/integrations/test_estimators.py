@@ -178,9 +178,11 @@ def test_bad_parameters_are_named(parameters, message):
         RiskRegressor(**parameters).fit(*rows(1))
 
 
-def test_a_sparse_matrix_too_large_to_make_dense_is_refused():
-    with pytest.raises(RiskzooError, match="limit"):
-        RiskRegressor().fit(sparse.eye(100_000, format="csr"), np.arange(100_000))
+def test_a_sparse_matrix_too_large_to_make_dense_is_fitted():
+    X, y = sparse.eye_array(40_000, format="csr"), np.arange(40_000.0)
+    with pytest.raises(RiskzooError, match="4 GiB"):
+        RiskRegressor(optimizer="prospect").fit(X, y)
+    np.testing.assert_allclose(RiskRegressor().fit(X, y).predict(X), y, atol=0.01)
 
 
 @pytest.mark.parametrize("loss", ["absolute", lambda outputs, y: (outputs[:, 0] - y).abs()])

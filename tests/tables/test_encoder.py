@@ -152,14 +152,14 @@ def test_an_unknown_class_is_refused():
 
 def test_columns_past_a_limit_are_refused():
     names = [f"user {k}" for k in range(2001)]
-    with pytest.raises(RiskzooError, match="2,001 distinct values"):
-        fit(names * 3)
     with pytest.raises(RiskzooError, match="like an identifier"):
         fit(names[:100])
     with pytest.raises(RiskzooError, match="too many to be classes"):
         fit_target(names)
+    many = pd.Categorical.from_codes(np.arange(600_000) % 2000, names[:2000])
+    frame = pd.DataFrame({"x": many, "y": np.arange(600_000) / 2})
     with pytest.raises(RiskzooError, match=r"more than 4 GiB.*--drop 'x'"):
-        fit(pd.Categorical.from_codes(np.arange(600_000) % 2000, names[:2000]))
+        TableEncoder.fit(frame, "y", dense=True).inputs(frame)
 
 
 def test_a_missing_input_is_not_called_a_wrong_name():

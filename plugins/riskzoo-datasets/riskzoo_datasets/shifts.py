@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core import Data, RiskzooError, ShiftDataset, Split, format_spec, registry
+from riskzoo_tables import SparseRows, dense_columns
 
 _SET_BY_TRAINING = ("preprocess", "feature_device")
 
@@ -147,6 +148,9 @@ class Outliers(_Shift):
             targets = train.targets if train.targets.is_floating_point() else train.targets.double()
             return replace(train, targets=self._disturb(targets, rows, _spread(targets), rng))
         inputs = train.inputs
+        if isinstance(inputs, SparseRows):
+            dense = self._change(replace(train, inputs=inputs.dense), classes, rng).inputs
+            return replace(train, inputs=replace(inputs, dense=dense_columns(dense)))
         if not isinstance(inputs, Tensor) or not (
             inputs.is_floating_point() or inputs.dtype == torch.uint8
         ):

@@ -60,8 +60,9 @@ class Table:
         backbones: The specs of those networks: one for images and one for text at most.
 
     Attributes:
-        preprocess: ``"native"`` for a model that takes categories and missing values itself.
-            Or a network's own way from a PIL image to a tensor. Training sets it.
+        preprocess: ``"native"`` for a model that takes categories and missing values itself,
+            ``"dense"`` for inputs that are never sparse, or a network's own way from a PIL image to
+            a tensor. Training sets it.
         feature_device: Where backbones run. Training sets it.
         format_1: Read the table as a run of that format did, to resume one: ids stay features,
             ``Male`` differs from ``male``, ``3.10`` is ``3.1``, and whole numbers are amounts.
@@ -197,9 +198,10 @@ class Table:
         ids = id_columns(frame, [name for name in names if not (name in codes or self.format_1)])
         features, native = [name for name in names if name not in ids], self.preprocess == "native"
         task = self.task or (None if self.exposure is None else "regression")
+        dense = self.format_1 or self.preprocess == "dense"
         roles = (self.base, self.weight, self.exposure)
         encoder = TableEncoder.fit(
-            frame, self.target, features, task, codes, native, *roles, contents
+            frame, self.target, features, task, codes, native, *roles, contents, dense
         )
         encoder = replace(
             encoder, id_column=self.id_column or next(iter((*ids, *self.images)), None)

@@ -1,9 +1,11 @@
 """The linear model."""
 
-from torch import Tensor, nn
+from torch import Tensor
+
+from riskzoo_tables import SparseLinear
 
 
-class Linear(nn.Linear):
+class Linear(SparseLinear):
     """One linear layer: least squares for a number, logistic regression for classes.
 
     Classes get one logit each, two classes included. Images are flattened.
@@ -11,8 +13,10 @@ class Linear(nn.Linear):
 
     is_linear = True
 
-    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        super().__init__(in_features, out_features, bias)
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, sparse_features: int = 0
+    ) -> None:
+        super().__init__(in_features, out_features, sparse_features, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.flatten(1))

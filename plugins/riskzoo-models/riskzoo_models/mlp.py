@@ -5,6 +5,7 @@ from itertools import pairwise
 from torch import nn
 
 from riskzoo_core import RiskzooError
+from riskzoo_tables import SparseLinear
 
 MAX_WEIGHTS = 10**9
 
@@ -22,6 +23,7 @@ class MLP(nn.Sequential):
         out_features: int,
         hidden: tuple[int, ...] = (64, 64),
         dropout: float = 0.0,
+        sparse_features: int = 0,
     ) -> None:
         widths = [in_features, hidden] if isinstance(hidden, int) else [in_features, *hidden]
         if min(widths) < 1:
@@ -30,8 +32,9 @@ class MLP(nn.Sequential):
             raise RiskzooError(f"mlp: hidden={hidden} makes more than {MAX_WEIGHTS:,} weights.")
         if not 0 <= dropout < 1:
             raise RiskzooError(f"mlp: dropout must be in [0, 1), not {dropout}.")
-        layers: list[nn.Module] = [nn.Flatten()]
-        for before, after in pairwise(widths):
-            layers += [nn.Linear(before, after), nn.ReLU()]
-            layers += [nn.Dropout(dropout)] if dropout else []
-        super().__init__(*layers, nn.Linear(widths[-1], out_features))
+        first, *others = pairwise([*widths, out_features])
+        layers: list[nn.Module] = [nn.Flatten(), SparseLinear(*first, sparse_features)]
+        for before, after in others:
+            layers += [nn.ReLU(), *[nn.Dropout(dropout)] * bool(dropout), nn.Linear(before, after)]
+        super().__init__(*layers)
+        self.sparse_features = sparse_features

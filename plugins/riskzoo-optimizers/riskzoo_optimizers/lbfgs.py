@@ -39,7 +39,7 @@ class LBFGS(LinearSolver):
         tol: It stops once a step gains less than this share of the objective.
     """
 
-    traits = frozenset({"takes_exposure"})
+    traits = frozenset({"takes_exposure", "takes_sparse"})
 
     def __init__(self, tol: float = 1e-10) -> None:
         self.tol = number("tol", tol, above=0, most=1)
@@ -60,7 +60,7 @@ class LBFGS(LinearSolver):
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         search = _Search(linear)
-        point = search.minimize(self.tol)
+        point = search.minimize(max(self.tol, _ROUGH**2) if linear.source.rough else self.tol)
         linear.write(point)
         converged = search.steps < search.budget
         unfinished = (
@@ -106,7 +106,7 @@ class _Search:
             found = (self._descend(self.risk, start, _ROUGH**2) for start in self._robust_starts())
             point = min(found, key=self.value)
         point = self._descend(self.risk, point, tol)
-        if self._has_kinks():
+        if self._has_kinks() and not self.problem.rough:
             gain, steps = tol * abs(self.value(point)), self.budget - self.steps
             flat = follow_kinks(partial(self._evaluate, self.risk), point.ravel(), gain, steps)
             point = flat.reshape(point.shape)
@@ -123,7 +123,9 @@ class _Search:
 
     def _convex_start(self, tol: float) -> Floats:
         # At a blank classifier all the losses tie, and a risk's gradient says little there.
-        point = self._descend(self.masses.dot, self.blank, _ROUGH)
+        point = self.linear.start()
+        if point is None or not self.value(point) < self.value(self.blank):
+            point = self._descend(self.masses.dot, self.blank, _ROUGH)
         if "largest_group_mean" in self.traits and (size := abs(self.value(point)) * self.unit):
             for sharpness in _SHARPNESS:
                 softened = _soft_worst(self.keywords["groups"], self.masses, sharpness / size)
@@ -156,7 +158,7 @@ class _Search:
         weights = found.numpy()[:, None]
         # The loss of a row that does not count may have overflowed.
         slopes = np.where(weights, weights * linear.loss.slopes(scores, linear.targets), 0)
-        gradient = linear.pull_back(slopes, None) + linear.penalties * at
+        gradient = linear.matrix.pull_back(slopes) + linear.penalties * at
         return value.item() / self.unit + linear.penalty(at), gradient.ravel()
 
     def _descend(self, objective: Objective, start: Floats, tol: float) -> Floats:

@@ -12,6 +12,7 @@ from riskzoo_functionals import number
 from riskzoo_optimizers.neighbours import lengths, neighbour_graph
 from riskzoo_optimizers.requirements import count, cvar_options, tail_share
 from riskzoo_optimizers.stochastic import Stochastic, tiny, uniform
+from riskzoo_tables import as_dense
 
 _RATE = 0.3
 _UPDATES_AN_EPOCH = 32
@@ -71,7 +72,7 @@ class MarginalDRO(Stochastic):
         options = cvar_options(problem)
         if not is_matrix(problem.inputs):
             raise UnsuitableError("It needs a matrix of features, to tell which rows are alike.")
-        return options | {"features": problem.inputs}
+        return options | {"features": as_dense(problem.inputs, "marginal_dro")}
 
     @classmethod
     def notes_for(cls, problem: Problem) -> list[str]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from riskzoo_tables.sheet import empty_rows
     from riskzoo_tables.sizes import read_weights
     from riskzoo_tables.source import SourceRows
+    from riskzoo_tables.sparse import SparseLinear, SparseRows, as_dense, dense_columns, from_scipy
     from riskzoo_tables.writing import to_csv, to_frame, write_text
 else:
     __getattr__, __dir__ = lazy_names(globals())
@@ -22,11 +23,16 @@ __all__ = [
     "Number",
     "OrderedColumn",
     "SourceRows",
+    "SparseLinear",
+    "SparseRows",
     "TableEncoder",
     "Task",
+    "as_dense",
     "as_frame",
     "columns",
+    "dense_columns",
     "empty_rows",
+    "from_scipy",
     "group_columns",
     "images",
     "options",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import Tensor
 
-from riskzoo_core import RiskzooError
+from riskzoo_core import RiskzooError, Rows
 from riskzoo_tables.features import Category, Number
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class TableEncoder:
     """What was learnt about a table's columns from its training rows.
 
     The inputs are the numbers in their own units, then the marks of missing numbers, then the
-    levels of each category. pandas is imported only once there is a table to encode.
+    levels of each category, sparse ones last. pandas is imported only once there is a table.
 
     Attributes:
         native: Give one input a column instead: the numbers, then each category's position among
@@ -70,6 +70,7 @@ class TableEncoder:
         weight: str | None = None,
         exposure: str | None = None,
         has_other_inputs: bool = False,
+        dense: bool = False,
     ) -> TableEncoder:
         """Learn from training rows. The arguments are those of the ``table`` dataset."""
         from riskzoo_tables import base_model, columns, fitting
@@ -94,7 +95,7 @@ class TableEncoder:
         codes = set(columns.find_columns(frame, categorical))
         names = columns.find_columns(frame, frame.columns if features is None else features)
         names = [name for name in names if name not in (target, *taken)]
-        numbers, categories = fitting.fit_features(frame, names, codes, native)
+        numbers, categories = fitting.fit_features(frame, names, codes, native, dense)
         if not numbers and not categories and exposure is None and not has_other_inputs:
             source = columns.source_of(frame)
             raise RiskzooError(f"{source} has no column to predict {target!r} from.")
@@ -121,15 +122,15 @@ class TableEncoder:
         """The positions of the inputs that hold a category's codes. Only ``native`` has any."""
         return tuple(range(len(self.numbers), len(self.columns))) if self.native else ()
 
-    def inputs(self, frame: pd.DataFrame, check: bool = False) -> Tensor:
+    def inputs(self, frame: pd.DataFrame, check: bool = False) -> Rows:
         """Return one row of inputs for each row: float32 where that is exact, or else float64.
 
+        The result is a tensor, or :class:`~riskzoo_tables.SparseRows` if a category is sparse.
         ``check`` counts the blank and far-out cells of a new table, and refuses a lost column.
         """
         from riskzoo_tables.matrix import input_matrix
 
-        matrix = input_matrix(frame, self.numbers, self.categories, self.native, check)
-        return torch.from_numpy(matrix)
+        return input_matrix(frame, self.numbers, self.categories, self.native, check)
 
     def targets(self, frame: pd.DataFrame) -> Tensor:
         """Return class numbers as int64, or numbers as :meth:`inputs` does. None may be missing."""
@@ -181,8 +182,8 @@ class TableEncoder:
                 fields[role] = stored.get(role) and Number(**stored[role])
             fields["numbers"] = tuple(Number(**number) for number in stored["numbers"])
             fields["categories"] = tuple(
-                Category(column["name"], tuple(column["levels"]), tuple(column["shares"]))
-                for column in stored["categories"]
+                Category(**each | {key: tuple(each[key]) for key in ("levels", "shares")})
+                for each in stored["categories"]
             )
             return cls(**fields)
         except (KeyError, TypeError) as error:

@@ -33,8 +33,11 @@ class Category:
     Attributes:
         shares: How common each level was in training. A level that training never saw gets these
             as its inputs, so that it counts as the average one.
+        sparse: Whether the levels are so many that their inputs are kept sparse. An unseen level
+            then has no input, and so no effect of its own.
     """
 
     name: str
     levels: tuple[str, ...]
     shares: tuple[float, ...]
+    sparse: bool = False

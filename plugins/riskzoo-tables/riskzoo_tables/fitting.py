@@ -4,6 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from riskzoo_core import RiskzooError
 from riskzoo_tables import columns, dates
 from riskzoo_tables.features import Category, Number
 from riskzoo_tables.numerals import Parsed
+from riskzoo_tables.sparse import MOST_DENSE_LEVELS
 
-MAX_LEVELS = 2_000
+MAX_CLASSES = 2_000
 
 _FEW_LEVELS, _FEW_VALUES = 50, 20
 _CLASS_NAME = re.compile(r"(?i)(\b|_)(class|label|digit|category)(\b|_)")
@@ -25,9 +27,13 @@ _log = logging.getLogger(__name__)
 
 
 def fit_features(
-    frame: pd.DataFrame, names: Sequence[str], categorical: Collection[str], native: bool
+    frame: pd.DataFrame,
+    names: Sequence[str],
+    categorical: Collection[str],
+    native: bool,
+    dense: bool,
 ) -> tuple[tuple[Number, ...], tuple[Category, ...]]:
-    """Describe the input columns. Empty ones are left out."""
+    """Describe the input columns. Empty ones are left out. If ``dense``, no category is sparse."""
     stored = columns.stored_numbers(frame, names)
     numbers, categories, spelling = [], [], {"decimal": frame.attrs.get("decimal")}
     for name in names:
@@ -35,10 +41,12 @@ def fit_features(
         if name not in categorical:
             found = (stored[name], spelling) if name in stored else _as_numbers(frame, name)
         if found is None:
-            categories.append(_category(frame, name, name in categorical, native))
+            category = _category(frame, name, name in categorical, native)
+            sparse = len(category.levels) > MOST_DENSE_LEVELS and not (native or dense)
+            categories.append(replace(category, sparse=sparse))
         elif number := _number(frame, name, *found):
             numbers.append(number)
-    return tuple(numbers), tuple(categories)
+    return tuple(numbers), tuple(sorted(categories, key=lambda category: category.sparse))
 
 
 def _as_numbers(
@@ -79,11 +87,6 @@ def _category(frame: pd.DataFrame, name: str, categorical: bool, native: bool) -
     column = frame[name]
     count = len(columns.factorized(column)[1])
     fix = f"Pass --drop {name!r}, or --id if it names the rows."
-    if count > MAX_LEVELS and not native:
-        raise RiskzooError(
-            f"The column {name!r} has {count:,} distinct values, and a category may have at most "
-            f"{MAX_LEVELS:,}. {fix}"
-        )
     if not categorical and count > max(_FEW_LEVELS, len(frame) / 2):
         raise RiskzooError(
             f"The column {name!r} has {count:,} distinct values in {len(frame):,} rows, like an "
@@ -109,9 +112,9 @@ def fit_target(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, .
             return number
         if task or _is_amount(name, parsed.values):
             return number
-    if len(columns.factorized(column)[1]) > MAX_LEVELS:
+    if len(columns.factorized(column)[1]) > MAX_CLASSES:
         raise RiskzooError(
-            f"The target {name!r} has more than {MAX_LEVELS:,} distinct values, too many to be "
+            f"The target {name!r} has more than {MAX_CLASSES:,} distinct values, too many to be "
             "classes. Check --target and --task."
         )
     found = columns.labels(frame, name, allow_missing=False, keep_case=True)
@@ -132,7 +135,7 @@ def fit_amount(frame: pd.DataFrame, name: str) -> Number:
 
 def _is_amount(name: str, values: NDArray[np.float64]) -> bool:
     """Counts fall off and ratings start at 1, whereas class numbers fill 0, 1, 2 ... evenly."""
-    if len(pd.unique(values[: 2 * MAX_LEVELS])) > MAX_LEVELS:
+    if len(pd.unique(values[: 2 * MAX_CLASSES])) > MAX_CLASSES:
         return True
     found, counts = np.unique(values, return_counts=True)
     if len(found) < 3 or (found != found.round()).any():
@@ -163,7 +166,7 @@ def _holds_numbers(column: pd.Series, parsed: Parsed) -> bool:
     # Digits of one width, several with leading zeros, are codes such as postcodes.
     if (np.floor(parsed.values) < parsed.values).any():
         return True
-    texts = {*map(columns.label_of, columns.factorized(column)[1][:MAX_LEVELS].tolist())}
+    texts = {*map(columns.label_of, columns.factorized(column)[1][:MAX_CLASSES].tolist())}
     texts -= {columns.MISSING}
     padded = sum(text.startswith("0") for text in texts) > 1
     return not (padded and len(set(map(len, texts))) == 1 and all(map(str.isdigit, texts)))

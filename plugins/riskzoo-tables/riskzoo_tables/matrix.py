@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 
-from riskzoo_core import RiskzooError
+from riskzoo_core import RiskzooError, Rows
 from riskzoo_tables import columns, dates
 from riskzoo_tables.features import Category, Number
-
-MAX_MATRIX_BYTES = 4 * 2**30
+from riskzoo_tables.sparse import MAX_MATRIX_BYTES, SparseRows
 
 _OVERFLOW = 1e20
 
@@ -25,7 +25,7 @@ def input_matrix(
     categories: Sequence[Category],
     native: bool,
     check: bool,
-) -> NDArray[Any]:
+) -> Rows:
     """Return the inputs that :class:`~riskzoo_tables.TableEncoder` describes."""
     need = "It is an input of the model: add it under that name, or train with --drop."
     names = columns.find_columns(
@@ -56,25 +56,45 @@ def input_matrix(
     codes = [_codes(frame, name, category, check) for category, name in named]
     if native:
         block = np.vstack([block, *(np.where(found < 0, np.nan, found) for found in codes)])
-        return np.ascontiguousarray(_narrowed(block).T)
+        return torch.from_numpy(np.ascontiguousarray(_narrowed(block).T))
     missing = np.isnan(block)
     np.copyto(block, np.array([number.fill for number in numbers])[:, None], where=missing)
     block, flags = _narrowed(block), missing[np.array([n.flag_missing for n in numbers], bool)]
-    start = len(block) + len(flags)
+    count = sum(not category.sparse for category in categories)
+    dense = _dense(block, flags, categories[:count], codes[:count])
+    if count == len(categories):
+        return dense
+    from scipy.sparse import csr_array
+
+    starts = np.cumsum([0, *(len(category.levels) for category in categories[count:])])
+    found = np.column_stack(codes[count:])
+    places, ends = (found + starts[:-1])[found >= 0], np.append(0, (found >= 0).sum(1).cumsum())
+    cells = np.ones(len(places), np.float32), places, ends
+    return SparseRows(dense, csr_array(cells, (len(frame), starts[-1])))
+
+
+def _dense(
+    block: NDArray[Any],
+    flags: NDArray[np.bool_],
+    categories: Sequence[Category],
+    codes: Sequence[NDArray[np.int64]],
+) -> torch.Tensor:
+    """Join the numbers and their marks, which come transposed, and an indicator for each level."""
+    height, start = block.shape[1], len(block) + len(flags)
     width = start + sum(len(category.levels) for category in categories)
-    if categories and len(frame) * width * block.itemsize > MAX_MATRIX_BYTES:
+    if categories and height * width * block.itemsize > MAX_MATRIX_BYTES:
         widest = max(categories, key=lambda category: len(category.levels))
         raise RiskzooError(
-            f"{len(frame):,} rows of {width:,} inputs would take more than 4 GiB. Use fewer rows, "
+            f"{height:,} rows of {width:,} inputs would take more than 4 GiB. Use fewer rows, "
             f"or --drop {widest.name!r}, which alone makes {len(widest.levels):,} inputs."
         )
-    matrix = np.zeros((len(frame), width), block.dtype)
+    matrix = np.zeros((height, width), block.dtype)
     matrix[:, : len(block)], matrix[:, len(block) : start] = block.T, flags.T
     for category, found in zip(categories, codes, strict=True):
         levels = matrix[:, start : (start := start + len(category.levels))]
         levels[np.arange(len(found)), found] = 1
         levels[found < 0] = category.shares
-    return matrix
+    return torch.from_numpy(matrix)
 
 
 def amounts(frame: pd.DataFrame, name: str, like: Number | None) -> NDArray[Any]:

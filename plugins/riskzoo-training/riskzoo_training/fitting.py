@@ -9,11 +9,12 @@ from torch import nn
 from riskzoo_core import Data, RiskFunctional, RiskzooError, build_model, registry
 from riskzoo_functionals import choose_loss
 from riskzoo_gradients import choose_device, fetch, launch
+from riskzoo_tables import SparseRows
 from riskzoo_training.checkpoints import Checkpoints
 from riskzoo_training.diagnosis import diagnose
 from riskzoo_training.loading import require_suitable
 from riskzoo_training.loop import Callback, Loop
-from riskzoo_training.penalty import choose_penalty
+from riskzoo_training.penalty import with_chosen_penalty
 from riskzoo_training.predictor import Predictor
 from riskzoo_training.preparation import prepare
 from riskzoo_training.runs import Run
@@ -31,6 +32,8 @@ def fit(
     checkpoints: Checkpoints | None = None,
     progress: Callable[[int, int], None] | None = None,
     trusted: bool = False,
+    start: Predictor | None = None,
+    rough: bool = False,
 ) -> Run:
     """Train a model on the ``train`` split, choosing the epoch on ``validation`` if there is one.
 
@@ -41,6 +44,8 @@ def fit(
         progress: Receives the number of finished epochs and the total, where there are epochs.
         trusted: The model is known to suit the data. It is tried first only with a user's loss,
             and a solver's result is neither scored nor diagnosed.
+        start: The same linear model fitted to a similar problem, for a solver to start from.
+        rough: The run only serves to choose a setting, so a solver may stop early.
     """
     if "train" not in data.splits and settings.epochs != 0:
         raise RiskzooError("This dataset has no training rows. Assess a model with --epochs 0.")
@@ -61,8 +66,11 @@ def fit(
             return run
         seed(settings.seed + 1 + launch.rank())
         prepared = prepare(data, predictor, risk, optimizer, settings, bool(callbacks))
-        if settings.l2 is None and (l2 := choose_penalty(prepared, data.splits["train"])):
-            prepared = prepared.with_penalty(l2)
+        if settings.l2 is None:
+            prepared = with_chosen_penalty(prepared, data.splits["train"])
+        if rough:
+            prepared = prepared.changed(rough=True)
+        prepared = prepared.starting_from(None if start is None else start.model)
         problem, plan, run.predictor = prepared.problem, prepared.plan, prepared.predictor
         run.training = {"optimizer": plan.spec, "l2": problem.l2}
         run.notes += plan.factory.notes_for(problem) if hasattr(plan.factory, "notes_for") else []
@@ -95,5 +103,8 @@ def _model_context(data: Data) -> dict[str, Any]:
         "out_features": len(data.classes) if data.classes else 1,
         "classes": data.classes,
         "categorical": tuple(getattr(data.encoder, "categorical_inputs", ())),
+        "sparse_features": rows.inputs.sparse.shape[1]
+        if isinstance(rows.inputs, SparseRows)
+        else 0,
         "has_base": rows.base is not None,
     }

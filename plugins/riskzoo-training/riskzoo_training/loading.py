@@ -20,13 +20,18 @@ from riskzoo_core import (
     registry,
 )
 from riskzoo_functionals import unsuitable_rows
+from riskzoo_tables import SparseRows
 
 _FILES_A_PASS = 64
 
 
 def resolve_dataset(data: ShiftDataset | str, model: nn.Module | str | None) -> Any:
     """Build a dataset, with the image preprocessing that the model asks for."""
-    preprocess = model_preprocessing(model) if isinstance(model, str) else None
+    return with_preprocessing(data, model_preprocessing(model) if isinstance(model, str) else None)
+
+
+def with_preprocessing(data: ShiftDataset | str, preprocess: Any) -> Any:
+    """Build a dataset, and give a copy this preprocessing if it takes any and has none."""
     dataset = registry.resolve(data, "datasets")
     # A word asks for an encoding of tables, which means nothing to images.
     if isinstance(preprocess, str) and hasattr(dataset, "read_inputs"):
@@ -97,7 +102,11 @@ def fingerprint(data: Data) -> str:
         for column in vars(rows).values():
             if isinstance(column, Tensor):
                 digest.update(as_bytes(column))
-        if not isinstance(rows.inputs, Tensor):
+        if isinstance(inputs := rows.inputs, SparseRows):
+            cells = inputs.sparse
+            for values in (inputs.dense, cells.data, cells.indices, cells.indptr):
+                digest.update(as_bytes(torch.as_tensor(values)))
+        elif not isinstance(inputs, Tensor):
             for part in torch.arange(len(rows)).split(_FILES_A_PASS):
                 digest.update(as_bytes(rows.inputs[part]))
     return digest.hexdigest()[:16]

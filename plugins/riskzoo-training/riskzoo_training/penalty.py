@@ -1,16 +1,15 @@
-"""Choosing a linear model's penalty by cross-validation, where the table is small."""
+"""Choosing a linear model's penalty by cross-validation, where there are few rows a feature."""
 
 import math
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
-from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from riskzoo_core import DivergedError, Split, registry
+from riskzoo_tables import SparseRows, dense_columns
 from riskzoo_training.folds import Fold, make_folds
 from riskzoo_training.loop import Loop
 from riskzoo_training.outliers import WILD
@@ -20,48 +19,65 @@ from riskzoo_training.weights import rows_that_count, weighted_risk
 
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _AMPLE_ROWS_A_FEATURE = 30
+_FIRST_PENALTY_IN_ROWS = 5
 _FEWEST_ROWS = 20
 _AMPLE_HELD_OUT_ROWS = 1000
 _LEAST_GAIN = 0.02
 _STEPS_TO_TRY_A_PENALTY = 200
 
 
-def choose_penalty(prepared: Prepared, rows: Split) -> float:
-    """Return the penalty with the lowest held-out risk, or 0 unless that is clearly worse.
+def with_chosen_penalty(prepared: Prepared, rows: Split) -> Prepared:
+    """Add the penalty with the lowest held-out risk, unless none at all is nearly as good.
 
-    The rows are those that were given, even where their weights repeated the problem's.
+    Sparse features always get one, as their rare levels would be fitted exactly. The rows are those
+    that were given, even where their weights repeated the problem's.
     """
-    if not prepared.problem.is_linear or not (
-        folds := _folds(prepared, rows := rows_that_count(rows))
-    ):
-        return 0.0
+    rows, sparse = rows_that_count(rows), isinstance(rows.inputs, SparseRows)
+    if not prepared.problem.is_linear or not (folds := _folds(prepared, rows)):
+        return prepared
     risk = registry.new_risk(prepared.risk)
     pooled = rows.take(np.concatenate([fold.held for fold in folds]))
-    parts = [(rows.take(fold.train), rows.take(fold.held)) for fold in folds]
+    parts = [(_on_rows(prepared, rows.take(kept)), rows.take(held)) for kept, held in folds]
+    fitted: dict[float, list[Predictor]] = {}
 
     @cache
     def score(l2: float) -> float:
+        nearest = min(fitted, key=lambda other: abs(math.sqrt(other) - math.sqrt(l2)), default=None)
+        starts = [None] * len(parts) if nearest is None else fitted[nearest]
         try:
-            losses = [_fitted(prepared, kept, l2).outcomes(held).losses for kept, held in parts]
+            fitted[l2] = [
+                _fitted(kept, l2, start) for (kept, _), start in zip(parts, starts, strict=True)
+            ]
         except DivergedError:
             return math.inf
+        losses = [
+            each.outcomes(held).losses for each, (_, held) in zip(fitted[l2], parts, strict=True)
+        ]
         joined = torch.from_numpy(np.concatenate(losses))
         value = weighted_risk(risk, joined, pooled.groups, pooled.weights)
         return math.inf if math.isnan(value) else value
 
     place = len(_PENALTIES) // 2
-    for way in (1, -1):
+    if sparse:
+        place = int(
+            np.abs(np.log(np.multiply(_PENALTIES, len(rows) / _FIRST_PENALTY_IN_ROWS))).argmin()
+        )
+    for way in (-1, 1):
         while 0 <= place + way < len(_PENALTIES):
-            if score(_PENALTIES[place + way]) >= score(_PENALTIES[place]):
+            if score(_PENALTIES[place]) <= score(_PENALTIES[place + way]):
                 break
             place += way
-    best = score(_PENALTIES[place])
-    return _PENALTIES[place] if best + _LEAST_GAIN * abs(best) < score(0.0) else 0.0
+    l2 = _PENALTIES[place]
+    bar = score(l2) + _LEAST_GAIN * abs(score(l2))
+    # The fit without a penalty is the slowest, and will not do where a weak one is already too bad.
+    if not sparse and not (place and score(_PENALTIES[place - 1]) > bar) and score(0.0) <= bar:
+        l2 = 0.0
+    return prepared.changed(l2=l2).starting_from(fitted[l2][0].model if l2 in fitted else None)
 
 
 def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
     """Return none where the rows are ample, or too few to tell."""
-    inputs = cast(Tensor, prepared.problem.inputs)
+    inputs = dense_columns(prepared.problem.inputs)
     classifies, informative = not rows.targets.is_floating_point(), len(rows)
     if classifies:
         # A rare class limits what can be learned, however many other rows there are.
@@ -71,11 +87,15 @@ def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
         informative = int(informative / rows.weights.square().mean())
     independent = len(rows if rows.clusters is None else np.unique(rows.clusters))
     ample = informative >= _AMPLE_ROWS_A_FEATURE * inputs.shape[1]
-    if ample or len(rows) < _FEWEST_ROWS or independent < 2:
+    if (
+        (ample and not isinstance(rows.inputs, SparseRows))
+        or len(rows) < _FEWEST_ROWS
+        or independent < 2
+    ):
         return []
     # A wild feature gives a loss that would outweigh all the others, and ask for the most penalty.
-    scaled = cast(Tensor, prepared.predictor.scaling.features(rows.inputs, inputs.dtype))
-    ordinary = (scaled.abs().amax(1) <= WILD).cpu().numpy()
+    scaled = dense_columns(prepared.predictor.scaling.features(rows.inputs, inputs.dtype))
+    ordinary = (scaled.abs() <= WILD).all(1).cpu().numpy()
     targets, seed = rows.targets.cpu().numpy(), prepared.settings.seed
     classes = targets if classifies else None
     every = make_folds(len(rows), seed, clusters=rows.clusters, times=rows.times, classes=classes)
@@ -88,17 +108,24 @@ def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
     return folds
 
 
-@torch.random.fork_rng([])
-def _fitted(prepared: Prepared, rows: Split, l2: float) -> Predictor:
-    """Train a copy of the model on some rows, briefly if by steps, and unseen by any callback."""
-    problem, settings = prepared.problem, replace(prepared.settings, l2=l2)
+def _on_rows(prepared: Prepared, rows: Split) -> Prepared:
+    """Prepare the same training for some rows: a brief one, and unseen by any callback."""
+    problem, settings = prepared.problem, prepared.settings
     if not prepared.has_solver:
         epochs = math.ceil(_STEPS_TO_TRY_A_PENALTY / math.ceil(len(problem) / problem.batch_size))
         settings = replace(settings, epochs=min(epochs, settings.epochs or epochs))
     data = replace(prepared.data, splits={"train": rows})
-    predictor = replace(prepared.predictor, model=deepcopy(problem.model))
-    tried = prepare(data, predictor, prepared.risk, prepared.plan.spec, settings)
+    return prepare(data, prepared.predictor, prepared.risk, prepared.plan.spec, settings)
+
+
+@torch.random.fork_rng([])
+def _fitted(prepared: Prepared, l2: float, start: Predictor | None) -> Predictor:
+    """Train a copy of the model."""
+    model, risk = deepcopy(prepared.problem.model), deepcopy(prepared.problem.risk)
+    tried = replace(prepared, predictor=replace(prepared.predictor, model=model))
+    tried = tried.changed(model=model, risk=risk, l2=l2, rough=True)
     if tried.has_solver:
+        tried = tried.starting_from(None if start is None else start.model)
         tried.plan.build().solve(tried.problem)
     else:
         Loop(tried).run()

@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from riskzoo_core import RiskzooError, is_matrix, registry, traits_of
-from riskzoo_tables import TableEncoder, as_frame, columns, empty_rows
+from riskzoo_core import RiskzooError, Rows, is_matrix, registry, traits_of
+from riskzoo_tables import SparseRows, TableEncoder, as_frame, columns, empty_rows
 from riskzoo_tables.images import images_at, is_image
 from riskzoo_tables.options import is_table
 from riskzoo_training.loading import resolve_dataset
@@ -77,15 +77,16 @@ def _images_as_table(source: Any, column: str | None) -> pd.DataFrame | None:
     return frame
 
 
-def _outputs(predictor: Predictor, inputs: Tensor, base: Tensor | None) -> Tensor:
+def _outputs(predictor: Predictor, inputs: Rows, base: Tensor | None) -> Tensor:
     """Fill the last block of rows, as a matrix product rounds those left over another way."""
     if "cross_fits" in traits_of(predictor.model) or not (is_matrix(inputs) and len(inputs)):
         return predictor.outputs(inputs, base)
     whole = len(inputs) - len(inputs) % _BLOCK
     last = torch.arange(whole, whole + _BLOCK).clamp(max=len(inputs) - 1)
+    take = inputs.subset if isinstance(inputs, SparseRows) else inputs.__getitem__
     parts = [
-        predictor.outputs(inputs[rows], None if base is None else base[rows])
-        for rows in (slice(whole), last)
+        predictor.outputs(take(rows), None if base is None else base[rows])
+        for rows in (torch.arange(whole), last)
     ]
     return torch.cat(parts)[: len(inputs)]
 

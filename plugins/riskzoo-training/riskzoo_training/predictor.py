@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 import numpy as np
@@ -13,10 +13,12 @@ from riskzoo_assessment import Outcomes
 from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
 from riskzoo_functionals import as_outputs, as_predictions
 from riskzoo_gradients import fetch, launch
+from riskzoo_tables import SparseRows, as_dense
 from riskzoo_training.scaling import Scaling, with_exposure
 
 _FEATURE_ROWS_A_PASS = 8192
 _OTHER_ROWS_A_PASS = 64
+_CELLS_A_PASS = 2**22
 _LEAST_PROBABILITY = 1e-6
 _Given = TypeVar("_Given", Tensor, Tensor | None)
 
@@ -53,11 +55,13 @@ class Predictor:
     @torch.no_grad()
     def outputs(self, inputs: Rows, base: Tensor | None = None) -> Tensor:
         """Return a float64 matrix on the CPU. Several processes share the rows, each row once."""
+        inputs = self.model_inputs(inputs, base)
         size = _FEATURE_ROWS_A_PASS if is_matrix(inputs) else _OTHER_ROWS_A_PASS
+        if isinstance(inputs, SparseRows) and not inputs.packed:
+            size = min(size, math.ceil(_CELLS_A_PASS / inputs.shape[1]))
         if "cross_fits" in traits_of(self.model):
             # Such a model recognises its training rows, whose outputs it has kept.
             size = max(len(inputs), 1)
-        inputs = self.model_inputs(inputs, base)
         self.model.eval()
         mine = launch.own_share(torch.arange(len(inputs)))
         parts = [self._forward(inputs, rows) for rows in mine.split(size) if len(rows)]
@@ -93,6 +97,9 @@ class Predictor:
             raise RiskzooError(
                 "This model corrects an existing one, so it needs those predictions."
             )
+        if base is None and isinstance(inputs, SparseRows):
+            skipped = getattr(self.model, "sparse_features", None)
+            return replace(inputs, packed=skipped == inputs.sparse.shape[1])
         if base is None:
             return inputs
         if "takes_base" not in traits_of(self.model):
@@ -103,7 +110,7 @@ class Predictor:
                 f"--base holds a prediction that the {registry.spec_of(self.loss)} loss does not "
                 f"allow, in row {int(base.isfinite().all(1).byte().argmin()) + 1:,} of these."
             )
-        return torch.column_stack([cast(Tensor, inputs), base])
+        return torch.column_stack([cast(Tensor, as_dense(inputs, "--base")), base])
 
     def choose(self, outputs: Tensor) -> Tensor:
         """Return the number of each row's predicted class."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from riskzoo_core import (
     Data,
@@ -23,6 +23,7 @@ from riskzoo_core import (
 )
 from riskzoo_functionals import group_codes, log_exposure
 from riskzoo_gradients import keep_on
+from riskzoo_tables import as_dense
 from riskzoo_training.outliers import WILD
 from riskzoo_training.predictor import Predictor, for_one_unit
 from riskzoo_training.risk_state import load_risk_state, risk_state
@@ -53,9 +54,17 @@ class Prepared:
     def has_solver(self) -> bool:
         return hasattr(self.plan.factory, "solve")
 
-    def with_penalty(self, l2: float) -> Prepared:
-        problem = replace(self.problem, l2=l2)
+    def changed(self, **fields: Any) -> Prepared:
+        """Return the same optimizer with some fields of the problem replaced."""
+        problem = replace(self.problem, **fields)
         return replace(self, problem=problem, plan=OptimizerPlan(self.plan.spec, problem))
+
+    def starting_from(self, model: nn.Module | None) -> Prepared:
+        """Offer a linear model's solver the weights that solved a similar problem."""
+        if model is None or not (self.has_solver and self.problem.is_linear):
+            return self
+        self.problem.model.load_state_dict(model.state_dict())
+        return self.changed(warm_start=True)
 
     def trained_risk(self) -> RiskFunctional | str:
         """Return a new risk with the state that training has reached, or the given one if none."""
@@ -91,13 +100,16 @@ def prepare(
     def attempt(data: Data, scaling: Scaling) -> Prepared:
         scaled = replace(predictor, scaling=scaling)
         problem = _problem(data.splits["train"], scaled, fresh, settings, has_callbacks)
-        return Prepared(data, scaled, risk, settings, problem, OptimizerPlan(optimizer, problem))
+        plan = OptimizerPlan(optimizer, problem)
+        if hasattr(plan.factory, "solve") and "takes_sparse" not in traits_of(plan.factory):
+            problem = replace(problem, inputs=as_dense(problem.inputs, plan.spec))
+        return Prepared(data, scaled, risk, settings, problem, plan)
 
     def scaled(data: Data) -> Prepared:
         rows = data.splits["train"]
         if settings.l2_in_given_units:
             # A solver needs no scaling, and could not penalise each scaled feature differently.
-            inputs, centered = cast(Tensor, rows.inputs), predictor.model.bias is not None
+            inputs, centered = rows.inputs, predictor.model.bias is not None
             prepared = attempt(data, Scaling.without_constants(inputs) if centered else Scaling())
             if prepared.has_solver:
                 return prepared

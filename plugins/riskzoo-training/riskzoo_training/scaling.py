@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
 from riskzoo_functionals import as_outputs, log_exposure, loss_derivatives
+from riskzoo_tables import SparseRows, as_dense, dense_columns
 from riskzoo_training.outliers import WILD, chunks, constant_columns, moments
 from riskzoo_training.weights import weighted_mean
 
@@ -37,6 +38,9 @@ class Scaling:
         cls, inputs: Rows, limited: bool = False, robust: bool = True, weights: Tensor | None = None
     ) -> Scaling:
         """Standardise a matrix of features. If ``limited``, cut wild values off."""
+        if isinstance(inputs, SparseRows):
+            # Centring would fill the sparse columns.
+            return cls.of_features(inputs.dense, limited, robust, weights)._padded(inputs)
         if not (isinstance(inputs, Tensor) and is_matrix(inputs)):
             return cls()
         centers, scales, any_wild = moments(inputs, robust, weights)
@@ -50,11 +54,17 @@ class Scaling:
         return cls(centers.tolist(), scales.tolist(), feature_limit=limit)
 
     @classmethod
-    def without_constants(cls, inputs: Tensor) -> Scaling:
+    def without_constants(cls, inputs: Rows) -> Scaling:
         """Leave every feature as it is, unless it never varies."""
-        constant = constant_columns(inputs)
+        constant = constant_columns(dense_columns(inputs))
         scales = (~constant).double().tolist()
-        return cls([0.0] * len(scales), scales) if constant.any() else cls()
+        return cls([0.0] * len(scales), scales)._padded(inputs) if constant.any() else cls()
+
+    def _padded(self, inputs: Rows) -> Scaling:
+        """Go on to leave any sparse columns as they are."""
+        count = inputs.sparse.shape[1] if isinstance(inputs, SparseRows) else 0
+        centers, scales = self.feature_centers + [0.0] * count, self.feature_scales + [1.0] * count
+        return replace(self, feature_centers=centers, feature_scales=scales)
 
     def with_target(self, targets: Tensor, robust: bool, weights: Tensor | None = None) -> Scaling:
         """Also standardise a numeric target. If ``robust``, wild values do not count."""
@@ -98,6 +108,8 @@ class Scaling:
 
     def features(self, inputs: Rows, dtype: torch.dtype) -> Rows:
         """Standardise in float64, as a timestamp loses its digits in float32, then convert."""
+        if isinstance(inputs, SparseRows):
+            return self._sparse_features(inputs, dtype)
         if not isinstance(inputs, Tensor) or not inputs.is_floating_point():
             return inputs
         if not self.feature_centers:
@@ -112,6 +124,16 @@ class Scaling:
         for source, destination in zip(chunks(inputs), chunks(scaled), strict=True):
             destination.copy_((source.cpu() - centers).div_(divisors))
         return scaled.clamp_(-limit, limit) if limit else scaled
+
+    def _sparse_features(self, inputs: SparseRows, dtype: torch.dtype) -> Rows:
+        centers, scales, split = self.feature_centers, self.feature_scales, inputs.dense.shape[1]
+        if any(centers[split:]) or len(centers) not in (0, inputs.shape[1]):
+            return self.features(as_dense(inputs, "This model"), dtype)
+        first = replace(self, feature_centers=centers[:split], feature_scales=scales[:split])
+        sparse = (
+            inputs.sparse.multiply(1 / self._divisors[split:].numpy()) if scales else inputs.sparse
+        )
+        return SparseRows(dense_columns(first.features(inputs.dense, dtype)), sparse.tocsr())
 
     def targets(self, targets: Tensor, dtype: torch.dtype) -> Tensor:
         return ((targets.double() - self.target_center) / self.target_scale).to(dtype)

@@ -1,6 +1,7 @@
 """From a dataset and a risk to a finished run."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,11 @@ from riskzoo_core import (
 )
 from riskzoo_functionals import is_mean
 from riskzoo_gradients import choose_device, launch
+from riskzoo_tables import SparseRows
 from riskzoo_training import format_1
 from riskzoo_training.checkpoints import Checkpoints, checkpoint_path, require_same
 from riskzoo_training.fitting import fit
-from riskzoo_training.loading import fingerprint, load_data
+from riskzoo_training.loading import fingerprint, load_data, with_preprocessing
 from riskzoo_training.loop import Callback
 from riskzoo_training.probabilities import unfit_probabilities
 from riskzoo_training.run_folder import read_manifest, require_free
@@ -82,12 +84,23 @@ def train(
                 loaded = load_data(
                     source, model, shifts, validation, settings.seed, settings.device
                 )
+        digest = fingerprint(loaded) if folder else None
+        sparse = any(isinstance(rows.inputs, SparseRows) for rows in loaded.splits.values())
+        if sparse and _saved_digest(folder if finished else None, checkpoints) not in (
+            None,
+            digest,
+        ):
+            # The run may have begun before categories of many levels were kept sparse.
+            with suppress(RiskzooError):
+                dense = with_preprocessing(source, "dense")
+                loaded = load_data(dense, model, shifts, validation, settings.seed, settings.device)
+                digest = fingerprint(loaded)
         config = {
             "data": registry.spec_of(data),
             "shifts": list(shifts),
             "validation": validation,
             **settings.config(risk, optimizer, model),
-            "data_digest": fingerprint(loaded) if folder else None,
+            "data_digest": digest,
         }
         identity = {key: value for key, value in config.items() if key not in ("data", "device")}
         if folder and finished:
@@ -120,7 +133,7 @@ def train(
 
 def _probability_notes(run: Run) -> list[str]:
     loss = run.predictor.loss
-    causes = [] if is_mean(run.risk) else [run.risk]
+    causes = [] if is_mean(registry.as_risk(run.risk)) else [run.risk]
     causes += [loss] if "distorts_probabilities" in traits_of(registry.as_loss(loss)) else []
     if not (causes and run.training) or run.training.get("collapsed"):
         return []
@@ -132,6 +145,14 @@ def _began_in_format_1(finished: Path | None, checkpoints: Checkpoints | None) -
         manifest = read_manifest(finished)
         return bool(manifest["config"].get("began_in_format", manifest["format"]) == 1)
     return checkpoints is not None and checkpoints.format == 1
+
+
+def _saved_digest(finished: Path | None, checkpoints: Checkpoints | None) -> object:
+    if finished:
+        return read_manifest(finished)["config"]["data_digest"]
+    return (
+        checkpoints.saved["identity"]["data_digest"] if checkpoints and checkpoints.saved else None
+    )
 
 
 def _finished_run(

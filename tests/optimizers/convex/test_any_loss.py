@@ -96,7 +96,7 @@ def lowest_nearby(problem):
     return minimize(objective, start, method="Nelder-Mead", options={"maxfev": 400}).fun
 
 
-@pytest.mark.parametrize("optimizer", ["auto", "newton:method=lbfgs", "lbfgs"])
+@pytest.mark.parametrize("optimizer", ["auto", "newton:method=cg", "newton:method=lbfgs", "lbfgs"])
 @pytest.mark.parametrize("level", [0.05, 3, 1e6])
 @pytest.mark.parametrize(("loss", "peer"), [(Poisson, PoissonRegressor), (Gamma, GammaRegressor)])
 def test_a_log_link_matches_scikit_learn(loss, peer, level, optimizer):

@@ -37,7 +37,7 @@ def test_the_optimum_is_that_of_cvxpy(outputs, alpha, l2, weighted, bias):
     weights = np.random.default_rng(1).exponential(size=len(y)) if weighted else None
     problem = problem_of(x, y, f"cvar:alpha={alpha}", l2, weights, bias)
     optimum = cvxpy_optimum(problem, {alpha: 1})
-    for method, tol in (("newton", 1e-8), ("lbfgs", 1e-5)):
+    for method, tol in (("newton", 1e-8), ("cg", 1e-5), ("lbfgs", 1e-5)):
         report = solve(problem, f"newton:method={method}")
         assert (report["method"], report["converged"], report["notes"]) == (method, True, [])
         assert report["gap"] <= tol * report["objective"]
@@ -181,10 +181,10 @@ def test_a_tail_of_less_than_one_row_gives_the_midrange():
     assert problem.model.bias.item() == pytest.approx(5)
 
 
-def test_many_coefficients_are_left_to_lbfgs():
+def test_many_coefficients_are_left_to_conjugate_gradients():
     x, y = rows(30, 600, 120)
     report = solve(problem_of(x, y, "cvar:alpha=0.5", 0.05))
-    assert (report["method"], report["converged"]) == ("lbfgs", True)
+    assert (report["method"], report["converged"]) == ("cg", True)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -244,7 +244,7 @@ def test_rows_that_are_not_finite_are_refused(bad):
         solve(problem_of(x, rows(1)[1]))
 
 
-@pytest.mark.parametrize("spec", ["newton:tol=0", "newton:method=cg", "prospect:smoothing=0"])
+@pytest.mark.parametrize("spec", ["newton:tol=0", "newton:method=sgd", "prospect:smoothing=0"])
 def test_bad_settings_are_refused(spec):
     with pytest.raises(RiskzooError, match="must be"):
         registry.get(spec)

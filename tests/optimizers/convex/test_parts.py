@@ -4,6 +4,7 @@ import torch
 from optimizers.convex.problems import problem_of, rows
 
 from riskzoo_core import registry
+from riskzoo_optimizers.convex.hessian import Hessian
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.smoothing import Point, Smoothed
 from riskzoo_optimizers.convex.spectrum import Spectrum
@@ -53,4 +54,6 @@ def test_derivatives_match_finite_differences(outputs, spec):
     assert len(here.projection.pooled)
     assert np.vdot(here.gradient, step) == pytest.approx((up.value - down.value) / 2e-6, rel=1e-6)
     change = (up.gradient - down.gradient) / 2e-6
-    np.testing.assert_allclose(here.hessian() @ step.T.ravel(), change.T.ravel(), atol=1e-6)
+    hessian = Hessian(here)
+    np.testing.assert_allclose(hessian.written_out() @ step.T.ravel(), change.T.ravel(), atol=1e-6)
+    np.testing.assert_allclose(hessian @ step, change, atol=1e-6)

@@ -31,6 +31,8 @@ class Derivatives:
         first = self.first
         if not callable(self._hessian) or first.ndim == 1:
             return self.times_hessian(torch.ones_like(first))
+        if hasattr(self._hessian, "diagonal"):
+            return torch.as_tensor(self._hessian.diagonal())
         units = torch.eye(first.shape[1], dtype=first.dtype, device=first.device)
         columns = [self._hessian(unit.expand_as(first))[:, i] for i, unit in enumerate(units)]
         return torch.stack(columns, 1)

@@ -1,6 +1,5 @@
 """Linear regression and classification under any risk."""
 
-import math
 import warnings
 from numbers import Integral
 from typing import Any, TypeVar
@@ -14,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, registry
+from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Rows, Split, registry
 from riskzoo_functionals import as_predictions, choose_loss, is_mean, number, require_log_link
 from riskzoo_integrations.sklearn.rows import (
     or_own,
@@ -23,6 +22,7 @@ from riskzoo_integrations.sklearn.rows import (
     read_groups,
     read_weights,
 )
+from riskzoo_tables import SparseLinear, dense_columns, from_scipy
 from riskzoo_training import Settings, fit
 
 Floats = NDArray[np.float64]
@@ -30,10 +30,9 @@ Regressor = TypeVar("Regressor", bound="RiskRegressor")
 Classifier = TypeVar("Classifier", bound="RiskClassifier")
 
 _FEATURES = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
-_MOST_CELLS_FROM_SPARSE = 250_000_000
 
 
-class _BlankLinear(torch.nn.Linear):
+class _BlankLinear(SparseLinear):
     """A model that starts at zero, and so draws none of the user's random numbers."""
 
     is_linear = True
@@ -82,8 +81,9 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         given = or_own("riskzoo-functionals", "mean", self.risk)
         optimizer = or_own("riskzoo-optimizers", "auto", self.optimizer)
         risk = registry.as_risk(given)
+        inputs, order = _as_rows(X)
         rows = Split(
-            torch.from_numpy(_dense(X)),
+            inputs,
             torch.from_numpy(y),
             read_groups(row_groups, len(y), risk),
             weights=read_weights(sample_weight, len(y)),
@@ -99,7 +99,9 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
             device="cpu",
         )
         data = Data({"train": rows}, tuple(map(str, range(outputs))) if outputs > 1 else None)
-        model = _BlankLinear(X.shape[1], outputs, self.fit_intercept, "cpu", torch.float64)
+        skipped = X.shape[1] - dense_columns(inputs).shape[1]
+        options = {"bias": self.fit_intercept, "device": "cpu", "dtype": torch.float64}
+        model = _BlankLinear(X.shape[1], outputs, skipped, **options)
         # A constant is an ordinary result of the mean, as under a large penalty.
         plain = is_mean(risk)
         run = fit(data, given, optimizer, model, settings, trusted=plain)
@@ -108,7 +110,7 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         for note in notes:
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
         weights, intercepts = run.predictor.scaling.coefficients(model)
-        return weights.numpy(), intercepts.numpy()
+        return weights.numpy()[:, np.argsort(order)], intercepts.numpy()
 
     def _check_parameters(self) -> None:
         number("l2", self.l2, least=0)
@@ -226,15 +228,11 @@ class RiskClassifier(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
         return np.hstack([np.zeros_like(scores), scores]) if len(self.classes_) == 2 else scores
 
 
-def _dense(X: Any) -> NDArray[Any]:
-    """Return an array that torch can share, which must be writable though nothing writes to it."""
+def _as_rows(X: Any) -> tuple[Rows, NDArray[np.intp]]:
+    """Return the features, and the order in which they hold the columns."""
     if sparse.issparse(X):
-        if math.prod(X.shape) > _MOST_CELLS_FROM_SPARSE:
-            raise RiskzooError(
-                f"Sparse features are made dense, and {X.shape[0]:,} by {X.shape[1]:,} is past the "
-                f"limit of {_MOST_CELLS_FROM_SPARSE:,} cells. Use fewer columns, or pass a dense "
-                "array if there is memory for it."
-            )
-        X = X.toarray()
+        return from_scipy(sparse.csr_array(X))
+    # An array that torch shares must be writable, though nothing writes to it.
     array = np.asarray(X)
-    return array if array.flags.writeable and min(array.strides) > 0 else array.copy()
+    array = array if array.flags.writeable and min(array.strides) > 0 else array.copy()
+    return torch.from_numpy(array), np.arange(array.shape[1])

@@ -59,7 +59,7 @@ class Certificate:
         """Raise the lower bound, given the Newton step of the loss at a point's example weights."""
         change = point.active(self.problem.matrix @ step)
         self.lower = max(self.lower, _lower_bound(point, step, change))
-        if not self.holds:
+        if not self.holds and step.any():
             # Where the loss is linear on all the active rows, the step leads far astray.
             self.lower = max(self.lower, _lower_bound(point, 0 * step, 0 * change))
         self._still_moving = bool(np.abs(change).max() > _STILL_MOVING)
@@ -98,14 +98,12 @@ def _lower_bound(point: Point, step: Floats, change: Floats) -> float:
 
     The risk is at least any allowed weighted mean of the losses, and each loss is at least any of
     its tangent planes. The planes at the end of a Newton step have slopes that nearly cancel, so
-    their sum hardly depends on the coefficients. The slope that is left is charged for over a
-    distance as long as the coefficients.
+    their sum hardly depends on the coefficients. The slope that is left is charged for.
     """
     problem = point.problem
     scores, targets = point.active(point.scores), point.active(problem.targets)
     slopes, depths = problem.loss.tangent(scores, targets, change)
-    left = problem.pull_back(point.weights[:, None] * slopes, point.projection.rows)
+    left = problem.matrix.pull_back(point.weights[:, None] * slopes, point.projection.rows)
     left += problem.penalties * (point.coefficients + step)
-    distance = np.linalg.norm(point.coefficients) + np.linalg.norm(step) + 1
-    charge = np.linalg.norm(left) * distance
+    charge = problem.charge(left, point.coefficients, step)
     return float(point.weighted - point.weights @ depths - problem.penalty(step) - charge)

@@ -1,4 +1,4 @@
-"""Minimising a smoothed objective, by Newton's method or by L-BFGS."""
+"""Minimising a smoothed objective, by exact or rough Newton steps, or by L-BFGS."""
 
 import math
 from typing import NamedTuple
@@ -6,13 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from riskzoo_optimizers.convex.arrays import Floats
+from riskzoo_optimizers.convex.arrays import Floats, cholesky
+from riskzoo_optimizers.convex.conjugate import ConjugateGradients
+from riskzoo_optimizers.convex.hessian import Hessian
+from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.smoothing import Point
 
 _MOST_TRIALS = 30
 _FLAT_ENOUGH = 0.3
 _STRETCH = 3.0
-_MOST_CG_STEPS = 300
+_ROUGH_STEP, _FINE_STEP = 0.1, 1e-7
+_PRODUCTS_A_STEP = 4
 _MEMORY = 20
 _LONG_ROUND = 8
 _HIGHEST_RISE = 1e12
@@ -33,11 +37,15 @@ class NewtonDescent:
     """
 
     method = "newton"
-    usual_tol = 1e-8
     usual_steps = 5
 
     def __init__(self) -> None:
         self.budget, self.steps = 2000, 0
+
+    @property
+    def effort(self) -> float:
+        """The work done so far, in steps."""
+        return self.steps
 
     def minimize(self, point: Point, accuracy: float) -> tuple[Point, bool]:
         """Descend until a step promises less than a share ``accuracy`` of the objective.
@@ -45,7 +53,7 @@ class NewtonDescent:
         Also return whether that happened before the round ran out of steps.
         """
         for _ in range(min(_LONG_ROUND * self.usual_steps, self.budget - self.steps)):
-            step = _solve(point.hessian(), -point.gradient)
+            step = self._step(point, accuracy)
             promise = -float(np.vdot(point.gradient, step))
             self.steps += 1
             found = _search(point, step, promise) if promise > 0 else None
@@ -54,19 +62,40 @@ class NewtonDescent:
             point = found
         return point, False
 
-    def step_at_fixed_weights(self, point: Point) -> Floats:
-        return _solve(point.hessian(fixed_weights=True), -point.gradient)
+    def step_at_fixed_weights(self, point: Point, allowance: float) -> Floats:
+        """Return the step that proves a bound. The slope that it leaves may cost ``allowance``."""
+        return _solve(Hessian(point, fixed_weights=True).written_out(), -point.gradient)
+
+    def _step(self, point: Point, accuracy: float) -> Floats:
+        return _solve(Hessian(point).written_out(), -point.gradient)
 
 
-class QuasiNewtonDescent:
-    """The same by L-BFGS and conjugate gradients, which never form a Hessian."""
+class IterativeDescent(NewtonDescent):
+    """The same with steps that conjugate gradients find roughly."""
+
+    method = "cg"
+    usual_steps = 8
+
+    def __init__(self, problem: LinearProblem, budget: int | None) -> None:
+        self.budget, self.steps = budget or 5000, 0
+        self.systems = ConjugateGradients(problem)
+
+    @property
+    def effort(self) -> float:
+        return self.steps + self.systems.products / _PRODUCTS_A_STEP
+
+    def step_at_fixed_weights(self, point: Point, allowance: float) -> Floats:
+        return self.systems.solve(point, True, _FINE_STEP, allowance)
+
+    def _step(self, point: Point, accuracy: float) -> Floats:
+        return self.systems.solve(point, False, _ROUGH_STEP, accuracy * abs(point.weighted) / 2)
+
+
+class QuasiNewtonDescent(IterativeDescent):
+    """The same by L-BFGS."""
 
     method = "lbfgs"
-    usual_tol = 1e-5
     usual_steps = 40
-
-    def __init__(self, budget: int | None) -> None:
-        self.budget, self.steps = budget or 5000, 0
 
     def minimize(self, point: Point, accuracy: float) -> tuple[Point, bool]:
         objective, shape = point.objective, point.coefficients.shape
@@ -85,25 +114,6 @@ class QuasiNewtonDescent:
         self.steps += result.nit
         return Point(objective, result.x.reshape(shape)), result.nit < most
 
-    def step_at_fixed_weights(self, point: Point) -> Floats:
-        problem, size = point.problem, point.coefficients.size
-        curve = point.derivatives.times_hessian
-
-        def multiply(flat: Floats) -> Floats:
-            step = flat.reshape(problem.shape)
-            bent = point.weights[:, None] * curve(point.active(problem.matrix @ step))
-            pulled = problem.pull_back(bent, point.projection.rows)
-            return (pulled + (problem.penalties + 1e-14) * step).ravel()
-
-        hessian = scipy.sparse.linalg.LinearOperator((size, size), multiply, dtype=np.float64)
-        flat: Floats = scipy.sparse.linalg.cg(
-            hessian, -point.gradient.ravel(), rtol=1e-4, maxiter=_MOST_CG_STEPS
-        )[0]
-        return flat.reshape(problem.shape)
-
-
-Descent = NewtonDescent | QuasiNewtonDescent
-
 
 def capped(value: float, gradient: Floats, start: float) -> tuple[float, Floats]:
     """Replace a value that nearly overflows, which would end SciPy's line search, by a plateau."""
@@ -112,18 +122,10 @@ def capped(value: float, gradient: Floats, start: float) -> tuple[float, Floats]
 
 
 def _solve(hessian: Floats, right: Floats) -> Floats:
-    """Solve with as little damping as makes the Hessian definite.
-
-    It is singular when no row of some category is in the tail, and then the gradient is flat too.
-    """
+    """The Hessian is singular when no row of a category is in the tail, but the gradient is 0."""
     damping = 1e-14 * np.trace(hessian) + 1e-12 * np.linalg.norm(right)
-    while 0 < damping < math.inf:
-        factor, failed = scipy.linalg.lapack.dpotrf(hessian + damping * np.eye(len(hessian)))
-        if not failed:
-            solution: Floats = scipy.linalg.lapack.dpotrs(factor, right.T.ravel())[0]
-            return solution.reshape(right.T.shape).T
-        damping *= 100
-    return np.zeros_like(right)
+    solution: Floats = scipy.linalg.lapack.dpotrs(cholesky(hessian, damping), right.T.ravel())[0]
+    return solution.reshape(right.T.shape).T
 
 
 def _search(start: Point, step: Floats, promise: float) -> Point | None:

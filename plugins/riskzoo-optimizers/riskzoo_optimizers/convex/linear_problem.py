@@ -1,24 +1,30 @@
 """A training problem as arrays, for a linear model."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
-from riskzoo_core import Problem, RiskzooError, SpectralRisk
-from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
+from riskzoo_core import Problem, RiskzooError, Rows, SpectralRisk
+from riskzoo_functionals import WithExposure
+from riskzoo_optimizers.convex.arrays import Floats, chunks
 from riskzoo_optimizers.convex.design import build_design
 from riskzoo_optimizers.convex.extremes import Bulk, some_rows, typical_size
-from riskzoo_optimizers.convex.losses import LossOfScores, Targets, WithExposure
+from riskzoo_optimizers.convex.losses import LossOfScores, Targets
+from riskzoo_optimizers.convex.matrix import Matrix
 from riskzoo_optimizers.convex.spectrum import Spectrum
+from riskzoo_tables import SparseRows, dense_columns
 
 SEPARATION_L2 = 1e-4
 _CLEAR_MARGIN = 1e-9
 _ORDINARY_DISTANCE = 6.0
 _WILD_LOSS = 1000
+_QUICK_TO_WHITEN = 100
+_LEAST_ROUGH_PENALTY = 1e-6
 _LINKED_OUTPUTS = np.arange(-40.0, 41.0, 2.0)
 
 
@@ -35,6 +41,8 @@ class LinearProblem:
     Args:
         separable: Whether to add the penalty that separable classes need.
         robust: Whether to whiten as if remote rows lay nearer, for a risk that may ignore them.
+        method: How it will be solved. Only ``newton`` gains from the fewest scores. ``cg`` has a
+            preconditioner of its own, so with a penalty it needs many features only scaled.
 
     Attributes:
         masses: Each row's share of the sample.
@@ -43,10 +51,12 @@ class LinearProblem:
         unit: Turns a value of this objective into one of the source problem's.
     """
 
-    def __init__(self, source: Problem, separable: bool = False, robust: bool = False) -> None:
+    def __init__(
+        self, source: Problem, separable: bool = False, robust: bool = False, method: str = "lbfgs"
+    ) -> None:
         self.source, self.model = source, cast(nn.Linear, source.model)
         self._inputs, targets, self.masses = _rows_with_weight(source)
-        self.loss = LossOfScores(source.loss_function, self.model.out_features)
+        self.loss = LossOfScores(source.loss_function, self.model.out_features, method == "newton")
         self.targets: Targets = as_targets(source, targets).numpy()
         if not np.isfinite(self.targets).all():
             raise RiskzooError("The training targets hold NaN or infinite values.")
@@ -66,11 +76,13 @@ class LinearProblem:
             self.loss.offset = center
         self._center, self._scale, self.unit = center, scale, scale ** (self.loss.degree or 0)
         l2 = SEPARATION_L2 if separable else source.l2 * scale**2 / self.unit
+        few = dense_columns(self._inputs).shape[1] <= _QUICK_TO_WHITEN * len(self.loss.basis) ** 0.5
+        whiten = few or not (method == "cg" and l2)
         self.design = build_design(
-            self._inputs, self.robust_masses, bias, l2, l2_on_standardized=separable
+            self._inputs, self.robust_masses, bias, l2, l2_on_standardized=separable, whiten=whiten
         )
         self.matrix, self.penalties = self.design.matrix, self.design.penalties[:, None]
-        self.shape = (self.matrix.shape[1], len(self.loss.basis))
+        self.shape = (self.matrix.width, len(self.loss.basis))
         self.may_separate = "no_minimum" in self.loss.traits and l2 == 0
         self._first_losses = self.loss.values(np.zeros((len(targets), self.shape[1])), self.targets)
         if not np.isfinite(self._first_losses).all():
@@ -78,7 +90,7 @@ class LinearProblem:
         self._first_worst = self._first_losses.max()
 
     def _temper(self) -> None:
-        columns = self._inputs, torch.from_numpy(self.targets[:, None])
+        columns = dense_columns(self._inputs), torch.from_numpy(self.targets[:, None])
         self.distances = np.maximum(*(Bulk(matrix).distances(matrix) for matrix in columns))
         tempered = self.masses / np.square(np.maximum(self.distances, _ORDINARY_DISTANCE))
         self.robust_masses = tempered / tempered.sum()
@@ -93,7 +105,12 @@ class LinearProblem:
         constants = [plain[0] + self.robust_masses @ (plain - plain[0]), np.median(plain[rows])]
         if self.loss.degree == 2:
             return float(constants[0])
-        constants += [] if self.loss.degree else [*_LINKED_OUTPUTS]
+        if "log_link" in self.loss.traits and constants[0] > 0:
+            exposure = np.exp(self.targets[:, 1]) @ self.robust_masses if targets.ndim > 1 else 1
+            # Training has already centred the outputs, which makes 0 a good guess too.
+            constants = [0.0, np.log(constants[0] / exposure)]
+        elif not self.loss.degree:
+            constants += [*_LINKED_OUTPUTS]
         values = [
             masses @ self.loss.values(np.full((len(masses), 1), c), targets) for c in constants
         ]
@@ -102,6 +119,14 @@ class LinearProblem:
     @cached_property
     def spectrum(self) -> Spectrum:
         return Spectrum(cast(SpectralRisk, self.source.risk), self.masses)
+
+    @cached_property
+    def rough_matrix(self) -> Matrix:
+        """The matrix for Hessians, in float32 if it is wide and the penalty outweighs rounding."""
+        penalties = self.design.penalties[: len(self.design.inverse)]
+        if len(penalties) <= _QUICK_TO_WHITEN or penalties.min() < _LEAST_ROUGH_PENALTY:
+            return self.matrix
+        return Matrix(self.matrix.dense.astype(np.float32), self.matrix.sparse)
 
     @cached_property
     def ordinary_share(self) -> float:
@@ -132,20 +157,30 @@ class LinearProblem:
             losses = self.losses(self.matrix @ coefficients)
         return self.spectrum.value(losses) + self.penalty(coefficients)
 
-    def features(self, rows: Indices | None, copies: int = 1) -> Iterator[tuple[slice, Floats]]:
-        """Yield the features of some rows, or of all, in chunks, each with its place among them."""
-        for part in chunks(len(self.matrix if rows is None else rows), self.shape[0] * copies):
-            yield part, self.matrix[part] if rows is None else self.matrix.take(rows[part], 0)
+    def charge(self, slope: Floats, coefficients: Floats, step: Floats) -> float:
+        """Bound what a model could still gain from a slope that is left after a step.
 
-    def pull_back(self, slopes: Floats, rows: Indices | None) -> Floats:
-        """Turn a gradient in the scores of some rows into one in the coefficients."""
-        if rows is None:
-            return self.matrix.T @ slopes
-        if 3 * len(rows) > len(self.matrix):
-            spread = np.zeros((len(self.matrix), self.shape[1]))
-            spread[rows] = slopes
-            return self.matrix.T @ spread
-        return sum((x.T @ slopes[part] for part, x in self.features(rows)), np.zeros(self.shape))
+        A penalty limits that. Without one, the optimum is taken to be no further away than the
+        coefficients are long, which is safe for whitened features.
+        """
+
+        def by_distance(chosen: slice | NDArray[np.bool_]) -> float:
+            lengths = (np.linalg.norm(each[chosen]) for each in (coefficients, step))
+            return float(np.linalg.norm(slope[chosen]) * (sum(lengths) + 1))
+
+        held = self.design.penalties > 0
+        charge = float((np.square(slope[held]) / self.penalties[held]).sum()) / 2
+        charge += by_distance(~held)
+        return min(charge, by_distance(slice(None))) if self.design.is_white else charge
+
+    @torch.no_grad()
+    def start(self) -> Floats | None:
+        """Return the model's own coefficients, if the problem offers them as a start."""
+        if not self.source.warm_start:
+            return None
+        weights, bias = self.model.weight.double().cpu().numpy().T, self.model.bias
+        intercepts = np.zeros(1) if bias is None else bias.double().cpu().numpy() - self._center
+        return self.loss.scores(self.design.coefficients(weights, intercepts)) / self._scale
 
     @torch.no_grad()
     def write(self, coefficients: Floats) -> None:
@@ -159,10 +194,17 @@ class LinearProblem:
     @torch.no_grad()
     def objective_as_stored(self, coefficients: Floats) -> float:
         """Return the objective that the model reaches with the written coefficients."""
-        scores = np.empty((len(self.masses), self.shape[1]))
-        for rows in chunks(*self._inputs.shape):
-            outputs = self.model(self._inputs[rows].to(self.model.weight)).cpu().double().numpy()
-            scores[rows] = (outputs - self._center) / self._scale @ self.loss.basis.T
+        outputs, dense = (
+            np.empty((len(self.masses), self.model.out_features)),
+            dense_columns(self._inputs),
+        )
+        weights, others = self.model.weight.tensor_split([dense.shape[1]], 1)
+        for rows in chunks(*dense.shape):
+            part = functional.linear(dense[rows].to(weights), weights, self.model.bias)
+            outputs[rows] = part.cpu().double().numpy()
+        if isinstance(self._inputs, SparseRows):
+            outputs += self._inputs.sparse @ others.cpu().double().numpy().T
+        scores = self.loss.scores((outputs - self._center) / self._scale)
         return self.objective(coefficients, self.loss.values(scores, self.targets))
 
 
@@ -173,8 +215,8 @@ def as_targets(problem: Problem, targets: Tensor) -> Tensor:
     return targets.detach().cpu().to(torch.int64 if classes else torch.float64)
 
 
-def _rows_with_weight(problem: Problem) -> tuple[Tensor, Tensor, Floats]:
-    inputs, targets = cast(Tensor, problem.inputs), problem.targets.detach().cpu().reshape(-1)
+def _rows_with_weight(problem: Problem) -> tuple[Rows, Tensor, Floats]:
+    inputs, targets = problem.inputs, problem.targets.detach().cpu().reshape(-1)
     weights = np.ones(len(targets))
     if problem.weights is not None:
         weights = problem.weights.detach().cpu().double().numpy()
@@ -184,6 +226,7 @@ def _rows_with_weight(problem: Problem) -> tuple[Tensor, Tensor, Floats]:
         raise RiskzooError("Sample weights must be finite, not negative and not all zero.")
     weights = weights / weights.max()
     if not weights.all():
-        kept = torch.from_numpy(weights > 0)
-        inputs, targets, weights = inputs.cpu()[kept], targets[kept], weights[weights > 0]
+        kept = torch.from_numpy(np.flatnonzero(weights))
+        inputs = inputs.subset(kept) if isinstance(inputs, SparseRows) else inputs[kept]
+        targets, weights = targets[kept], weights[weights > 0]
     return inputs, targets, weights / weights.sum()

@@ -11,47 +11,42 @@ from torch import Tensor, nn
 
 from riskzoo_core import Loss, traits_of
 from riskzoo_functionals import loss_derivatives
-from riskzoo_optimizers.convex.arrays import Floats
+from riskzoo_optimizers.convex.arrays import Floats, by_chunks
 
 Targets = NDArray[Any]
 _MARGIN_FACTORS = np.sqrt(2) * np.array([[1.0], [-1.0]])
-
-
-class WithExposure:
-    """A loss whose targets have the log exposure as a second column, so that rows keep theirs."""
-
-    def __init__(self, loss: Loss) -> None:
-        self.loss = loss
-
-    def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.loss(outputs + targets[:, 1:], targets[:, 0])
-
-    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        found = loss_derivatives(self.loss, outputs + targets[:, 1:], targets[:, 0])
-        return found.first, found.second
 
 
 class LossOfScores:
     """A loss of the outputs ``scores @ basis + offset``. Scores have a row for each example.
 
     Where adding a constant to all logits changes no loss, ``k`` classes have ``k - 1`` scores,
-    which the orthonormal ``basis`` turns into logits of the same norm.
+    which the orthonormal ``basis`` turns into logits of the same norm. Unless ``reduce``, more
+    than two classes keep all ``k``, as the basis would cost more than the rest of a step.
+
+    Attributes:
+        has_free_shift: Whether adding a constant to all scores changes no loss.
     """
 
-    def __init__(self, loss: Loss, outputs: int) -> None:
+    def __init__(self, loss: Loss, outputs: int, reduce: bool = False) -> None:
         self.function = deepcopy(loss).cpu().double() if isinstance(loss, nn.Module) else loss
         self.traits = traits_of(loss)
         self.degree: float | None = getattr(loss, "degree", None)
-        self._reduced = "shift_invariant" in self.traits and outputs > 1
+        shifts = "shift_invariant" in self.traits and outputs > 1
+        self._reduced = shifts and (outputs == 2 or reduce)
+        self.has_free_shift = shifts and not self._reduced
         self.basis: Floats = -scipy.linalg.helmert(outputs) if self._reduced else np.eye(outputs)
         self.offset = 0.0
         two_classes = self.basis.shape == (1, 2)
         self.of_margin = getattr(self.function, "of_margin", None) if two_classes else None
 
     def values(self, scores: Floats, targets: Targets) -> Floats:
-        function, outputs, _ = self.evaluation(scores, targets)
-        losses = function(outputs, torch.from_numpy(targets))
-        return np.asarray(losses.numpy(force=True), np.float64)
+        def compute(part: slice) -> Floats:
+            function, outputs, _ = self.evaluation(scores[part], targets[part])
+            losses = function(outputs, torch.from_numpy(targets[part]))
+            return np.asarray(losses.numpy(force=True), np.float64)
+
+        return by_chunks(compute, *scores.shape)
 
     def slopes(self, scores: Floats, targets: Targets) -> Floats:
         return ScoreDerivatives(self, scores, targets).slopes
@@ -87,6 +82,12 @@ class LossOfScores:
         product = np.multiply if len(self.basis) == 1 else np.matmul
         return torch.from_numpy(product(self.basis.T, change.T).T)
 
+    def scores(self, outputs: Floats) -> Floats:
+        """Turn outputs, or anything that is linear in them, into scores."""
+        if self._reduced:
+            return outputs @ self.basis.T
+        return outputs - outputs.mean(1, keepdims=True) if self.has_free_shift else outputs
+
     def contract(self, gradient: Tensor) -> Floats:
         """Turn a gradient in the outputs into one in the scores."""
         return (self.basis @ gradient.numpy().T).T if self._reduced else gradient.numpy()
@@ -96,13 +97,27 @@ class ScoreDerivatives:
     """The derivatives of each row's loss in its scores."""
 
     def __init__(self, loss: LossOfScores, scores: Floats, targets: Targets) -> None:
-        function, outputs, factors = loss.evaluation(scores, targets)
-        self._loss, self._factors = loss, factors
-        self._found = loss_derivatives(function, outputs, torch.from_numpy(targets))
-        first = self._found.first
-        self.slopes = loss.contract(first) if factors is None else factors * first.numpy()
+        self._loss, self._found = loss, dict[int, Any]()
+
+        def compute(part: slice) -> Floats:
+            function, outputs, factors = loss.evaluation(scores[part], targets[part])
+            found = loss_derivatives(function, outputs, torch.from_numpy(targets[part]))
+            self._found[part.start] = found
+            return loss.contract(found.first) if factors is None else factors * found.first.numpy()
+
+        self.slopes = by_chunks(compute, *scores.shape)
 
     def times_hessian(self, change: Floats) -> Floats:
-        if self._factors is not None:
-            return np.asarray(2 * self._found.second.numpy() * change)
-        return self._loss.contract(self._found.times_hessian(self._loss.expand(change)))
+        def compute(part: slice) -> Floats:
+            found = self._found[part.start]
+            if self._loss.of_margin is not None:
+                return np.asarray(2 * found.second.numpy() * change[part])
+            return self._loss.contract(found.times_hessian(self._loss.expand(change[part])))
+
+        return by_chunks(compute, *change.shape)
+
+    def diagonal(self) -> Floats:
+        """Return the diagonal of each row's Hessian, in a basis that is not reduced."""
+        if self.slopes.shape[1] == 1:
+            return self.times_hessian(np.ones_like(self.slopes))
+        return by_chunks(lambda part: self._found[part.start].second.numpy(), *self.slopes.shape)

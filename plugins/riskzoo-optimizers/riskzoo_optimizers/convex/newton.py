@@ -1,19 +1,24 @@
 """The exact solver."""
 
 import math
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, cast
 
 import numpy as np
+from torch import nn
 
 from riskzoo_core import Problem, RiskzooError
+from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.certificate import Certificate
-from riskzoo_optimizers.convex.descent import Descent, NewtonDescent, QuasiNewtonDescent
+from riskzoo_optimizers.convex.descent import IterativeDescent, NewtonDescent, QuasiNewtonDescent
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.smoothing import Point, Smoothed
 from riskzoo_optimizers.convex.solver import LinearSolver
+from riskzoo_tables import SparseRows, as_dense
 
 _ALWAYS_NEWTON = 500
 _MOST_HESSIAN_WORK = 2e10
+_ROUGH, _USUAL, _FINE = 1e-3, 1e-5, 1e-8
 _MOST_ROUNDS = 100
 _MOST_PROOFS = 20
 _FINEST_ACCURACY = 1e-15
@@ -28,46 +33,63 @@ class Newton(LinearSolver):
 
     Args:
         tol: The duality gap at which to stop, as a share of the objective, from 1e-10. By default
-            1e-8, or 1e-5 for L-BFGS.
-        method: `newton`, or `lbfgs`, which needs no Hessian and takes at most `--epochs` steps.
-            `auto` takes L-BFGS where there are too many features or classes for a Hessian.
+            1e-8, or 1e-5 where there are too many features or classes for a Hessian.
+        method: `newton`; or `cg` or `lbfgs`, which form no whole Hessian and take at most
+            `--epochs` steps. `auto` takes `cg` for sparse features and for many coefficients.
     """
 
-    traits = frozenset({"weighs_by_spectrum", "takes_exposure"})
+    traits = frozenset({"weighs_by_spectrum", "takes_exposure", "takes_sparse"})
 
     def __init__(
-        self, tol: float | None = None, method: Literal["auto", "newton", "lbfgs"] = "auto"
+        self, tol: float | None = None, method: Literal["auto", "newton", "cg", "lbfgs"] = "auto"
     ) -> None:
         if tol is not None and not 1e-10 <= tol < 1:
             raise RiskzooError(f"newton: tol must be at least 1e-10 and below 1, not {tol}.")
-        if method not in ("auto", "newton", "lbfgs"):
-            raise RiskzooError(f"newton: method must be auto, newton or lbfgs, not {method!r}.")
+        if method not in ("auto", "newton", "cg", "lbfgs"):
+            raise RiskzooError(f"newton: method must be auto, newton, cg or lbfgs, not {method!r}.")
         self.tol, self.method = tol, method
 
     @classmethod
     def rating_for(cls, problem: Problem) -> float:
         return 90
 
+    def linear_problem(self, problem: Problem, separable: bool) -> LinearProblem:
+        method = self._method(problem)
+        if method == "newton":
+            problem = replace(problem, inputs=as_dense(problem.inputs, "newton:method=newton"))
+        return LinearProblem(problem, separable, method=method)
+
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
-        descent = self._descent(linear)
-        certificate = Certificate(linear, self.tol or descent.usual_tol)
+        source, method = linear.source, self._method(linear.source)
+        descent = NewtonDescent()
+        if method != "newton":
+            kind = IterativeDescent if method == "cg" else QuasiNewtonDescent
+            descent = kind(linear, source.epochs)
+        small = method == "newton" or (self.method == "auto" and _is_small(source))
+        tol = self.tol or (_ROUGH if source.rough else _FINE if small else _USUAL)
+        certificate = Certificate(linear, tol)
         _close_gap(linear, descent, certificate)
         advice = "A larger l2 makes the problem easier."
-        if descent.method == "lbfgs":
-            advice += f" L-BFGS took {descent.steps} steps, and more epochs allow more."
+        if method != "newton" and descent.steps >= descent.budget:
+            advice += f" It took {descent.steps} steps, and more epochs allow more."
         report = certificate.conclude("newton", advice)
-        return {"method": descent.method, "steps": descent.steps, **report}
+        return {"method": method, "steps": descent.steps, **report}
 
-    def _descent(self, linear: LinearProblem) -> Descent:
-        size = math.prod(linear.shape)
-        work = size**2 * (len(linear.masses) + size)
-        affordable = size <= _ALWAYS_NEWTON or work <= _MOST_HESSIAN_WORK
-        if self.method == "newton" or (self.method == "auto" and affordable):
-            return NewtonDescent()
-        return QuasiNewtonDescent(linear.source.epochs)
+    def _method(self, problem: Problem) -> str:
+        if self.method != "auto":
+            return self.method
+        sparse = isinstance(problem.inputs, SparseRows)
+        return "newton" if _is_small(problem) and not sparse else "cg"
 
 
-def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate) -> None:
+def _is_small(problem: Problem) -> bool:
+    """Whether the whole Hessian is affordable."""
+    model = cast(nn.Linear, problem.model)
+    size = (model.in_features + 1) * max(model.out_features - 1, 1)
+    return size <= _ALWAYS_NEWTON or size**2 * (len(problem) + size) <= _MOST_HESSIAN_WORK
+
+
+def _close_gap(linear: LinearProblem, descent: NewtonDescent, certificate: Certificate) -> None:
     """Minimise ever narrower smoothings. The first is infinitely wide, which gives the mean."""
     objective = Smoothed(linear, np.ones(len(linear.masses)), math.inf)
     coefficients, tol, proofs = certificate.best, certificate.aim, 0
@@ -75,10 +97,16 @@ def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate
     accuracy = tol if linear.spectrum.is_mean else 1e-2
     if (descent.method, linear.loss.degree) == ("newton", 2):
         accuracy = math.inf  # One step solves least squares.
+    if (start := linear.start()) is not None:
+        certificate.offer(start, linear.objective(start))
+    if certificate.best is start:
+        coefficients = start
+        if not linear.spectrum.is_mean:
+            objective, accuracy = _near(start, linear, certificate.scale), 1e-3
     for remaining in reversed(range(_MOST_ROUNDS)):
         if certificate.holds or descent.steps >= descent.budget or proofs == _MOST_PROOFS:
             return
-        before = descent.steps
+        before = descent.effort
         point, settled = descent.minimize(Point(objective, coefficients, scores, losses), accuracy)
         coefficients, scores, losses = point.coefficients, point.scores, point.losses
         center, width = objective.center, objective.width
@@ -88,19 +116,20 @@ def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate
         if slack <= tol or descent.steps >= descent.budget or remaining == 0:
             # Solved least squares has no step left to take, which spares a second Hessian.
             solved = accuracy == math.inf
-            step = np.zeros(linear.shape) if solved else descent.step_at_fixed_weights(point)
+            step = np.zeros(linear.shape)
+            if not solved:
+                step = descent.step_at_fixed_weights(point, tol * certificate.scale / 2)
             certificate.prove(point, step)
             proofs += 1
         if width == math.inf:
-            deviations = losses - linear.masses @ losses
-            width = 0.2 * float(linear.masses @ np.abs(deviations)) + 1e-3 * certificate.scale
+            width = _first_width(losses, linear, certificate.scale)
         elif not settled:
             width *= 3
         else:
             center = point.projection.densities
             if slack > tol:
                 # A narrower smoothing gains more a round, but has sharper kinks.
-                ease = descent.usual_steps / max(descent.steps - before, 1)
+                ease = descent.usual_steps / max(descent.effort - before, 1)
                 width /= min(max(4 * ease, 1), 10)
         if settled:
             wanted = min(accuracy / 3, slack / 20) if slack > tol else min(accuracy, tol) / 30
@@ -108,3 +137,14 @@ def _close_gap(linear: LinearProblem, descent: Descent, certificate: Certificate
         objective = Smoothed(linear, center, width)
         # At a million rows, two points at once would be a large share of the memory.
         del point
+
+
+def _first_width(losses: Floats, linear: LinearProblem, scale: float) -> float:
+    return 0.2 * float(linear.masses @ np.abs(losses - linear.masses @ losses)) + 1e-3 * scale
+
+
+def _near(start: Floats, linear: LinearProblem, scale: float) -> Smoothed:
+    """Smooth the risk around the example weights that a good start has."""
+    losses = linear.losses(linear.matrix @ start)
+    width = _first_width(losses, linear, scale)
+    return Smoothed(linear, linear.spectrum.project(losses / width + 1).densities, width)

@@ -1,11 +1,13 @@
 """Prospect: minibatch steps whose noise dies out at the optimum."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from riskzoo_core import Problem
 from riskzoo_functionals import loss_derivatives, number
 from riskzoo_optimizers.convex.arrays import Floats, Indices
 from riskzoo_optimizers.convex.certificate import Certificate
@@ -13,6 +15,7 @@ from riskzoo_optimizers.convex.descent import QuasiNewtonDescent
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.smoothing import Point, Smoothed
 from riskzoo_optimizers.convex.solver import LinearSolver
+from riskzoo_tables import as_dense
 
 _EPOCHS = 50
 _MOST_STEPS_AN_EPOCH = 64
@@ -40,6 +43,10 @@ class Prospect(LinearSolver):
     def __init__(self, smoothing: float = 0.01) -> None:
         self.smoothing = number("prospect: smoothing", smoothing, above=0)
 
+    def linear_problem(self, problem: Problem, separable: bool) -> LinearProblem:
+        dense = replace(problem, inputs=as_dense(problem.inputs, "prospect"))
+        return LinearProblem(dense, separable)
+
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         n, epochs = len(linear.masses), linear.source.epochs or _EPOCHS
         batch_size = max(linear.source.batch_size, math.ceil(n / _MOST_STEPS_AN_EPOCH))
@@ -47,10 +54,12 @@ class Prospect(LinearSolver):
         history: list[float] = []
         if not certificate.holds:
             history, densities = self._descend(linear, certificate, epochs, batch_size)
-            descent = QuasiNewtonDescent(_PROOF_STEPS)
+            descent = QuasiNewtonDescent(linear, _PROOF_STEPS)
             start = Point(Smoothed(linear, densities, math.inf), certificate.best)
             point, _ = descent.minimize(start, _CLOSE_ENOUGH**3)
-            certificate.prove(point, descent.step_at_fixed_weights(point))
+            certificate.prove(
+                point, descent.step_at_fixed_weights(point, _CLOSE_ENOUGH**2 * certificate.scale)
+            )
         report = certificate.conclude("prospect", "Try more epochs, or newton.")
         return {"epochs": len(history), "batch_size": batch_size, "history": history, **report}
 
@@ -60,7 +69,7 @@ class Prospect(LinearSolver):
         """Return the best objective after each epoch, and the last epoch's average densities."""
         random, n = np.random.default_rng(linear.source.seed), len(linear.masses)
         # Drawing rows by their squared norm keeps a rare category from dictating the rate.
-        norms = np.einsum("ij,ij->i", linear.matrix, linear.matrix)
+        norms = np.einsum("ij,ij->i", linear.matrix.dense, linear.matrix.dense)
         typical = float(linear.masses @ norms) or 1.0
         chances = linear.masses * (norms + typical)
         chances /= chances.sum()
@@ -108,11 +117,11 @@ class _Memory:
         scores = linear.matrix @ coefficients
         self.losses = linear.losses(scores)
         self.slopes = linear.masses[:, None] * linear.loss.slopes(scores, linear.targets)
-        self.gradient = linear.pull_back(self.slopes, None)
+        self.gradient = linear.matrix.pull_back(self.slopes)
 
     def step(self, rows: Indices, densities: Floats, stands_for: Floats, rate: float) -> None:
         linear = self.linear
-        features, targets = linear.matrix[rows], linear.targets[rows]
+        features, targets = linear.matrix.dense[rows], linear.targets[rows]
         scores = features @ self.coefficients
         weights = linear.masses[rows] * densities[rows]
         slopes = weights[:, None] * linear.loss.slopes(scores, targets)

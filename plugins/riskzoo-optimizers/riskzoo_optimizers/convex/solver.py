@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import Problem, UnsuitableError, cause, traits_of
+from riskzoo_core import Problem, Rows, UnsuitableError, cause, traits_of
 from riskzoo_optimizers.convex.extremes import Bulk
 from riskzoo_optimizers.convex.linear_problem import (
     SEPARATION_L2,
@@ -20,6 +20,7 @@ from riskzoo_optimizers.convex.linear_problem import (
 from riskzoo_optimizers.convex.losses import LossOfScores
 from riskzoo_optimizers.convex.spectrum import require_convex_spectral
 from riskzoo_optimizers.requirements import require_fixed
+from riskzoo_tables import SparseRows, dense_columns
 
 _WILD = 1e5
 _NEARER = 1e3
@@ -40,7 +41,7 @@ class LinearSolver:
         require_fixed(problem.risk)
         require_fixed(problem.loss_function, "loss")
         cls.require_objective(problem)
-        if not (problem.is_linear and cast(Tensor, problem.inputs).is_floating_point()):
+        if not (problem.is_linear and dense_columns(problem.inputs).is_floating_point()):
             raise UnsuitableError("It needs the linear model on a matrix of features.")
         if not all(parameter.requires_grad for parameter in problem.model.parameters()):
             raise UnsuitableError("It fits every parameter, and some are frozen.")
@@ -67,8 +68,8 @@ class LinearSolver:
 
     def _solve(self, problem: Problem) -> dict[str, Any]:
         with suppress(SeparableError):
-            return self.fit(LinearProblem(problem, robust="convex" not in traits_of(problem.risk)))
-        report = self.fit(LinearProblem(problem, separable=True))
+            return self.fit(self.linear_problem(problem, separable=False))
+        report = self.fit(self.linear_problem(problem, separable=True))
         return report | {"added_l2": SEPARATION_L2, "notes": [_SEPARATION_NOTE, *report["notes"]]}
 
     def _solve_with_wild_rows_nearer(self, problem: Problem) -> dict[str, Any] | None:
@@ -76,7 +77,7 @@ class LinearSolver:
 
         Whitening by a wild row would hide how the others vary. Return None if no row qualifies.
         """
-        inputs = cast(Tensor, problem.inputs).detach()
+        inputs = dense_columns(problem.inputs).detach()
         bulk = Bulk(inputs)
         if not bulk.distances(torch.stack([inputs.amin(0), inputs.amax(0)])).max() > _WILD:
             return None
@@ -85,12 +86,17 @@ class LinearSolver:
         while len(rows):
             nearer = inputs.clone()
             nearer[rows] = medians + (inputs[rows] - medians) * (_NEARER / distances[rows, None])
-            report = self._solve(replace(problem, inputs=nearer))
-            right = _have_no_loss(problem, inputs, rows) & _have_no_loss(problem, nearer, rows)
+            given = problem.inputs
+            moved = replace(given, dense=nearer) if isinstance(given, SparseRows) else nearer
+            report = self._solve(replace(problem, inputs=moved))
+            right = _have_no_loss(problem, given, rows) & _have_no_loss(problem, moved, rows)
             if right.all():
                 return report
             rows = rows[right.to(rows.device)]
         return None
+
+    def linear_problem(self, problem: Problem, separable: bool) -> LinearProblem:
+        return LinearProblem(problem, separable, robust="convex" not in traits_of(problem.risk))
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         raise NotImplementedError
@@ -108,7 +114,7 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 @torch.no_grad()
-def _have_no_loss(problem: Problem, inputs: Tensor, rows: Tensor) -> Tensor:
+def _have_no_loss(problem: Problem, inputs: Rows, rows: Tensor) -> Tensor:
     outputs = problem.model(inputs[rows].to(cast(nn.Linear, problem.model).weight))
     targets = problem.targets[rows].to(outputs.device, torch.int64)
     return problem.loss_function(outputs, targets) < _NO_LOSS

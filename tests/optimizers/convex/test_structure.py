@@ -1,0 +1,93 @@
+"""Sparse features, wide features and warm starts give the optimum of the plain solver."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from optimizers.convex.problems import objective_of, outputs_of, problem_of, rows
+from scipy.sparse import csr_array
+
+from riskzoo_core import registry
+from riskzoo_optimizers.convex import preconditioner
+from riskzoo_optimizers.convex.matrix import exclusive_runs
+from riskzoo_tables import SparseRows
+
+
+def with_levels(outputs, risk, l2, bias=True, weights=None):
+    """Return one problem twice: with two categories written out, and with them sparse."""
+    (x, y), random = rows(outputs, 300), np.random.default_rng(5)
+    hot = np.hstack([np.eye(count)[random.integers(count, size=300)] for count in (4, 15)])
+    dense, sparse = (problem_of(np.c_[x, hot], y, risk, l2, weights, bias) for _ in range(2))
+    return dense, replace(sparse, inputs=SparseRows(torch.tensor(x), csr_array(hot)))
+
+
+def solve(problem, spec="newton"):
+    report = registry.get(spec).solve(problem)
+    assert report["converged"]
+    return report
+
+
+@pytest.mark.parametrize(("outputs", "l2"), [(1, 0), (1, 0.01), (2, 0.01), (3, 0.01)])
+@pytest.mark.parametrize("risk", ["mean", "cvar:alpha=0.4", "extremile"])
+def test_sparse_features_give_the_same_optimum(outputs, l2, risk):
+    weights = np.random.default_rng(1).integers(0, 4, 300)
+    dense, sparse = with_levels(outputs, risk, l2, outputs != 2, weights)
+    optimum, report = solve(dense)["objective"], solve(sparse)
+    assert report["method"] == "cg"
+    assert report["objective"] == pytest.approx(optimum, rel=2e-8)
+    assert objective_of(replace(dense, model=sparse.model)) == pytest.approx(optimum, rel=2e-8)
+
+
+@pytest.mark.parametrize("spec", ["newton", "newton:method=newton", "lbfgs"])
+@pytest.mark.parametrize("cells", [0, 100])
+def test_every_method_takes_sparse_features_even_without_room_to_factorise(
+    spec, cells, monkeypatch
+):
+    monkeypatch.setattr(preconditioner, "_MOST_CELLS", cells)
+    dense, sparse = with_levels(1, "mean", 0.01)
+    assert solve(sparse, spec)["objective"] == pytest.approx(solve(dense)["objective"], rel=1e-7)
+
+
+def test_without_a_penalty_a_row_with_no_level_counts_as_the_average_one():
+    dense, sparse = with_levels(1, "mean", 0)
+    solve(sparse)
+    effects = dense.inputs[:, 3:] * sparse.model.weight.detach()[0, 3:]
+    assert [part.sum().item() for part in effects.split([4, 15], 1)] == pytest.approx(
+        [0, 0], abs=1e-9
+    )
+
+
+def test_runs_of_columns_that_share_no_row():
+    cells = csr_array(np.array([[1, 0, 0, 1, 1], [0, 1, 1, 0, 0], [0, 0, 0, 0, 0]]))
+    assert exclusive_runs(cells) == [slice(0, 2), slice(2, 4), slice(4, 5)]
+
+
+@pytest.mark.parametrize("l2", [1e-9, 1e-3])
+def test_unwhitened_features_that_nearly_repeat_one_another_are_solved(l2):
+    x, y = rows(1, 400, 120)
+    x = x[:, :1] + 1e-3 * x
+    rough, exact = problem_of(x, y, l2=l2), problem_of(x, y, l2=l2)
+    report = solve(rough, "newton:method=cg")
+    assert objective_of(rough) - solve(exact)["objective"] <= report["gap"] + 1e-9
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 3])
+@pytest.mark.parametrize("spec", ["newton", "newton:method=cg", "lbfgs"])
+def test_a_warm_start_saves_steps_and_changes_no_result(outputs, spec):
+    x, y = rows(outputs)
+    problem = problem_of(100 * x + 50, y, "mean", 0.01)
+    cold, before = solve(problem, spec), outputs_of(problem)
+    warm = solve(replace(problem, warm_start=True), spec)
+    assert warm["steps"] <= min(cold["steps"], 3)
+    torch.testing.assert_close(outputs_of(problem), before, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("start", [0.0, 1e30, float("nan")])
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_any_start_leads_to_the_optimum(outputs, start):
+    _, problem = with_levels(outputs, "cvar:alpha=0.4", 0.01)
+    optimum = solve(problem)["objective"]
+    solve(replace(problem, l2=0.1))
+    problem.model.weight.data += start
+    assert solve(replace(problem, warm_start=True))["objective"] == pytest.approx(optimum, rel=2e-8)
