@@ -1,7 +1,8 @@
 """Write images whose color gives the label away in training, with a table that describes them.
 
-The task is to tell Fashion-MNIST's pullovers from its coats. In training, 95% of the pullovers are
-red and 95% of the coats are green. The validation and test images have either color equally often.
+As in Colored MNIST, the label says whether a Fashion-MNIST image is of the first five classes or of
+the last five. In training, 95% of the first are red and 95% of the last are green. The validation
+and test images have either color equally often.
 
     python colored_fashion.py colored
     riskzoo compare colored/metadata.csv --image file --target label --group label --group color \\
@@ -19,7 +20,6 @@ from PIL import Image
 
 from riskzoo_core import registry
 
-LABELS = ("Pullover", "Coat")
 COLORS = {"red": (1.0, 0.3, 0.3), "green": (0.3, 1.0, 0.3)}
 # The number of images, and the share of them whose color matches the label.
 SPLITS = {"train": (2000, 0.95), "validation": (1000, 0.5), "test": (2000, 0.5)}
@@ -27,22 +27,23 @@ SPLITS = {"train": (2000, 0.95), "validation": (1000, 0.5), "test": (2000, 0.5)}
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("folder", nargs="?", type=Path, default=Path("colored"))
 parser.add_argument("--seed", type=int, default=0)
-parser.add_argument("--labels", nargs=2, default=LABELS, help="two of Fashion-MNIST's classes")
+parser.add_argument("--first", nargs="+", type=int, default=range(5), help="class numbers")
+parser.add_argument("--last", nargs="+", type=int, default=range(5, 10), help="class numbers")
 options = parser.parse_args()
 
 fashion = registry.get("fashion_mnist").load(seed=0)
 pixels = fashion.splits["train"].inputs[:, 0].numpy()
-names = np.array(fashion.classes)[fashion.splits["train"].targets]
+classes = fashion.splits["train"].targets.numpy()
 rng = np.random.default_rng(options.seed)
-drawn = iter(rng.permutation(np.flatnonzero(np.isin(names, options.labels))))
+drawn = iter(rng.permutation(np.flatnonzero(np.isin(classes, [*options.first, *options.last]))))
 
 (options.folder / "images").mkdir(parents=True, exist_ok=True)
 rows = []
 for split, (count, share) in SPLITS.items():
     for matches in rng.permutation(count) < share * count:
         number = next(drawn)
-        label = names[number]
-        color = "red" if (label == options.labels[0]) == matches else "green"
+        label = "first" if classes[number] in options.first else "last"
+        color = "red" if (label == "first") == matches else "green"
         file = f"images/{number}.png"
         tinted = pixels[number, :, :, None] * COLORS[color]
         Image.fromarray(tinted.astype(np.uint8)).save(options.folder / file)

@@ -48,9 +48,11 @@ if TYPE_CHECKING:
         advantages,
         assess,
         backward,
+        find_wrong_labels,
         load_run,
         read_manifest,
         read_outcomes,
+        refit_last_layer,
         train,
     )
     from riskzoo_core.terminal import printable, tell, to_json
@@ -88,6 +90,7 @@ __all__ = [
     "cause",
     "construct",
     "example_weights",
+    "find_wrong_labels",
     "format_spec",
     "has_plain_step",
     "hookimpl",
@@ -109,6 +112,7 @@ __all__ = [
     "read_config",
     "read_manifest",
     "read_outcomes",
+    "refit_last_layer",
     "registry",
     "require_gradient",
     "require_replaceable",

@@ -18,7 +18,7 @@ from riskzoo_core.specs import parse_spec
 from riskzoo_core.testing.fixtures import Promise, require, require_close, small_data
 from riskzoo_core.testing.models import build_for
 from riskzoo_core.training.problem import Problem
-from riskzoo_core.traits import has_plain_step
+from riskzoo_core.traits import has_plain_step, traits_of
 
 _BATCH = 128
 
@@ -39,17 +39,17 @@ class _SquaredError(nn.MSELoss):
 
 
 class _Trial:
-    """The optimizer on a small regression, under the first registered risk that it accepts."""
+    """The optimizer on a small problem, under the first registered risk that it accepts."""
 
     def __init__(self, spec: str) -> None:
-        rows, loss = (
-            small_data(classification=False).splits["train"],
-            _SquaredError(reduction="none"),
-        )
+        factory = registry.load(parse_spec(spec)[0], "optimizers")
+        classifies = "classification" in traits_of(factory)
+        rows, width = small_data(classifies).splits["train"], 2 if classifies else 1
+        loss = "cross_entropy" if classifies else _SquaredError(reduction="none")
         groups = torch.from_numpy(rows.groups["side"] == "right").long()
-        own = getattr(registry.load(parse_spec(spec)[0], "optimizers"), "example_model", None)
+        own = getattr(factory, "example_model", None)
         torch.default_generator.manual_seed(0)
-        self.model = build_for(own, (3,), 1) if own else nn.Linear(3, 1)
+        self.model = build_for(own, (3,), width) if own else nn.Linear(3, width)
         for name in registry.names("functionals"):
             with suppress(RiskzooError):
                 arguments = registry.new_risk(name), self.model, rows.inputs, rows.targets, loss
@@ -57,7 +57,7 @@ class _Trial:
                 self.plan = OptimizerPlan(spec, self.problem)
                 break
         else:
-            raise AssertionError("it accepts none of the registered risks on a regression")
+            raise AssertionError("it accepts none of the registered risks on a small problem")
         parameters = [] if isinstance(self.plan.factory, Solver) else [*self.model.parameters()]
         self.adam: Any = parameters and torch.optim.Adam(parameters, lr=0.05)
         self.optimizer = self.plan.build(optimizer=self.adam)

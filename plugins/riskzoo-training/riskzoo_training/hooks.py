@@ -1,4 +1,4 @@
-"""Adds ``train`` and ``predict`` to ``riskzoo``."""
+"""Adds ``train``, ``predict`` and ``wrong-labels`` to ``riskzoo``."""
 
 from collections.abc import Callable
 
@@ -9,5 +9,6 @@ from riskzoo_core import hookimpl
 def riskzoo_commands() -> list[Callable[..., None]]:
     from riskzoo_training.commands.predict import predict
     from riskzoo_training.commands.train import train
+    from riskzoo_training.commands.wrong_labels import wrong_labels
 
-    return [train, predict]
+    return [train, predict, wrong_labels]

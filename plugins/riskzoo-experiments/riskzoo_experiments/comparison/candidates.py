@@ -15,7 +15,9 @@ from riskzoo_core import (
     Data,
     RiskFunctional,
     RiskzooError,
+    Split,
     format_spec,
+    intersect,
     is_matrix,
     missing_groups,
     parameters_of,
@@ -24,6 +26,7 @@ from riskzoo_core import (
     traits_of,
 )
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, built_in, plain_name
+from riskzoo_training import BackboneEncoder
 
 MAX_MODELS = 10_000
 
@@ -34,11 +37,16 @@ _TRIMMED, _INVERTED = "trimmed:alpha=0.1", "inverted_cvar:alpha=0.9"
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A way to train: a risk and, where the user named one, an optimizer."""
+    """A way to train: a risk and, where the user named one, an optimizer.
+
+    Attributes:
+        pools: Whether it learns from the validation rows too, which then judge it in folds.
+    """
 
     risk: RiskFunctional
     spec: str
     optimizer: str | None = None
+    pools: bool = False
 
     @classmethod
     def of(cls, given: RiskFunctional | str) -> Candidate:
@@ -48,7 +56,13 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return f"{self.spec} by {self.optimizer}" if self.optimizer else self.spec
+        return self.spec + self.manner
+
+    @property
+    def manner(self) -> str:
+        """What follows the risk in a name."""
+        by = f" by {self.optimizer}" if self.optimizer else ""
+        return by + " with validation rows" * self.pools
 
     @property
     def description(self) -> str:
@@ -58,6 +72,15 @@ class Candidate:
     @property
     def is_robust(self) -> bool:
         return "risk_seeking" in traits_of(self.risk)
+
+    @property
+    def infers_groups(self) -> bool:
+        return self.optimizer is not None and infers_groups(self.optimizer)
+
+
+def infers_groups(optimizer: str) -> bool:
+    """Whether an optimizer weighs rows for the sake of groups that have no labels."""
+    return "infers_groups" in traits_of(registry.load(parse_spec(optimizer)[0], "optimizers"))
 
 
 def default_risks(
@@ -93,6 +116,27 @@ def default_risks(
     if rows.groups:
         specs.append("worst_group:separate=true" if goal.measure.separate else "worst_group")
     return [*[goal.given] * goal.measure.is_risk, *map(built_in, specs)]
+
+
+def last_layer_candidates(data: Data, goal: Goal) -> list[Candidate]:
+    """Return the further ways in which a linear classifier can serve a goal over groups."""
+    if not (data.classes and goal.needs_groups):
+        return []
+    train, judging = data.splits["train"], data.splits.get("validation", data.splits["train"])
+    frozen, found = isinstance(data.encoder, BackboneEncoder), []
+    if not _has_groups_within_classes(train) and (frozen or _has_groups_within_classes(judging)):
+        mean = Candidate.of(built_in(MEAN))
+        specs = (registry.provided_by("riskzoo-models", name) for name in ("jtt", "afr"))
+        found += [replace(mean, optimizer=spec) for spec in specs]
+    # Validation rows often hold most of what is known of the small groups (Kirichenko et al.).
+    if frozen and judging is not train and _has_groups_within_classes(judging):
+        found.append(replace(Candidate.of(built_in(BALANCED)), pools=True))
+    return found
+
+
+def _has_groups_within_classes(rows: Split) -> bool:
+    classes = rows.targets.cpu().numpy()
+    return len(intersect({**rows.groups, "": classes})[1]) > len(np.unique(classes))
 
 
 def _scaled(name: str, key: str, size: float, scale: float) -> Iterator[str]:

@@ -11,13 +11,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import Data, Split, is_matrix, model_factory, parse_spec, registry, traits_of
+from riskzoo_core import (
+    Data,
+    Split,
+    intersect,
+    is_matrix,
+    model_factory,
+    parse_spec,
+    registry,
+    traits_of,
+)
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.goal import Goal
 from riskzoo_experiments.comparison.judge import Judge
+from riskzoo_experiments.comparison.pooling import pooled
 from riskzoo_experiments.engine.trial import Trial
 from riskzoo_gradients import choose_device
-from riskzoo_training import Fold, Run, Settings, make_folds, takes_weights
+from riskzoo_training import BackboneEncoder, Fold, Run, Settings, make_folds, takes_weights
 
 _HELD_OUT = 0.2
 _AMPLE_ROWS_A_FEATURE = 30
@@ -69,6 +79,12 @@ class Family:
         return traits_of(model_class(self.model))
 
     @property
+    def first_penalties(self) -> tuple[float, float]:
+        """The ``l2`` to try first, and the largest to start a robust risk from."""
+        # A backbone's features are many and alike, so they need far more than a table's columns.
+        return (0.1, 0.01) if isinstance(self.data.encoder, BackboneEncoder) else (1e-3, 1e-3)
+
+    @property
     def refits(self) -> bool:
         return is_matrix(self.data.splits["train"].inputs) and "validation" not in self.data.splits
 
@@ -109,6 +125,13 @@ class Family:
         """Return the fits whose held-out outputs judge a candidate."""
         if self.final_is_validated(candidate):
             return self.final(candidate, tuning)
+        if candidate.pools:
+            count = len(self.data.splits["train"])
+            return [
+                replace(trial, rows=np.r_[:count, count + fold.train])
+                for trial in self.final(candidate, tuning)
+                for fold in self._validation_folds
+            ]
         return [
             replace(self._trial(candidate, tuning, repeat), rows=fold.train)
             for repeat, folds in enumerate(self._folds)
@@ -120,7 +143,7 @@ class Family:
         return [self._trial(candidate, tuning, repeat) for repeat in range(self.seeds)]
 
     def final_is_validated(self, candidate: Candidate) -> bool:
-        return self._validates_itself(candidate) or not self.refits
+        return self._validates_itself(candidate) or not (self.refits or candidate.pools)
 
     def held_outputs(self, candidate: Candidate, runs: list[Run]) -> Tensor:
         """Return the outputs for ``held_rows``, from the runs of ``validating``."""
@@ -131,10 +154,13 @@ class Family:
                 for fold in folds
             ])  # fmt: skip
         rows = self.data.splits.get("validation", self.data.splits["train"])
-        folds = [fold for each in self._folds for fold in each]
-        return torch.cat(
-            [self.outputs(r, rows.take(f.held)) for r, f in zip(runs, folds, strict=True)]
-        )
+        by_seed = [self._validation_folds] * self.seeds if candidate.pools else self._folds
+        folds = [fold for each in by_seed for fold in each]
+        parts = [self.outputs(r, rows.take(f.held)) for r, f in zip(runs, folds, strict=True)]
+        if not candidate.pools:
+            return torch.cat(parts)
+        order = np.argsort(np.concatenate([fold.held for fold in self._validation_folds]))
+        return torch.cat([each[order] for each in torch.cat(parts).split(len(rows))])
 
     def outputs(self, run: Run, rows: Split) -> Tensor:
         """Predict on the device, and free it again."""
@@ -176,6 +202,17 @@ class Family:
         return [[Fold(cut["train"].ids, cut["validation"].ids)] for cut in cuts]  # type: ignore[arg-type]
 
     @cached_property
+    def _validation_folds(self) -> list[Fold]:
+        """Folds within a ``validation`` split, over which its groups are spread evenly."""
+        rows = self.data.splits["validation"]
+        groups = intersect(rows.groups)[0]
+        return make_folds(len(rows), self.settings.seed, clusters=rows.clusters, classes=groups)
+
+    @cached_property
+    def _pooled_data(self) -> Data:
+        return self.goal.for_training(pooled(self.data))
+
+    @cached_property
     def _seeds_data(self) -> list[Data]:
         data = self.goal.for_training(self.data)
         if self.refits or "validation" in data.splits:
@@ -202,7 +239,7 @@ class Family:
                 settings, batch_size=rows, epochs=_FULL_BATCH_STEPS, lr=tuning.lr or 0.1
             )
         return Trial(
-            self._seeds_data[repeat],
+            self._pooled_data if candidate.pools else self._seeds_data[repeat],
             candidate.risk,
             candidate.optimizer or registry.provided_by("riskzoo-optimizers", "auto"),
             self.model,

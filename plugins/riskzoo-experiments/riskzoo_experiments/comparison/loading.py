@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from riskzoo_core import Data, RiskzooError, is_matrix, model_preprocessing, registry
-from riskzoo_training import default_model, find_copies
+from riskzoo_training import BackboneEncoder, default_model, find_copies
 
 Model = nn.Module | str
 Loaded = list[tuple[Model, Data | str]]
@@ -45,7 +45,9 @@ def load_for_defaults(load: Callable[[Model | None], Data], with_trees: bool) ->
                 return [(linear, str(error)), (trees, load(trees))]
         raise
     usual, rows = default_model(plain), next(iter(plain.splits.values()))
-    if usual != trees and not (with_trees and is_matrix(rows.inputs)):
+    # Trees do poorly on a backbone's many dense features, and take long.
+    table = is_matrix(rows.inputs) and not isinstance(plain.encoder, BackboneEncoder)
+    if usual != trees and not (with_trees and table):
         return [(usual, plain)]
     with _quietly():
         native = load(trees)
@@ -55,6 +57,15 @@ def load_for_defaults(load: Callable[[Model | None], Data], with_trees: bool) ->
         reason = f"Its categories make {extra:,} more inputs. To try it anyway, use --model linear."
         return [(usual, reason), (trees, native)]
     return [(usual, plain), (trees, native)]
+
+
+def load_features(load: Callable[[Model | None], Data], features: Callable[[], Data]) -> Loaded:
+    """Choose a linear model on a backbone's features, or else the usual network on the images."""
+    linear = registry.provided_by("riskzoo-models", "linear")
+    try:
+        return [(linear, features())]
+    except RiskzooError as error:
+        return [*load_for_defaults(load, False), (linear, str(error))]
 
 
 def with_copies_together(loaded: Loaded) -> Loaded:

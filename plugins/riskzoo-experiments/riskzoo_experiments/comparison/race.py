@@ -11,12 +11,13 @@ from riskzoo_core import RiskFunctional, RiskzooError
 from riskzoo_experiments.comparison.candidates import (
     Candidate,
     default_risks,
+    last_layer_candidates,
     list_candidates,
     require_few,
 )
 from riskzoo_experiments.comparison.family import Family
 from riskzoo_experiments.comparison.standing import Standing, mean_loss
-from riskzoo_experiments.comparison.tuning import FIRST_PENALTY, Tuner
+from riskzoo_experiments.comparison.tuning import Tuner
 
 
 def train_candidates(
@@ -42,7 +43,7 @@ def train_candidates(
             standings += behind
             continue
         search = family.has_few_rows or not must_lead
-        if not (first := tuner.tune(family, [mean], FIRST_PENALTY, search)):
+        if not (first := tuner.tune(family, [mean], family.first_penalties[0], search)):
             continue
         if must_lead and not _is_worth_more(first[0], standings):
             standings += first
@@ -51,8 +52,10 @@ def train_candidates(
             tried = risks or default_risks(data, goal, first[0].held.losses)
             candidates = list_candidates(data, tried, optimizers)[1:]
         l2 = first[0].tuning.l2
-        search = family.has_few_rows or l2 > FIRST_PENALTY
-        standings += [*first, *tuner.tune(family, candidates, l2, search)]
+        search = family.has_few_rows or l2 > family.first_penalties[0]
+        free = family.is_linear and not (risks or optimizers)
+        further = last_layer_candidates(family.data, goal) if free else []
+        standings += [*first, *tuner.tune(family, [*candidates, *further], l2, search)]
     standings = tuner.refit(standings)
     if not any(each.candidate is mean and not each.dropped for each in standings):
         reason = list(tuner.failures.values())[-1][0]
@@ -71,7 +74,7 @@ def _behind(family: Family, leaders: Sequence[Standing], tuner: Tuner) -> list[S
     brief, best = replace(family, most_folds=1, seeds=1), min(leaders, key=lambda each: each.score)
     rivals = [leaders[0], *([best] if best.candidate and best.candidate.is_robust else [])]
     candidates = [each.candidate for each in rivals if each.candidate]
-    found = tuner.tune(brief, candidates, FIRST_PENALTY, family.has_few_rows)
+    found = tuner.tune(brief, candidates, family.first_penalties[0], family.has_few_rows)
     for ours in found:
         rival = next(each for each in rivals if each.candidate is ours.candidate)
         theirs = rival.held.take(np.arange(len(brief.held_rows)))

@@ -19,10 +19,12 @@ from riskzoo_core import (
     registry,
     traits_of,
 )
+from riskzoo_experiments.comparison.candidates import infers_groups
 from riskzoo_experiments.comparison.family import Family, model_class, model_name
 from riskzoo_experiments.comparison.goal import MIN_GROUP_SIZE, Goal
 from riskzoo_experiments.comparison.loading import (
     Model,
+    load_features,
     load_for,
     load_for_defaults,
     with_copies_together,
@@ -34,7 +36,7 @@ from riskzoo_experiments.comparison.tuning import Tuner
 from riskzoo_experiments.engine.grid import Progress
 from riskzoo_experiments.engine.store import Store
 from riskzoo_gradients import choose_device
-from riskzoo_training import Settings, load_data, require_free
+from riskzoo_training import Settings, load_data, require_free, with_backbone
 
 
 def compare(
@@ -68,7 +70,8 @@ def compare(
         risks: What to try beside the baselines, in place of the default set. A list in place of
             a number, as in ``cvar:alpha=[0.1,0.5]``, tries each value.
         model: As in :func:`riskzoo_core.train`, or a list of such. Copies of a module are trained.
-            By default ``linear`` and ``boosted`` for a table, and ``convnet`` for images.
+            By default ``linear`` and ``boosted`` for a table, and ``linear`` on a frozen
+            backbone for images and text. With options of gradient steps, images get ``convnet``.
         max_mean_increase: How far the winner's mean loss may exceed the best mean-loss model's, as
             ``"5%"``, ``0.05`` or ``"none"``. By default 5%, and no limit if a goal is named.
         threshold: Predict the second of two classes from this probability on.
@@ -99,15 +102,23 @@ def compare(
     models = [model] if isinstance(model, str | nn.Module) else list(model or ())
     dataset = registry.resolve(data, "datasets")
 
-    def load(model: Model | None) -> Data:
-        return load_data(dataset, model, shifts, None, settings.seed)
+    def load(model: Model | None, source: Any = dataset) -> Data:
+        return load_data(source, model, shifts, None, settings.seed, settings.device)
 
-    loaded = load_for(models, load) if models else load_for_defaults(load, not optimizers)
+    by_steps = rates or settings.epochs or settings.batch_size or settings.step_options()
+    if models:
+        loaded = load_for(models, load)
+    elif not by_steps and (features := with_backbone(dataset)) is not dataset:
+        loaded = load_features(load, lambda: load(None, features))
+    else:
+        loaded = load_for_defaults(load, not optimizers)
     first = next(rows for _, rows in loaded if isinstance(rows, Data))
     for split in {"train", "test"} - first.splits.keys():
         raise RiskzooError(f"compare needs training and test rows, and this data has no {split}.")
     if validation and "validation" in first.splits:
         raise RiskzooError("The data has its own validation rows, so leave out --validation.")
+    if goal is None and first.classes and any(map(infers_groups, optimizers)):
+        goal = "worst_group_accuracy"
     aim = Goal.of(goal, first, max_mean_increase, threshold, min_group_size)
     origin = {"data": registry.spec_of(data), "shifts": list(shifts), "validation": validation}
     origin["goal"] = aim.name

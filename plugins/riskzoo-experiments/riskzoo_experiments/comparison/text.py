@@ -48,6 +48,8 @@ def extent(findings: Findings) -> str:
         how = "by cross-validation" + " in time order" * (family.held_rows.times is not None)
     families = " and ".join(sorted({each.family.name for each in findings.standings}))
     source = {"table": "the table", "Table": "the table", "Data": "the data"}.get(data, data)
+    backbones = dict.fromkeys(each.spec for each in getattr(family.data.encoder, "backbones", ()))
+    source += f" as seen by {' and '.join(backbones)}" * bool(backbones)
     seeds = f", under {family.seeds} seeds" * (family.seeds > 1)
     return f"Compared {families} models on {source}, {how}{seeds}."
 

@@ -18,7 +18,6 @@ from riskzoo_experiments.engine.store import Store
 from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_training import Run
 
-FIRST_PENALTY = 1e-3
 _PENALTY_POWERS = range(-8, 7)
 _LEAST_GAIN = 1e-3
 
@@ -43,7 +42,7 @@ class Tuner:
     failures: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     fits: int = 0
 
-    def tunings(self, family: Family, l2: float = FIRST_PENALTY) -> list[Tuning]:
+    def tunings(self, family: Family, l2: float = 0.0) -> list[Tuning]:
         """Return the settings to try first. Trees have neither."""
         if "cross_fits" in family.traits and len(self.prefixes) > 1:
             return [Tuning()]
@@ -61,7 +60,8 @@ class Tuner:
             search: Whether to go on from it, by powers of ten, for as long as that helps.
         """
         # Outliers call for a large penalty only where the risk lets them pull.
-        starts = {each: min(l2, FIRST_PENALTY) if each.is_robust else l2 for each in candidates}
+        robust = min(l2, family.first_penalties[1])
+        starts = {each: robust if each.is_robust else l2 for each in candidates}
         plans = [(each, tuning) for each in starts for tuning in self.tunings(family, starts[each])]
         found = self._validate(family, plans)
         best = []
@@ -143,6 +143,9 @@ def _best_setting(candidate: Candidate, tried: Sequence[Standing]) -> Standing:
     """Go by the training risk, which is less noisy than most goals, unless the goal is clear."""
     if len(tried) == 1:
         return tried[0]
+    if candidate.infers_groups:
+        # What it minimises is not the risk of the rows as they are.
+        return min(tried, key=_merit)
     default = min(tried, key=lambda each: goal_score(candidate.risk, each.held))
     return next((each for each in sorted(tried, key=_merit) if each.is_ahead_of(default)), default)
 

@@ -120,7 +120,8 @@ def _other_training(findings: Findings) -> Iterator[str]:
     if winner.label == MEAN and findings.unlimited is winner and len(own) > 1:
         yield f"No other way of training the {winner.family.name} model was clearly better."
     named = {s.candidate.optimizer: 0 for s in findings.standings if s.candidate}
-    if winner.candidate and not winner.candidate.optimizer and any(named):
+    baseline = winner.candidate and winner.candidate.name in (MEAN, BALANCED)
+    if baseline and any(named):
         yield (
             f"The winner was not trained by {' or '.join(filter(None, named))}: it is a baseline, "
             f"trained by {winner.run.training['optimizer'].rpartition('/')[2]}."

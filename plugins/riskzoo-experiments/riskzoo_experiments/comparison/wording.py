@@ -23,7 +23,7 @@ def trained_for(findings: Findings, standing: Standing) -> str:
     alike = {each.spec for each in others if each.description == candidate.description}
     words = candidate.description if len(alike) == 1 else candidate.spec
     words = _BASELINES.get(candidate.spec, words)
-    words += f" by {candidate.optimizer}" if candidate.optimizer else ""
+    words += candidate.manner
     changes = {
         f"{standing.share:.0%} strength": standing.share < 1,
         "recentered": standing.label.startswith("recentered "),

@@ -9,7 +9,7 @@ from safetensors.torch import save
 
 from riskzoo_core import Data, RiskzooError
 from riskzoo_experiments.engine.trial import Trial
-from riskzoo_training import Run, fingerprint, load_run
+from riskzoo_training import BackboneEncoder, Run, fingerprint, load_run
 
 
 class Store:
@@ -29,10 +29,13 @@ class Store:
         except RiskzooError:
             return None
         run.predictor = replace(run.predictor, transform=trial.data.transform)
+        run.encoder = trial.data.encoder
         return run
 
     def put(self, trial: Trial, run: Run) -> None:
-        """Write the run whole or not at all."""
+        """Write the run whole or not at all, and without a backbone, which all of them share."""
+        if isinstance(run.encoder, BackboneEncoder):
+            run = replace(run, encoder=replace(run.encoder, saves_weights=False))
         run.save(self._path(trial), overwrite=True)
 
     def _path(self, trial: Trial) -> Path:

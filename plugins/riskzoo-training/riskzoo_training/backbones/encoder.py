@@ -53,12 +53,14 @@ class BackboneEncoder(TableEncoder):
         image_root: Where the paths of images start, itself counted from the table's folder.
         device: Where features are computed. It is not stored.
         folder: The run that it was opened from, which holds the backbones' weights.
+        saves_weights: Whether a run that is saved gets its own copy of them.
     """
 
     backbones: tuple[Backbone, ...] = ()
     image_root: str = "."
     device: str = "auto"
     folder: Path | None = None
+    saves_weights: bool = True
 
     @classmethod
     def around(
@@ -122,11 +124,13 @@ class BackboneEncoder(TableEncoder):
         return self._frozen(backbone).features(items, self.device, place)
 
     def to_json(self) -> dict[str, Any]:
-        return {k: v for k, v in super().to_json().items() if k not in ("device", "folder")}
+        passing = ("device", "folder", "saves_weights")
+        return {key: value for key, value in super().to_json().items() if key not in passing}
 
     def save_backbones(self, folder: Path) -> None:
         """Write each backbone into a run's folder, so that the run needs no download."""
-        for backbone in {each.digest: each for each in self.backbones}.values():
+        distinct = {each.digest: each for each in self.backbones if self.saves_weights}
+        for backbone in distinct.values():
             (place := folder / f"{BACKBONE}{backbone.digest}").mkdir()
             self._frozen(backbone).backbone.save(place)
 
@@ -195,6 +199,13 @@ def for_images_and_text(
         )
     own = {"image_column": next(iter(reads)), "image_root": image_root, "preprocess": preprocess}
     return PixelEncoder(**vars(plain), **own)
+
+
+def with_backbone(dataset: Any) -> Any:
+    """Return a dataset of images as the default backbone's features, and any other as it is."""
+    if not hasattr(dataset, "read_inputs"):
+        return dataset
+    return registry.get(registry.provided_by("riskzoo-datasets", "image_features"), dataset=dataset)
 
 
 def read_encoder(stored: Mapping[str, Any], folder: Path, model: str, device: str) -> TableEncoder:

@@ -1,0 +1,147 @@
+"""From a dataset to its labels, the most doubtful first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import log_softmax
+
+from riskzoo_core import (
+    Data,
+    RiskzooError,
+    ShiftDataset,
+    is_matrix,
+    model_factory,
+    parse_spec,
+    registry,
+)
+from riskzoo_training.backbones.encoder import BackboneEncoder, with_backbone
+from riskzoo_training.cross_fitting import held_out_outputs
+from riskzoo_training.loading import load_data
+from riskzoo_training.settings import Settings
+from riskzoo_training.wrong_labels.noise import Floats, Noise, fit_noise
+from riskzoo_training.wrong_labels.result import WrongLabels
+
+Progress = Callable[[int, int], None] | None
+
+_PENALTY_POWERS = range(-5, 3)
+_LEAST_GAIN = 0.005
+_LEAST_SHARE_TO_FIT_AGAIN = 0.01
+
+
+def find_wrong_labels(
+    data: ShiftDataset | str,
+    model: str | None = None,
+    *,
+    shifts: Sequence[str] = (),
+    progress: Progress = None,
+    **options: Any,
+) -> WrongLabels:
+    """Rank the training rows by the chance that their class is wrong, and estimate how many are.
+
+    Each row is judged by a model that has not seen it. The models are then fitted once more without
+    the suspects. No rows are drawn for testing, but a split that the data names is left out.
+
+    Args:
+        model: A spec. By default the better of ``linear`` and ``boosted`` for a table, and
+            ``linear`` on a backbone's features for images and text.
+        progress: Receives the number of finished folds and the total, for each model that is tried.
+        options: As in :func:`~riskzoo_core.train`.
+
+    >>> found = find_wrong_labels("noisy_labels_shift:noise=0.2", "linear")
+    >>> list(found.rows.columns)
+    ['row', 'label', 'suggested', 'chance_wrong', 'loss']
+    """
+    settings, dataset = Settings.of(options), registry.resolve(data, "datasets")
+    if hasattr(dataset, "test_fraction") and getattr(dataset, "split_by", None) is None:
+        dataset = copy(dataset)
+        dataset.test_fraction = 0.0
+    dataset = with_backbone(dataset) if model is None else dataset
+
+    def load(model: str) -> Data:
+        loaded = load_data(dataset, model, shifts, None, settings.seed, settings.device)
+        if loaded.classes is None or "train" not in loaded.splits:
+            raise RiskzooError(
+                "Finding wrong labels needs training rows with classes. If the target's numbers "
+                "are classes, pass --task classification."
+            )
+        return loaded
+
+    tried = (_tuned(rows, spec, settings, progress) for spec, rows in _models(model, load))
+    best = min(tried, key=lambda attempt: attempt.noise.cost)
+    best = min(best, best.without_suspects(progress), key=lambda attempt: attempt.noise.cost)
+    return WrongLabels.of(best.data, best.model, best.logits, best.true_classes, best.losses)
+
+
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    """One model's held-out logits for every row."""
+
+    data: Data
+    model: str
+    settings: Settings
+    logits: Floats
+
+    @classmethod
+    def of(
+        cls, data: Data, model: str, settings: Settings, progress: Progress, counted: Any = None
+    ) -> _Attempt:
+        outputs = held_out_outputs(data, model, settings, counted, progress)
+        return cls(data, model, settings, outputs.numpy())
+
+    @property
+    def labels(self) -> Any:
+        return self.data.splits["train"].targets.cpu().numpy()
+
+    @property
+    def losses(self) -> Floats:
+        return np.asarray(-log_softmax(self.logits, 1)[np.arange(len(self.logits)), self.labels])
+
+    @cached_property
+    def noise(self) -> Noise:
+        return fit_noise(self.logits, self.labels)
+
+    @cached_property
+    def true_classes(self) -> Floats:
+        return self.noise.true_classes(self.logits, self.labels)
+
+    def without_suspects(self, progress: Progress) -> _Attempt:
+        trusted = self.true_classes[np.arange(len(self.logits)), self.labels] > 0.5
+        if 1 - trusted.mean() < _LEAST_SHARE_TO_FIT_AGAIN or not trusted.any():
+            return self
+        # Much of the penalty was there to resist the wrong labels.
+        settings = replace(self.settings, l2=self.settings.l2 and self.settings.l2 / 3)
+        return self.of(self.data, self.model, settings, progress, torch.from_numpy(trusted))
+
+
+def _models(given: str | None, load: Callable[[str], Data]) -> Iterator[tuple[str, Data]]:
+    linear, trees = (registry.provided_by("riskzoo-models", name) for name in ("linear", "boosted"))
+    yield given or linear, (data := load(given or linear))
+    table = is_matrix(data.splits["train"].inputs) and not isinstance(data.encoder, BackboneEncoder)
+    if given is None and table:
+        yield trees, load(trees)
+
+
+def _tuned(data: Data, model: str, settings: Settings, progress: Progress) -> _Attempt:
+    """Move a linear model's penalty by powers of ten, for as long as its held-out loss falls."""
+    linear = getattr(model_factory(parse_spec(model)[0]), "is_linear", False)
+    if settings.l2 is not None or not linear:
+        return _Attempt.of(data, model, settings, progress)
+
+    @cache
+    def attempt(power: int) -> _Attempt:
+        return _Attempt.of(data, model, replace(settings, l2=10.0**power), progress)
+
+    power = -1
+    for way in (1, -1):
+        while power + way in _PENALTY_POWERS and (
+            attempt(power + way).losses.mean() < (1 - _LEAST_GAIN) * attempt(power).losses.mean()
+        ):
+            power += way
+    return attempt(power)
