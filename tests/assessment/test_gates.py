@@ -24,7 +24,7 @@ def test_requirements_share_the_significance_level():
     result, error = assess(losses), losses.std(ddof=1) / 20
     for count in (1, 3):
         row = result.gates([f"mean<={11 + k}" for k in range(count)])[0]
-        assert row["high"] - 10 == pytest.approx(stats.t.isf(0.05 / count, 399) * error, rel=0.02)
+        assert row["high"] - 10 == pytest.approx(stats.t.isf(0.04 / count, 399) * error, rel=0.02)
 
 
 def test_a_limit_just_under_the_true_risk_seldom_passes():
@@ -37,7 +37,7 @@ def test_a_limit_just_under_the_true_risk_seldom_passes():
 def test_the_rows_that_it_asks_for_usually_decide():
     rng, typical = np.random.default_rng(2), stats.norm.ppf((np.arange(100) + 0.5) / 100)
     needed = assess(typical).gates("mean<=0.1")[0]["rows_needed"]
-    assert needed == pytest.approx(((1.645 + 0.842) / 0.1) ** 2, rel=0.1)
+    assert needed == pytest.approx(((1.751 + 0.842) / 0.1) ** 2, rel=0.1)
     found = [statuses(assess(rng.normal(size=needed), "mean"), "mean<=0.1") for _ in range(100)]
     assert 70 <= found.count(["passes"]) <= 92
 
@@ -87,7 +87,7 @@ def test_a_wide_margin_allows_for_the_baselines_own_error():
     rng = np.random.default_rng(6)
     old, new = rng.normal(10, 1, 1000), rng.normal(20, 1, 1000)
     (row,) = assess({"old": old, "new": new}).gates("mean<=baseline+100%")
-    expected = stats.norm.isf(0.05) * stats.sem(new - 2 * old)
+    expected = stats.norm.isf(0.04) * stats.sem(new - 2 * old)
     assert row["high"] - row["value"] == pytest.approx(expected, rel=0.03)
 
 

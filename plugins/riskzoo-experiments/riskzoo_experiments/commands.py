@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from riskzoo_assessment import options as report_options
-from riskzoo_core import options, tell, to_json
+from riskzoo_core import RiskzooError, options, tell, to_json
 from riskzoo_tables import options as table_options
 from riskzoo_training import options as training_options
 from riskzoo_training import progress_bar
@@ -61,6 +61,7 @@ def compare(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The winner's run [default: runs/compare-N].")
     ] = None,
+    require: report_options.Require = None,
     report: report_options.Report = None,
     resume: Annotated[bool, Option("--resume", help="Continue the grid of --out.")] = False,
     overwrite: options.Overwrite = False,
@@ -90,9 +91,12 @@ def compare(
     dataset = table_options.open_dataset(data, table, training.loss)
     destination = training_options.output_folder(out, "compare", not resume)
     report_options.require_free_report(report, overwrite or resume)
+    from riskzoo_assessment import all_pass, as_requirements, print_lists
     from riskzoo_experiments.comparison import search
     from riskzoo_experiments.engine.grid import on_cluster
 
+    # A misspelt requirement is named before any training.
+    as_requirements(require or ())
     with destination as out, on_cluster(scheduler), progress_bar("Training") as advance:
         comparison = search.compare(
             dataset,
@@ -115,17 +119,28 @@ def compare(
             progress=advance,
             **vars(training),
         )
+    try:
+        gates = comparison.release.gates(require or ())
+    except RiskzooError as error:
+        raise RiskzooError(f"{error} The winner is in {comparison.winner.run.folder}.") from None
     if as_json:
-        print(to_json(comparison.records()))
+        added = [*comparison.segments(), *comparison.gates(require or ())]
+        print(to_json([*comparison.records(), *added]))
         tell(comparison.verdict)
     else:
-        print(comparison, end="\n\n", flush=True)
+        print(comparison)
+        print_lists(comparison.release.segments_in_words())
+    print_lists(comparison.release.gates_in_words(gates), as_json)
+    if not as_json:
+        print(flush=True)
     for name, reasons in comparison.failures.items():
         tell(f"Warning: Could not fit {name}. {reasons[0]}")
     tell(f"Saved the winner to {comparison.winner.run.folder}")
     if report:
         comparison.write_report(report)
         tell(f"Wrote {report}")
+    if not all_pass(gates):
+        raise Exit(1)
 
 
 def reproduce(

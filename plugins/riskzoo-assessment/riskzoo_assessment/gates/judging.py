@@ -26,6 +26,8 @@ REQUIREMENT = "requirement "
 
 _STATUSES = ("passes", "undecided", "fails")
 _CHANCE_OF_DECIDING = 0.8
+# Upper bounds on skewed losses miss up to a quarter more often than they should.
+_SPENT = 0.8
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def judge(
     for requirement in requirements:
         requirement.check_suits(models[baseline], len(models))
     judged = [name for name in models if name != baseline] or [baseline]
-    significance = (1 - confidence) / max(len(requirements) * len(judged), 1)
+    significance = _SPENT * (1 - confidence) / max(len(requirements) * len(judged), 1)
     found = []
     for name in judged:
         for requirement in requirements:
