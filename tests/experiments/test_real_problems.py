@@ -72,7 +72,8 @@ def test_counts_are_compared_and_totalled_with_their_exposure():
     frame["y"] = rng.poisson(frame.years * np.where(abs(frame.x) > 0.5, 4, 1))
     frame["old"] = 2.5 * frame.years
     data = table(frame, exposure="years", base="old", task="regression")
-    result = compare(data, "mean", ["mean"], TREES, loss="poisson")
+    result = compare(data, None, ["mean"], TREES, loss="poisson")
+    assert (result.aim.name, result.aim.limit) == ("mean", None)
     new = pd.DataFrame({"x": [0, 0.8, 0.8], "years": [1, 1, 0.5], "old": [2.5, 2.5, 1.25]})
     assert result.winner.run.predict(new).prediction.tolist() == pytest.approx([1, 4, 2], rel=0.2)
     rows = frame.iloc[result.winner.tested().ids]

@@ -75,6 +75,20 @@ def test_a_plain_run_is_one_file_that_lightgbm_reads(cli, tmp_path, monkeypatch)
         export_lightgbm(train("minority_group", "mean"), "other")
 
 
+def test_numbers_that_training_spelt_otherwise_are_never_misread(tmp_path):
+    lines = [f"1.{k:03},5;{k % 50}%;{k},25" for k in range(200)]
+    (tmp_path / "rows.csv").write_text("\n".join(["cost;share;y", *lines]))
+    run = train(registry.get("table", path=tmp_path / "rows.csv", target="y"), "mean", model=QUICK)
+    export_lightgbm(run, tmp_path / "trees")
+    predict = runpy.run_path(tmp_path / "trees/predict.py")["predict"]
+    new = pd.DataFrame({"cost": [1100.0], "share": [0.16]})
+    assert predict(new).prediction[0] == pytest.approx(run.predict(new).prediction[0])
+    with pytest.raises(ValueError, match="decimal commas"):
+        predict(new.assign(cost="1.100"))
+    with pytest.raises(ValueError, match="in percent"):
+        predict(new.assign(share=16))
+
+
 @pytest.mark.slow
 def test_the_script_runs_without_riskzoo(rows, tmp_path):
     frame, counts = rows

@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from riskzoo_assessment import Measure, Outcomes, as_measure
 from riskzoo_core import (
     Data,
+    Loss,
     RiskFunctional,
     RiskzooError,
     Split,
@@ -21,6 +23,7 @@ from riskzoo_core import (
     registry,
     separate,
 )
+from riskzoo_functionals import choose_loss
 
 MEAN, BALANCED, TAIL = "mean", "group_balanced", "cvar:alpha=0.1"
 MIN_GROUP_SIZE = 30
@@ -68,11 +71,14 @@ class Goal:
         cls,
         given: Any,
         data: Data,
+        loss: Loss | str | None = None,
         limit: float | str | None = None,
         threshold: float | None = None,
         min_group_size: int = MIN_GROUP_SIZE,
     ) -> Goal:
         """Check the user's goal against the data, or choose the usual one."""
+        if given is None and not data.classes and _is_lopsided(loss):
+            given = built_in(MEAN)
         limit = _DEFAULT_LIMIT if limit is None and given is None else _share(limit)
         if threshold is not None and len(data.classes or ()) != 2:
             raise RiskzooError("--threshold needs a target with two classes.")
@@ -196,6 +202,16 @@ def groups_split_classes(rows: Split) -> bool:
         return False
     codes, names = intersect(rows.groups)
     return len(intersect({"group": codes, "class": rows.targets.cpu().numpy()})[1]) == len(names)
+
+
+def _is_lopsided(loss: Loss | str | None) -> bool:
+    """Whether a loss treats too high and too low differently, as for a count or a quantile.
+
+    Only its mean then gives the total or the quantile that it was chosen for.
+    """
+    outputs = torch.tensor([[0.25], [0.75]], dtype=torch.float64)
+    losses = registry.as_loss(choose_loss(loss, False))(outputs, outputs.new_full((2,), 0.5))
+    return not losses[0].allclose(losses[1])
 
 
 def _has_rare_class(data: Data) -> bool:

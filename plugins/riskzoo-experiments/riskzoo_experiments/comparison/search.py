@@ -64,9 +64,9 @@ def compare(
     """Find the model and training risk that serve a goal best, and test them against baselines.
 
     Args:
-        goal: A risk, or a metric such as ``accuracy`` or ``auc``. By default the mean of the worst
-            10% of losses for a numeric target. For classes it is accuracy: the worst group's if
-            there are groups, with each class a group of its own if one is rare.
+        goal: A risk, or a metric such as ``auc``. For numbers the default is the mean of the worst
+            10% of losses, or the mean under a loss for counts or quantiles. For classes it is
+            accuracy: the worst group's if there are groups, with each class a group if one is rare.
         risks: What to try beside the baselines, in place of the default set. A list in place of
             a number, as in ``cvar:alpha=[0.1,0.5]``, tries each value.
         model: As in :func:`riskzoo_core.train`, or a list of such. Copies of a module are trained.
@@ -119,7 +119,7 @@ def compare(
         raise RiskzooError("The data has its own validation rows, so leave out --validation.")
     if goal is None and first.classes and any(map(infers_groups, optimizers)):
         goal = "worst_group_accuracy"
-    aim = Goal.of(goal, first, max_mean_increase, threshold, min_group_size)
+    aim = Goal.of(goal, first, settings.loss, max_mean_increase, threshold, min_group_size)
     origin = {"data": registry.spec_of(data), "shifts": list(shifts), "validation": validation}
     origin["goal"] = aim.name
     tuner, families = Tuner(penalties, rates, {}, store, jobs, progress), []

@@ -89,7 +89,7 @@ def footnotes(findings: Findings) -> list[str]:
     """Explain the table's words, and give the settings that tuning chose."""
     standings, notes = findings.standings, []
     if (candidate := findings.winner.candidate) and candidate.spec != MEAN:
-        notes.append(f"Its risk is {candidate.spec}.")
+        notes.append(f"The winner's risk is {candidate.spec}.")
     notes.append("The held-out rows made the choice, and the test rows check it.")
     if any(each.share < 1 for each in standings):
         notes.append("A model at partial strength is blended with the one for the mean loss.")
@@ -104,7 +104,7 @@ def footnotes(findings: Findings) -> list[str]:
         notes.append(f"The {dropped[0]} model was dropped as it lost on the first fold.")
     for each in dict.fromkeys(s for s in standings if s is findings.winner or s.label == MEAN):
         values = vars(each.tuning).items()
-        if setting := ", ".join(f"{name}={value:g}" for name, value in values if value):
+        if setting := ", ".join(f"{name}={value:g}" for name, value in values if value and not each.dropped):
             notes.append(f"Tuning chose {setting} for {in_words(findings, each)}.")
     return notes
 

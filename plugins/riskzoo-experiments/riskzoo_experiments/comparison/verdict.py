@@ -105,6 +105,9 @@ def _evidence(findings: Findings, rival: Standing) -> Iterator[str]:
         yield settle if reason else "The difference could be chance."
     elif not outcome:
         yield "The test rows are too few to confirm that, but the held-out training rows do."
+    if rival.name == "constant" and findings.aim.name != MEAN and not _beats(findings, rival):
+        ours, theirs = (findings.on_test(each.name, MEAN)["value"] for each in (winner, rival))
+        yield f"Its mean loss is {number(ours)}, and the constant's {number(theirs)}."
 
 
 def _against(findings: Findings, baseline: Standing) -> str:

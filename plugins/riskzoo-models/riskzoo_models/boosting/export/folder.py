@@ -51,14 +51,16 @@ def _describe_inputs(run: Run, model: Boosted) -> dict[str, Any]:
         raise RiskzooError("This run's inputs are made by code that LightGBM does not have.")
     else:
         columns = [
-            *({"name": c.name, "kind": c.kind, "day_first": c.day_first} for c in encoder.numbers),
+            *map(asdict, encoder.numbers),
             *({"name": c.name, "kind": "category", "levels": c.levels} for c in encoder.categories),
         ]
+    base = asdict(encoder.amount) if encoder and encoder.amount else {}
+    base["name"] = encoder.base if encoder else "base"
     return {
         "columns": columns,
-        "base": (encoder and encoder.base) or "base" if model.has_base else None,
+        "base": base if model.has_base else None,
         "pairs": [asdict(pair) for pair in model.first.pairs],
-        "exposure": encoder and encoder.exposure and encoder.exposure.name,
+        "exposure": encoder and encoder.exposure and asdict(encoder.exposure),
         "link": _link(run),
         "center": predictor.scaling.target_center,
         "scale": predictor.scaling.target_scale,

@@ -1,7 +1,7 @@
 """Predict with the LightGBM models in this folder: ``python predict.py new.csv``.
 
 It needs only lightgbm, numpy and pandas. In Python, call ``predict(frame)``. Numbers must be plain,
-without units or separators.
+without units or separators, and 16% is 0.16.
 """
 
 import json
@@ -47,7 +47,7 @@ def input_matrix(frame: pd.DataFrame, inputs: dict[str, Any]) -> Any:
 def encoded(cells: Any, column: dict[str, Any]) -> Any:
     """Dates are days since 1970, and a level is its position. An unknown level is missing."""
     if column["kind"] == "number":
-        return numbers(cells)
+        return numbers(cells, column)
     if column["kind"] == "date":
         dates = pd.to_datetime(filled(cells), dayfirst=bool(column["day_first"]), utc=True)
         return ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(float)
@@ -69,26 +69,35 @@ def filled(cells: Any) -> Any:
     return cells.astype(object).mask(cells.astype(str).str.strip().isin(BLANKS))
 
 
-def numbers(cells: Any) -> Any:
+def numbers(cells: Any, column: dict[str, Any]) -> Any:
+    """Refuse what training would have read as another number."""
     if not pd.api.types.is_numeric_dtype(cells):
+        if column.get("decimal") == ",":
+            raise ValueError(f"{cells.name} was trained with decimal commas. Pass it as numbers.")
         cells = filled(cells).mask(cells == "NA")
-    return cells.astype(float).to_numpy()
+    values = cells.astype(float).to_numpy()
+    if column.get("unit") == "%":
+        trained = max(abs(column["low"] or 0), abs(column["high"] or 0))
+        if ((abs(values) >= 1) & (abs(values) > trained)).any():
+            raise ValueError(f"{cells.name} was trained in percent. Write 16% as 0.16.")
+    return values
 
 
 def exposure(frame: pd.DataFrame, inputs: dict[str, Any]) -> Any:
-    return numbers(frame[inputs["exposure"]]) if inputs["exposure"] else np.ones(len(frame))
+    column = inputs["exposure"]
+    return numbers(frame[column["name"]], column) if column else np.ones(len(frame))
 
 
 def base(frame: pd.DataFrame, inputs: dict[str, Any]) -> Any:
     """Put an existing model's predictions on the scale of the trees' scores."""
-    name, classes = inputs["base"], inputs["classes"]
+    name, classes = inputs["base"]["name"], inputs["classes"]
     if classes:
         names = [name] if name in frame else [f"{name}_{label}" for label in classes]
-        given = np.column_stack([numbers(frame[each]) for each in names])
+        given = np.column_stack([numbers(frame[each], {}) for each in names])
         given = np.column_stack([1 - given, given]) if len(names) == 1 else given
         return np.log((given / given.sum(1, keepdims=True)).clip(LEAST))
     sizes = exposure(frame, inputs)
-    given = numbers(frame[name]) / np.where(sizes > 0, sizes, np.inf)
+    given = numbers(frame[name], inputs["base"]) / np.where(sizes > 0, sizes, np.inf)
     if inputs["link"] == "log":
         given = np.log(np.where(given == 0, LEAST * np.exp(inputs["center"]), given))
     given = np.log1p(given) if inputs["link"] == "log1p" else given
