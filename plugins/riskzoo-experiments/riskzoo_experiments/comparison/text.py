@@ -104,7 +104,9 @@ def footnotes(findings: Findings) -> list[str]:
         notes.append(f"The {dropped[0]} model was dropped as it lost on the first fold.")
     for each in dict.fromkeys(s for s in standings if s is findings.winner or s.label == MEAN):
         values = vars(each.tuning).items()
-        if setting := ", ".join(f"{name}={value:g}" for name, value in values if value and not each.dropped):
+        if setting := ", ".join(
+            f"{name}={value:g}" for name, value in values if value and not each.dropped
+        ):
             notes.append(f"Tuning chose {setting} for {in_words(findings, each)}.")
     return notes
 

@@ -45,8 +45,12 @@ def _headline(findings: Findings, unbeaten: list[Standing]) -> str:
     winner, existing = in_words(findings, findings.winner), findings.existing
     if existing and existing in unbeaten:
         return "Keep your existing model: the test rows confirm no gain over it."
-    if any(not each.runs for each in unbeaten):
-        return "The winner is not clearly better than giving every row the same prediction."
+    if constant := next((each for each in unbeaten if not each.runs), None):
+        doubt = "is not clearly better than giving every row the same prediction"
+        limit = findings.aim.limit
+        if limit is not None and constant.mean_loss > (1 + limit) * findings.mean.mean_loss:
+            return f"The winner keeps to the limit, but on the goal alone it {doubt}."
+        return f"The winner {doubt}."
     if existing:
         return f"Your existing model can be improved: correct it with {winner}."
     if findings.winner.label == MEAN:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -101,20 +100,24 @@ class Mean:
         rows, loss = self.rows, self.rows.problem.loss_function
         outputs = rows.outputs(scores)
         found = loss_derivatives(loss, rows.exposed(outputs), rows.targets)
+        # This runs once a tree, and NumPy has less overhead than torch.
+        first = found.first.numpy()
         if outputs.shape[1] == 2:
             change = found.times_hessian(torch.from_numpy(directions(2)).expand_as(outputs))
-            first, second = ((x[:, 1:] - x[:, :1]) / 2 for x in (found.first, change))
+            first, second = ((x[:, 1:] - x[:, :1]) / 2 for x in (first, change.numpy()))
         else:
-            first, second = found.first, found.second
-        losses = cache(lambda: rows.loss(outputs))
+            second = found.second.numpy()
+        losses = None
         if not 0 < second.min() == second.max():
             # This is the curvature of the parabola that falls from a row's loss to zero. It bounds
             # the step where the loss is flat, and stands in where it has no curvature at all.
-            heights = _heights(losses())
-            least = first.square() / (2 * heights.clamp(min=_typical(heights)))[:, None]
-            second = second.maximum(least)
-        if (weights := self.weigh(losses)) is not None:
-            first, second = first * weights[:, None], second * weights.abs()[:, None]
+            heights = _heights(losses := rows.loss(outputs))
+            least = first**2 / (2 * heights.numpy().clip(min=_typical(heights)))[:, None]
+            second = np.maximum(second, least)
+        weights = self.weigh(lambda: rows.loss(outputs) if losses is None else losses)
+        if weights is not None:
+            shares = weights.numpy()[:, None]
+            first, second = first * shares, second * np.abs(shares)
         scale = float(second.mean()) or 1.0
         if rows.problem.classifies:
             # Where classes separate, curvature vanishes. If the scale followed it down, so would
@@ -122,7 +125,7 @@ class Mean:
             self._least_scale = self._least_scale or _LEAST_CURVATURE * scale
             scale = max(scale, self._least_scale)
         first, second = first / scale, second / scale + (self.floor + 1e-12)
-        return first.squeeze(1).numpy(), second.squeeze(1).numpy()
+        return (first[:, 0], second[:, 0]) if first.shape[1] == 1 else (first, second)
 
 
 class Robust(Mean):
@@ -132,7 +135,7 @@ class Robust(Mean):
         return self.rows.mean((_heights(losses) / self._scale(best)).log1p())
 
     def weigh(self, losses: Callable[[], Tensor]) -> Tensor:
-        weights = 1 / (1 + _heights(losses()) / self._scale(losses()))
+        weights = 1 / (1 + _heights(now := losses()) / self._scale(now))
         return weights if self.rows.weights is None else weights * self.rows.weights
 
     def _scale(self, losses: Tensor) -> float:
