@@ -90,3 +90,29 @@ def test_a_wrong_loss_is_named():
         risk_scorer("mean", "cross_entropy")(ZERO, X, Y)
     with pytest.raises(RiskzooError, match="a value a row"):
         risk_scorer("mean", lambda truth, guess: 1.0)(ZERO, X, Y)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize(
+    ("estimator", "classes", "metric", "name"),
+    [
+        (LinearSVC(), 2, "auc", "roc_auc"),
+        (LogisticRegression(), 3, "auc", "roc_auc_ovr"),
+        (LogisticRegression(), 2, "brier", "neg_brier_score"),
+        (LogisticRegression(), 2, "recall", "recall"),
+        (LinearSVC(), 3, "balanced_accuracy", "balanced_accuracy"),
+    ],
+)
+def test_metrics_match_scikit_learn(estimator, classes, metric, name, weights):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(120, 2)), rng.integers(classes, size=120)
+    estimator.fit(x, y)
+    expected = get_scorer(name)(estimator, x, y, sample_weight=weights)
+    assert risk_scorer(metric)(estimator, x, y, sample_weight=weights) == pytest.approx(expected)
+
+
+def test_metrics_of_groups_and_of_totals():
+    always = DummyClassifier(strategy="constant", constant=True).fit(X, Y > 3)
+    assert risk_scorer("worst_group_accuracy")(always, X, Y > 3, row_groups=Y > 4) == 0.25
+    ones = DummyRegressor(strategy="constant", constant=1).fit(X, Y)
+    assert risk_scorer("bias")(ones, X, Y, exposure=1.5 * Y) == pytest.approx(-0.5)

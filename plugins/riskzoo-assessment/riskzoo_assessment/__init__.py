@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from riskzoo_assessment.display.text import text_table
     from riskzoo_assessment.gates.requirement import as_requirements
     from riskzoo_assessment.gates.wording import RequirementError, all_pass
-    from riskzoo_assessment.goals import ACCURACIES, as_measure, goal_score
+    from riskzoo_assessment.goals import as_measure, goal_score
     from riskzoo_assessment.outcomes import Outcomes
     from riskzoo_assessment.records import Record, reason_of, record
     from riskzoo_assessment.report.canvas import COLOURS, literal, new_figure
@@ -26,7 +26,6 @@ else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
-    "ACCURACIES",
     "COLOURS",
     "Assessment",
     "DisplayCell",

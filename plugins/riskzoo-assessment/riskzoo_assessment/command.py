@@ -48,7 +48,8 @@ def evaluate(
     kind: Annotated[
         str | None,
         Option(
-            metavar="NAME", help="What predictions are: numbers, labels, probabilities, logits."
+            metavar="NAME",
+            help="What predictions are: numbers, rates, labels, probabilities, logits.",
         ),
     ] = None,
     positive: Annotated[

@@ -13,8 +13,6 @@ from riskzoo_core import Metric, RiskFunctional, RiskzooError, parse_spec, regis
 
 Goal = RiskFunctional | Metric | str
 
-ACCURACIES = ("accuracy", "worst_group_accuracy")
-
 
 def as_measure(goal: Goal) -> Measure:
     """Return a measure of one's own for a risk or a registered metric, building a spec only once.

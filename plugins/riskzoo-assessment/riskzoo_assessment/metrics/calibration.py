@@ -76,7 +76,7 @@ class Bias:
         positive: The class. By default the second of two.
     """
 
-    traits = frozenset({"positive_class"})
+    traits = frozenset({"positive_class", "ratio"})
     description = "ratio of the predicted to the actual total"
     ideal = 1.0
 

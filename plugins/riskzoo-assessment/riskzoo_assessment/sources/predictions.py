@@ -19,7 +19,7 @@ from riskzoo_core import RiskzooError, registry, traits_of, unknown
 from riskzoo_functionals import choose_loss, loss_of_predictions, unsuitable_rows
 from riskzoo_tables import columns
 
-KINDS = ("numbers", "labels", "probabilities", "logits")
+KINDS = ("numbers", "rates", "labels", "probabilities", "logits")
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,17 @@ def score_predictions(
     names = list(by_class.values()) or [columns.find_column(frame, name)]
     own = [Column(frame, each, slice(None)) for each in names]
     kind = kind or _guess_kind(name, own, bool(by_class), target, loss)
-    if len(own) > 1 and kind in ("numbers", "labels"):
+    if len(own) > 1 and kind in ("numbers", "rates", "labels"):
         raise RiskzooError(f"{name!r} stands for {len(own)} columns, and {kind} take just one.")
     how = f"Read {name} in {columns.source_of(frame)} as {kind}, against {target.name}"
-    if kind == "numbers":
-        return _score_numbers(own[0], target, choose_loss(loss, False), exposure, how, tell)
+    if kind == "rates" and exposure is None:
+        raise RiskzooError("Rates are for one unit of exposure. Name its column with --exposure.")
+    if kind in ("numbers", "rates"):
+        spec = choose_loss(loss, classification=False)
+        found = _score_numbers(own[0], target, spec, exposure, is_rate=kind == "rates")
+        times = "" if exposure is None else f", after multiplying by {exposure.name}"
+        tell(f"{how}{times}: the loss is the {_words(spec)}.")
+        return found
     if exposure is not None:
         raise RiskzooError(f"--exposure multiplies predicted numbers, and {name!r} holds {kind}.")
     if kind == "labels":
@@ -146,26 +152,26 @@ def _score_numbers(
     target: Column,
     loss: str,
     exposure: Column | None,
-    how: str,
-    tell: Callable[[str], None],
+    is_rate: bool,
 ) -> Outcomes:
     truth, predicted = torch.tensor(target.numbers()), torch.tensor(own.numbers())
     target.refuse(truth.isinf().numpy(), "a target must be finite.")
     factors = None if exposure is None else torch.tensor(exposure.numbers())
     for role, wrong, reason in unsuitable_rows(loss, truth, factors):
         (exposure if exposure and role == "exposure" else target).refuse(wrong, reason)
-    tell(f"{how}: the loss is the {_words(loss)}.")
-    if exposure is not None and factors is not None:
-        before, predicted = predicted.sum(), predicted * factors
-        tell(f"{own.name} is taken for a rate, and multiplied by {exposure.name}.")
-        if abs(before - truth.sum()) < abs(predicted.sum() - truth.sum()) / 3:
-            tell(
-                f"Warning: {own.name} is far nearer the actual total as it stands. If it includes "
-                "the exposure, as what riskzoo predict writes does, leave out --exposure."
+    totals = predicted if factors is None else predicted * factors
+    losses = loss_of_predictions(loss, totals, truth)
+    own.refuse((losses.isnan() & totals.isfinite()).numpy(), f"the {loss} loss cannot score it.")
+    if exposure is not None and not is_rate:
+        gains = losses - loss_of_predictions(loss, predicted, truth)
+        nearer = (predicted - truth).sum().abs() < (totals - truth).sum().abs()
+        if nearer or gains.mean() > 2 * gains.std() / len(gains) ** 0.5:
+            raise RiskzooError(
+                f"{own.name!r} fits {target.name!r} better as it stands than multiplied by "
+                f"{exposure.name!r}. If it includes the exposure, as what riskzoo predict writes "
+                "does, leave out --exposure. If it is a rate, add --kind rates."
             )
-    losses = loss_of_predictions(loss, predicted, truth)
-    own.refuse((losses.isnan() & predicted.isfinite()).numpy(), f"the {loss} loss cannot score it.")
-    return Outcomes(losses.numpy(), None, truth.numpy(), predicted.numpy())
+    return Outcomes(losses.numpy(), None, truth.numpy(), totals.numpy())
 
 
 def _words(loss: str) -> str:

@@ -34,12 +34,14 @@ class Influence:
         terms: Gives one number a row.
         slopes: Of a term in its score, at the least and the largest. 0 where the risk ignores it.
         stepwise: The scores take few values, so the error is not near the mean of the terms.
+        freedom: The most degrees of freedom that the error has, as when one class is rare.
     """
 
     sample: ScoreSet
     terms: Callable[[], Floats]
     slopes: Interval = (0.0, 0.0)
     stepwise: bool = False
+    freedom: float = math.inf
 
     def has_own_tail(self, risk: RiskMeasure) -> bool:
         """Whether the terms may have a far heavier tail than the scores, as their squares do."""

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from riskzoo_assessment.statistics.differences import of_counts
+from riskzoo_assessment.statistics.differences import combined, of_counts
 from riskzoo_assessment.statistics.estimates import (
     Estimate,
     Influence,
@@ -54,44 +54,40 @@ def estimate_metric(measure: MetricMeasure, rows: Predictions, clusters: Codes |
     floor = metric.noise_floor(rows) if hasattr(metric, "noise_floor") else 0.0
     if "bounded" in measure.traits:
         most = metric.maximum(rows) if hasattr(metric, "maximum") else 1.0
-        bounds, limits = _of_bounded(sample, value, most), (0.0, most)
+        (bounds, freedom), limits = _of_bounded(sample, value, most), (0.0, most)
     elif (spread := sample.spread(sample.scores)).error > 0:
         bounds, limits = partial(spread.around, value, linear=True, tail=sample.tail), WHOLE_LINE
+        freedom = spread.freedom
     else:
         return Estimate(signed, reason="rests on a few rows")
 
     def interval(significance: float) -> Interval:
         low, high = bounds(significance)
+        if "ratio" in measure.traits and value > 0:
+            # The error is the denominator's, so it is the reciprocal that is nearly normal.
+            low, high = (
+                value * value / x if x > 0 else math.inf
+                for x in (2 * value - low, 2 * value - high)
+            )
         return (-high, floor - low) if measure.higher_is_better else (low - floor, high)
 
     if measure.higher_is_better:
         terms, limits = -terms, (-limits[1], -limits[0])
     counts = {"classification", "bounded"} <= measure.traits and not measure.needs_probabilities
-    influence = MetricInfluence(
-        ScoreSet(terms, clusters, weights=rows.weights),
-        lambda: terms,
-        (0, 0),
-        counts,
-        sample,
-        floor,
-    )
+    influence = Influence(ScoreSet(terms, clusters, weights=rows.weights), lambda: terms)
+    influence = replace(influence, stepwise=counts, freedom=freedom)
     return Estimate(signed, interval, None, influence, limits)
-
-
-@dataclass(frozen=True)
-class MetricInfluence(Influence):
-    """Adds the scores of the rows that a metric heeds, and how far chance alone raises it."""
-
-    heeded: ScoreSet | None = None
-    noise_floor: float = 0.0
 
 
 def metric_difference(measure: MetricMeasure, a: Estimate, b: Estimate) -> Estimate:
     """Estimate ``a - b``, paired row by row."""
     value, limits = a.value - b.value, (a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])
     first, second = a.influence, b.influence
-    if not (isinstance(first, MetricInfluence) and isinstance(second, MetricInfluence)):
+    if not (first and second):
         return Estimate(value, reason=a.reason or b.reason)
+    if hasattr(measure.metric, "noise_floor"):
+        # Such a metric has a kink near its least value, where errors need not cancel.
+        return Estimate(value, partial(combined, a, b), limits=limits)
     if first.stepwise:
         return Estimate(value, of_counts(a, b), limits=limits)
     changes = first.sample.minus(second.sample)
@@ -99,21 +95,15 @@ def metric_difference(measure: MetricMeasure, a: Estimate, b: Estimate) -> Estim
     if is_rare(np.count_nonzero(np.abs(changes.scores - middle) > 1e-9), n):
         return Estimate(value, reason="too few rows differ")
     spread = changes.spread(changes.scores)
-    assert first.heeded
-    freedom = first.heeded.spread(first.heeded.scores).freedom
-    spread = replace(spread, freedom=min(spread.freedom, freedom))
+    spread = replace(spread, freedom=min(spread.freedom, first.freedom, second.freedom))
     tail = Tail() if "bounded" in measure.traits else changes.tail
-    sign = -1 if measure.higher_is_better else 1
-
-    def interval(significance: float) -> Interval:
-        low, high = spread.around(value, significance, linear=True, tail=tail)
-        down, up = (first.noise_floor, second.noise_floor)[::sign]
-        return low - down, high + up
-
+    interval = partial(spread.around, value, linear=True, tail=tail)
     return Estimate(value, interval, limits=limits)
 
 
-def _of_bounded(sample: ScoreSet, value: float, most: float) -> Callable[[float], Interval]:
+def _of_bounded(
+    sample: ScoreSet, value: float, most: float
+) -> tuple[Callable[[float], Interval], float]:
     """Bound a value as a share of its maximum, among as many rows as give the same error."""
     sample, value = replace(sample, scores=sample.scores / most), min(max(value / most, 0), 1)
     hits = sample.scores.round()
@@ -123,7 +113,10 @@ def _of_bounded(sample: ScoreSet, value: float, most: float) -> Callable[[float]
     else:
         spread = sample.spread(sample.scores, allows_for_skew=False)
         size = value * (1 - value) / max(spread.error, 1e-9) ** 2
-        freedom, rows = spread.freedom, sample.size
+        freedom, rows, weights = spread.freedom, float(len(hits)), sample.weights
+        if weights is not None:
+            # As many rows as there would be if all weighed as much as those that make the error.
+            rows *= float(np.sum(weights * weights) / np.sum(weights * weights * weights))
 
     def interval(significance: float) -> Interval:
         z = critical_value(significance, freedom)
@@ -134,7 +127,7 @@ def _of_bounded(sample: ScoreSet, value: float, most: float) -> Callable[[float]
         low, high = min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)
         return most * low, most * high
 
-    return interval
+    return interval, freedom
 
 
 def _by_deletion(

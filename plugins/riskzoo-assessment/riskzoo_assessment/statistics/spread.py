@@ -50,11 +50,21 @@ class Spread:
         else:
             terms = terms - np.average(terms, weights=weights) if np.ptp(terms) else 0 * terms
             plain = math.sqrt(np.sum(weights * terms * terms) / (n * (n - 1)))
+            standard = terms / (plain * math.sqrt(n) or 1)
+            usual_skew = (
+                np.mean(weights * standard * standard * standard)
+                * np.sum(weights**3)
+                / np.sum(weights**2) ** 1.5
+            )
             terms = terms * weights
             rows = cls._of_deletions(terms / (n - weights), 1)
         if clusters is None:
             freedom = _cluster_freedom(weights, weights * weights)
-            return cls(rows.error, rows.skew, freedom, rows.error / plain if plain else 1.0)
+            # Where the heavy rows happen to be ordinary ones, the skew is understated. Go halfway
+            # to the skew that weights which are unrelated to the terms would give.
+            halfway = float(np.clip((rows.skew + usual_skew) / 2, -1, 1))
+            skew = max(rows.skew, halfway) if usual_skew > 0 else min(rows.skew, halfway)
+            return cls(rows.error, skew, freedom, rows.error / plain if plain else 1.0)
         sizes, squares, totals = (np.bincount(clusters, x) for x in (weights, weights**2, terms))
         if len(sizes) < 2 or not rows.error > 0:
             return cls(0.0 if rows.error == 0 else math.nan, 0.0, len(sizes) - 1)

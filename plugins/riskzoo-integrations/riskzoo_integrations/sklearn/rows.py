@@ -9,7 +9,8 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
-from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
+from riskzoo_assessment import as_measure
+from riskzoo_core import RiskFunctional, RiskzooError, registry
 
 
 def read_classes(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
@@ -49,9 +50,9 @@ def read_exposure(exposure: Any, count: int) -> Tensor | None:
     return torch.from_numpy(values)
 
 
-def read_groups(row_groups: Any, count: int, risk: RiskFunctional) -> dict[str, Any]:
+def read_groups(row_groups: Any, count: int, risk: RiskFunctional | str) -> dict[str, Any]:
     """Return the columns of labels, if the risk needs groups."""
-    if "needs_groups" not in traits_of(risk):
+    if not as_measure(risk).needs_groups:
         return {}
     if row_groups is None:
         raise RiskzooError(f"{registry.spec_of(risk)} needs row_groups, a label for each row.")

@@ -1,7 +1,7 @@
-"""A scorer that judges any estimator by a risk of its losses."""
+"""A scorer that judges any estimator by a risk of its losses, or by a metric."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.base import is_classifier
 from sklearn.utils.metadata_routing import MetadataRequest
-from torch import Tensor
 
+from riskzoo_assessment import Outcomes, as_measure
 from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
 from riskzoo_functionals import choose_loss, loss_of_predictions, unsuitable_rows
 from riskzoo_integrations.sklearn.rows import read_exposure, read_groups, read_weights
@@ -25,6 +25,8 @@ def risk_scorer(risk: RiskFunctional | str, loss: str | RowLoss | None = None) -
     """Return a ``scoring`` callable that gives minus the risk, as scikit-learn maximises scores.
 
     Args:
+        risk: Or a metric, such as ``auc`` or ``recall:positive=yes``. That keeps its sign where
+            higher is better, and ``bias`` gives minus its distance from 1.
         loss: A loss's spec, by default ``squared`` or ``cross_entropy``, or ``zero_one`` for a
             classifier. Or a function of the targets and the predictions that returns a loss for
             each row. The scorer's ``exposure`` multiplies what a regressor predicts.
@@ -37,14 +39,14 @@ def risk_scorer(risk: RiskFunctional | str, loss: str | RowLoss | None = None) -
     """
     if not (loss is None or callable(loss) or loss == "zero_one"):
         registry.as_loss(loss)
-    return RiskScorer(registry.as_risk(risk), loss)
+    return RiskScorer(registry.as_risk(risk) if as_measure(risk).is_risk else risk, loss)
 
 
 @dataclass(frozen=True)
 class RiskScorer:
     """Made by :func:`risk_scorer`."""
 
-    risk: RiskFunctional
+    risk: RiskFunctional | str
     loss: str | RowLoss | None
 
     def __call__(
@@ -56,6 +58,14 @@ class RiskScorer:
         row_groups: Any = None,
         exposure: Any = None,
     ) -> float:
+        if not (measure := as_measure(self.risk)).is_risk:
+            rows = _outcomes(estimator, X, np.asarray(y), exposure)
+            weights = read_weights(sample_weight, len(rows.losses))
+            groups = read_groups(row_groups, len(rows.losses), self.risk)
+            rows = replace(
+                rows, groups=groups, weights=None if weights is None else weights.numpy()
+            )
+            return -score if np.isfinite(score := measure.score(rows)) else np.nan
         losses = torch.tensor(self._losses(estimator, X, y, exposure), dtype=torch.float64)
         groups = read_groups(row_groups, len(losses), self.risk)
         weights = read_weights(sample_weight, len(losses))
@@ -65,7 +75,7 @@ class RiskScorer:
         """Ask for the weights, and for the groups and the exposure where they apply."""
         request = MetadataRequest(owner=type(self).__name__)
         request.score.add_request(param="sample_weight", alias=True)
-        if "needs_groups" in traits_of(self.risk):
+        if as_measure(self.risk).needs_groups:
             request.score.add_request(param="row_groups", alias=True)
         named = isinstance(self.loss, str) and self.loss != "zero_one"
         if named and "log_link" in traits_of(registry.as_loss(str(self.loss))):
@@ -87,7 +97,9 @@ class RiskScorer:
         elif self.loss == "zero_one":
             losses = truth != np.asarray(estimator.predict(X)).reshape(truth.shape)
         elif is_classifier(estimator):
-            logits, codes = _logits_and_codes(estimator, X, truth)
+            chances, codes = map(torch.from_numpy, _chances_and_codes(estimator, X, truth))
+            # As in scikit-learn's log_loss, a chance of zero is raised to the machine epsilon.
+            logits = chances.clamp(min=_LEAST_CHANCE).log()
             losses = registry.as_loss(choose_loss(self.loss, True))(logits, codes).numpy()
         else:
             loss = choose_loss(self.loss, False)
@@ -111,12 +123,28 @@ def _regression_losses(loss: str, predicted: Any, truth: Any, exposure: Any) -> 
     return losses.numpy()
 
 
-def _logits_and_codes(estimator: Any, X: Any, truth: NDArray[Any]) -> tuple[Tensor, Tensor]:
-    """Use probabilities, or else take decision values for logits.
+def _outcomes(estimator: Any, X: Any, truth: NDArray[Any], exposure: Any) -> Outcomes:
+    """Return what a metric needs. It reads no losses."""
+    if truth.size != len(truth):
+        raise RiskzooError("A metric needs one target a row.")
+    predicted, unused = np.ravel(estimator.predict(X)), np.zeros(len(truth))
+    if not is_classifier(estimator):
+        factors = read_exposure(exposure, len(truth))
+        totals = predicted if factors is None else predicted * factors.numpy()
+        return Outcomes(unused, None, truth.ravel().astype(float), totals)
+    chances, codes = _chances_and_codes(estimator, X, truth)
+    known = np.asarray(estimator.classes_)
+    chosen = (predicted[:, None] == known).argmax(1)
+    names = np.array([*map(str, known), "(unseen in training)"][: chances.shape[1]])
+    rows = Outcomes(unused, codes == chosen, names[codes], names[chosen], probabilities=chances)
+    positive = str(known[1]) if len(known) == 2 else None
+    return replace(rows, classes=tuple(names.tolist()), positive=positive)
 
-    As in scikit-learn's ``log_loss``, a chance of zero, as of a class not seen in training, is
-    raised to the machine epsilon.
-    """
+
+def _chances_and_codes(
+    estimator: Any, X: Any, truth: NDArray[Any]
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Use probabilities, or else take decision values for logits. An unseen class has none."""
     if truth.size != len(truth):
         raise RiskzooError("This loss needs one label a row. Pass loss='zero_one'.")
     classes = np.asarray(estimator.classes_)
@@ -135,5 +163,4 @@ def _logits_and_codes(estimator: Any, X: Any, truth: NDArray[Any]) -> tuple[Tens
     if not matches.any(1).all():
         matches = np.column_stack([matches, ~matches.any(1)])
         chances = np.column_stack([chances, np.zeros(len(truth))])
-    logits = np.log(np.maximum(chances, _LEAST_CHANCE))
-    return torch.from_numpy(logits), torch.from_numpy(matches.argmax(1))
+    return np.array(chances, np.float64), matches.argmax(1)

@@ -1,0 +1,50 @@
+"""Classification metrics by group, with intervals, against fairlearn's bootstrap."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.special import expit
+from sklearn import metrics
+
+from benchmarks.harness import Case
+from riskzoo_core import assess
+
+
+def cases() -> Iterator[Case]:
+    try:
+        from fairlearn.metrics import MetricFrame, false_positive_rate
+    except ImportError:
+        return
+    theirs = {
+        "accuracy": metrics.accuracy_score,
+        "recall": metrics.recall_score,
+        "precision": metrics.precision_score,
+        "false_positive_rate": false_positive_rate,
+    }
+    rng = np.random.default_rng(0)
+    # No interval could come from three resamples. They keep the peer's time within a minute.
+    for n, resamples in [(10_000, 100), (1_000_000, 3)]:
+        shares = expit(rng.normal(-1, 1.5, n))
+        targets, labels = (rng.random(n) < shares).astype(int), (shares > 0.5).astype(int)
+        groups = rng.choice([f"group {i}" for i in range(5)], n)
+        for job, functions, given in [
+            ("four metrics of labels", theirs, {"predictions": labels}),
+            ("AUC", {"auc": metrics.roc_auc_score}, {"probabilities": shares}),
+        ]:
+            (predicted,) = given.values()
+            frame = partial(MetricFrame, metrics=functions, y_true=targets, y_pred=predicted)
+            frame = partial(frame, sensitive_features=groups)
+            ours = partial(assess, None, list(functions), groups, targets=targets, **given)
+            if n <= 10_000:
+                found = [row["value"] for row in ours().records() if row["group"]]
+                np.testing.assert_allclose(found, frame().by_group.to_numpy().ravel())
+            yield Case(
+                f"{job} by group, with intervals",
+                f"{n:,} rows, 5 groups",
+                ours,
+                f"fairlearn MetricFrame, {resamples} resamples",
+                partial(frame, n_boot=resamples, ci_quantiles=[0.025, 0.975], random_state=0),
+                target=10,
+                rounds=1,
+            )
