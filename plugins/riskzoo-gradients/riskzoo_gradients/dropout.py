@@ -20,7 +20,8 @@ class RowDropout:
 
     def __init__(self, model: nn.Module) -> None:
         modules = [*model.modules()]
-        self.layers = [] if any(map(is_compiled, modules)) else [*filter(_is_plain, modules)]
+        layers = [layer for layer in modules if type(layer) is nn.Dropout and _can_repeat(layer)]
+        self.layers = [] if any(map(is_compiled, modules)) else layers
         self.fits, self.widths = True, dict[nn.Module, int]()
 
     def switched_off(self) -> AbstractContextManager[None]:
@@ -55,6 +56,5 @@ class RowDropout:
                 del vars(layer)["forward"]
 
 
-def _is_plain(layer: nn.Module) -> bool:
-    own = type(layer) is nn.Dropout and "forward" not in vars(layer)
-    return own and layer.training and 0 < layer.p < 1 and not layer.inplace
+def _can_repeat(layer: nn.Dropout) -> bool:
+    return layer.training and 0 < layer.p < 1 and not (layer.inplace or "forward" in vars(layer))

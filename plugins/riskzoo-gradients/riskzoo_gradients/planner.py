@@ -26,7 +26,7 @@ _FEWEST_ROWS = 2 * ROWS
 _FLOPS_AN_OPERATION = 250_000
 _FLOPS_A_STEP = 30_000_000
 # The second pass draws the whole batch's dropout again, at this cost an element.
-_FLOPS_A_DRAW = 500
+_FLOPS_A_DRAW = 1000
 _THREADS_AN_ACCELERATOR = 1000
 _CACHE_BYTES_A_THREAD = 4 << 20
 _WORK_TO_OVERHEAD = 30

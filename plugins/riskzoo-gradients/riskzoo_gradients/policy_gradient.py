@@ -77,7 +77,7 @@ def _as_rewards(rewards: Any) -> Tensor:
 
 def _places(losses: Tensor, dim: int | Sequence[int] | None) -> Tensor:
     """Return the flat positions of the episodes, with a row for those that are compared."""
-    dims = np.atleast_1d(range(losses.ndim) if dim is None else dim).tolist()  # type: ignore[arg-type]
+    dims = np.atleast_1d(range(losses.ndim) if dim is None else dim).tolist()
     places = torch.arange(losses.numel(), device=losses.device).reshape(losses.shape)
     try:
         moved = places.movedim(dims, tuple(range(-len(dims), 0)))
@@ -140,7 +140,9 @@ def _require_derivative(risk: AnyRisk) -> None:
 
     def value_at(shift: Tensor) -> Tensor:
         density = (grid - shift).sigmoid() * (shift - grid).sigmoid()
-        return copy(losses, weights=density / density.mean(), **_one_group(risk, losses))
+        return flat_risk(
+            copy, losses, _one_group(risk, losses) | {"weights": density / density.mean()}
+        )
 
     shifts = torch.linspace(0, _TRIAL_SHIFT, 9, dtype=torch.float64, requires_grad=True)
     values = torch.stack([value_at(shift) for shift in shifts])

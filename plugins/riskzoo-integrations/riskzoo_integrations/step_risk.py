@@ -1,15 +1,15 @@
 """The risk that a framework trains on, from one step to the next."""
 
 import inspect
+from types import SimpleNamespace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from riskzoo_core import RiskFunctional, RiskzooError, registry
 from riskzoo_functionals import is_mean
 from riskzoo_gradients import across_ranks, flat_risk
-from riskzoo_optimizers import deciding_share, window_for
+from riskzoo_optimizers import among_recent, deciding_share, window_for
 from riskzoo_training import trainable_parameters
 
 
@@ -58,15 +58,14 @@ class StepRisk:
             window = window_for(self._share)
         if not window:
             return flat_risk(self.risk, losses, columns)
-        joined = {"losses": losses.detach(), **columns}
-        if joined.keys() == self._recent.keys():
-            joined = {name: torch.cat([x, self._recent[name].to(x)]) for name, x in joined.items()}
+        step = {"losses": losses, **columns}
+        known = self._recent if self._recent.keys() == step.keys() else {}
+        state = {name: values.to(step[name]) for name, values in known.items()}
+        memory = SimpleNamespace(state=state, counters={k: len(x) for k, x in state.items()})
+        value = among_recent(memory, self.risk, losses, columns, window)
         if losses.isfinite().all():
-            self._recent = {name: values[:window].clone() for name, values in joined.items()}
-        recent = joined.pop("losses")
-        # The step's part of the gradient is scaled up to stand for the whole.
-        scaled = losses.detach() + (losses - losses.detach()) * (len(recent) / len(losses))
-        return flat_risk(self.risk, torch.cat([scaled, recent[len(losses) :]]), joined)
+            self._recent = {k: x[: memory.counters[k]].clone() for k, x in state.items()}
+        return value
 
     def state_dict(self) -> dict[str, Any]:
         own = self.risk.state_dict() if hasattr(self.risk, "state_dict") else None

@@ -17,6 +17,7 @@ from riskzoo_integrations.transformers.trainer import RiskTrainer
 
 # These losses sort the pairs of a batch against one another.
 _MIXING_PAIRS = {"aot", "aot_unpaired"}
+_dpo_loss: Any = DPOTrainer.compute_loss
 
 
 class _FusedScorer(Scorer):
@@ -75,12 +76,12 @@ class _PairScorer(Scorer):
         batch.columns, batch.repeated = join_columns([pair.columns for pair in pairs]), True
         if with_outputs:
             with self._alone(silent=True):
-                _, outputs = DPOTrainer.compute_loss(self.trainer, model, batch.inputs, True)
+                _, outputs = _dpo_loss(self.trainer, model, batch.inputs, True)
         return torch.cat(losses), [], outputs
 
     def _loss(self, model: nn.Module, pair: MicroBatch, repeated: bool) -> Tensor:
         with self._alone(silent=repeated or not pair.real):
-            loss = DPOTrainer.compute_loss(self.trainer, model, pair.inputs).reshape(1)
+            loss = _dpo_loss(self.trainer, model, pair.inputs).reshape(1)
         return pair.examples(loss, torch.ones_like(loss), None, averaged=False)
 
     @contextmanager
@@ -99,13 +100,13 @@ class _PairScorer(Scorer):
                 trainer._metrics, trainer._total_train_tokens = records
 
 
-class RiskSFTTrainer(RiskTrainer, SFTTrainer):  # type: ignore[misc]
+class RiskSFTTrainer(RiskTrainer, SFTTrainer):
     """TRL's ``SFTTrainer`` with the further arguments of :class:`RiskTrainer`."""
 
     _scorer_class = _FusedScorer
 
 
-class RiskDPOTrainer(RiskTrainer, DPOTrainer):  # type: ignore[misc]
+class RiskDPOTrainer(RiskTrainer, DPOTrainer):
     """TRL's ``DPOTrainer`` with the further arguments of :class:`RiskTrainer`.
 
     Each pair is an example, with the loss that ``DPOTrainer`` gives it in a batch of its own.

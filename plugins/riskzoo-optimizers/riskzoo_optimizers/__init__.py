@@ -6,8 +6,8 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_optimizers.requirements import deciding_share
-    from riskzoo_optimizers.rolling import window_for
+    from riskzoo_optimizers.rolling import among_recent, window_for
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
-__all__ = ["deciding_share", "window_for"]
+__all__ = ["among_recent", "deciding_share", "window_for"]

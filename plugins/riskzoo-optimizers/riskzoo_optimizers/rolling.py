@@ -1,16 +1,16 @@
 """Gradient steps on the risk of the last few batches together."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from riskzoo_core import Problem, RiskFunctional, example_weights
+from riskzoo_gradients import flat_risk
 from riskzoo_optimizers.any_risk import AnyRiskMethod
 from riskzoo_optimizers.requirements import batches_lack_tail, count, deciding_share, require_fixed
-from riskzoo_optimizers.stochastic import Stochastic
 
 _TAIL_ROWS = 50
 _SHORTEST = 1000
@@ -54,11 +54,28 @@ class Rolling(AnyRiskMethod):
         return {"groups": problem.groups}
 
     def weigh(self, losses: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor]:
-        columns = {"losses": losses, **self.keywords_for(losses, indices)}
-        columns = {name: remember(self, name, new, self.window) for name, new in columns.items()}
-        recent = columns.pop("losses")
-        value, weights = example_weights(self.risk, recent, **columns)
-        return value, weights[: len(losses)] * (len(recent) / len(losses))
+        columns = self.keywords_for(losses, indices)
+        return example_weights(
+            lambda x: among_recent(self, self.risk, x, columns, self.window), losses
+        )
+
+
+class Memory(Protocol):
+    """Where :func:`remember` keeps values, and how many of them are real."""
+
+    state: dict[str, Tensor]
+    counters: dict[str, Any]
+
+
+def among_recent(
+    memory: Memory, risk: Any, losses: Tensor, columns: dict[str, Tensor], window: int
+) -> Tensor:
+    """Return the risk of a batch and the losses before it. ``columns`` are the risk's keywords."""
+    recent = remember(memory, "losses", losses.detach(), window)
+    columns = {name: remember(memory, name, new, window) for name, new in columns.items()}
+    # The batch's part of the gradient is scaled up to stand for the whole.
+    scaled = losses.detach() + (losses - losses.detach()) * (len(recent) / len(losses))
+    return flat_risk(risk, torch.cat([scaled, recent[len(losses) :]]), columns)
 
 
 def window_for(share: float) -> int:
@@ -66,7 +83,7 @@ def window_for(share: float) -> int:
     return math.ceil(min(max(_TAIL_ROWS / share, _SHORTEST), _LONGEST))
 
 
-def remember(method: Stochastic, name: str, batch: Tensor, window: int) -> Tensor:
+def remember(method: Memory, name: str, batch: Tensor, window: int) -> Tensor:
     """Return the batch followed by up to ``window`` values before it, and keep the newest."""
     kept = method.counters.get(name, 0)
     earlier = method.state[name] if kept else batch[:1].expand(window, *batch.shape[1:])

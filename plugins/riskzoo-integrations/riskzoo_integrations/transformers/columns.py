@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, IterableDataset
 
 from riskzoo_core import RiskzooError
 
@@ -24,7 +24,7 @@ class Groups:
 
     def read(self, dataset: Any) -> Tensor | None:
         """Give new labels a code, in the same order in every process, and return each row's."""
-        if not isinstance(dataset, Sized) or not hasattr(dataset, "__getitem__"):
+        if not _is_indexed(dataset):
             return None
         if self.column in getattr(dataset, "column_names", ()):
             labels = [*dataset[self.column][:]]
@@ -34,6 +34,11 @@ class Groups:
             if isinstance(label, str):
                 self._codes.setdefault(label, len(self._codes))
         return self._coded(labels)
+
+    def learn(self, dataset: Any) -> None:
+        """Read a dataset if it has the column. Rows that are only predicted need none."""
+        if _is_indexed(dataset) and self.column in dataset[0]:
+            self.read(dataset)
 
     def of(self, samples: Iterable[Mapping[str, Any]]) -> Tensor:
         return self._coded(map(self._label, samples))
@@ -58,6 +63,12 @@ class Groups:
                 )
             codes.append(int(code))
         return torch.tensor(codes, dtype=torch.int64)
+
+
+def _is_indexed(dataset: Any) -> bool:
+    return (
+        isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset) and len(dataset) > 0
+    )
 
 
 @dataclass

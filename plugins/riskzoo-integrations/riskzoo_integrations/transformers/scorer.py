@@ -110,7 +110,7 @@ class Scorer:
         if not tokens or is_encoder_decoder(self.trainer.model):
             return None
         flattened = isinstance(self.trainer.data_collator, DataCollatorWithFlattening)
-        if flattened and self._averages and inputs.keys().isdisjoint(MARKERS):  # type: ignore[attr-defined]
+        if flattened and self._averages and inputs.keys().isdisjoint(MARKERS):
             raise RiskzooError(
                 "Nothing in this batch tells where its sequences start. Give "
                 "DataCollatorWithFlattening return_position_ids=True."

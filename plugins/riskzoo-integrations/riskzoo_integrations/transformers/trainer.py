@@ -182,13 +182,15 @@ class RiskTrainer(Trainer):
         if self._signature_columns is None:
             super()._set_signature_columns_if_needed()
             own = [] if self._groups is None else [self._groups.column]
-            self._signature_columns: Any = [*{*self._signature_columns, *own, KEYS["indices"]}]
+            self._signature_columns: Any = [
+                *{*(self._signature_columns or ()), *own, KEYS["indices"]}
+            ]
 
     def _get_dataloader(self, dataset: Any, *arguments: Any, **keywords: Any) -> Any:
         collator, training = self.data_collator, keywords.get("is_training", False)
         numbered = training and self._objective.method is not None
-        if self._groups is not None and has_length(dataset) and self._groups.column in dataset[0]:
-            self._groups.read(dataset)
+        if self._groups is not None and dataset is not self.train_dataset:
+            self._groups.learn(dataset)
         if numbered or self._groups is not None:
             self.data_collator: Any = ColumnCollator(collator, self._groups)
         try:
@@ -201,12 +203,12 @@ class RiskTrainer(Trainer):
         """Describe the training to an optimizer, which reads no inputs or targets of it."""
         if not has_length(self.train_dataset):
             raise RiskzooError("risk_optimizer needs a train_dataset of known length.")
-        args, rows = self.args, torch.zeros(len(self.train_dataset))  # type: ignore[arg-type]
+        args, rows = self.args, torch.zeros(len(self.train_dataset))
         size = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         epochs = args.max_steps * size / len(rows) if args.max_steps > 0 else args.num_train_epochs
         return Problem(
             self.risk,
-            self.model_wrapped,  # type: ignore[arg-type]
+            self.model_wrapped,
             rows,
             rows,
             nn.functional.cross_entropy,
