@@ -24,6 +24,7 @@ ACCEPTED = {
     "newton": SPECTRAL,
     "prospect": SPECTRAL,
     "lbfgs": SPECTRAL | OTHER_CONVEX,
+    "interior_point": set(),  # It takes neither default loss.
     "trunc_cvar": CVAR,
     "ada_cvar": CVAR,
     "marginal_dro": CVAR,
@@ -96,7 +97,7 @@ def suits(risk, optimizer, model, kind):
         return False
     if (optimizer, kind) == ("marginal_dro", "images"):
         return False
-    if optimizer == "lbfgs" and risk in ("trimmed", "inverted_cvar"):
+    if optimizer == "lbfgs" and risk in ("trimmed", "inverted_cvar", "doro"):
         return kind == "numbers"
     return optimizer in ("auto", "first_order", "rolling") or risk in ACCEPTED[optimizer]
 
@@ -211,7 +212,7 @@ def test_lbfgs_finds_the_least_absolute_deviations():
     data = small("numbers", 300, unit=50)
     x, y = data.splits["train"].inputs.numpy(), data.splits["train"].targets.numpy()
     best = np.abs(QuantileRegressor(alpha=0).fit(x, y).predict(x) - y).mean()
-    run = quick(data, loss="absolute")
+    run = quick(data, optimizer="lbfgs", loss="absolute")
     assert run.training["optimizer"] == "lbfgs"
     assert value_of(run, "mean") == pytest.approx(best, rel=1e-5)
 

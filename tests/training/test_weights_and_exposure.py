@@ -145,6 +145,31 @@ def test_delta_is_in_the_units_of_the_target():
     assert predictions(train(data, loss="huber:delta=300", **QUICK)) == pytest.approx([1100] * 4)
 
 
+def test_a_wild_target_does_not_blur_a_huber_fit():
+    x, y, _, _ = survey(40)
+    runs = [train(data_of(x, np.r_[y[:-1], wild]), loss="huber", **QUICK) for wild in (1e3, 1e10)]
+    np.testing.assert_allclose(*map(predictions, runs), atol=1e-3)
+
+
+def test_a_run_does_not_predict_without_its_link():
+    class Own(type(registry.get("poisson"))):
+        pass
+
+    frame = pd.DataFrame({"x": [0, 0, 1, 1], "y": [1.5, 2.5, 7, 9]})
+    train(registry.get("table", path=frame, target="y", test_fraction=0), loss=Own(), out="run")
+    found = load_run("run", loss=Own()).predict(frame).prediction
+    assert found.tolist() == pytest.approx([2, 2, 8, 8], rel=1e-4)
+    with pytest.raises(RiskzooError, match="load_run as loss"):
+        load_run("run").predict(frame)
+
+
+def test_weights_that_a_risk_cannot_report_on_are_refused_before_training():
+    (x, y, _, weights), seen = survey(), []
+    with pytest.raises(RiskzooError, match="whole numbers"):
+        train(data_of(x, y, weights=weights), lambda losses: losses.mean(), callbacks=[seen.append])
+    assert not seen
+
+
 def test_a_solver_that_takes_no_exposure_is_refused(fresh_registry):
     class Plain:
         def solve(self, problem):

@@ -10,6 +10,7 @@ import torch
 
 from riskzoo_core import DivergedError, Split, registry
 from riskzoo_tables import SparseRows, dense_columns
+from riskzoo_training.copies import find_copies
 from riskzoo_training.folds import Fold, make_folds
 from riskzoo_training.loop import Loop
 from riskzoo_training.outliers import WILD
@@ -98,7 +99,8 @@ def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
     ordinary = (scaled.abs() <= WILD).all(1).cpu().numpy()
     targets, seed = rows.targets.cpu().numpy(), prepared.settings.seed
     classes = targets if classifies else None
-    every = make_folds(len(rows), seed, clusters=rows.clusters, times=rows.times, classes=classes)
+    clusters = find_copies(rows.inputs, rows.targets) if rows.clusters is None else rows.clusters
+    every = make_folds(len(rows), seed, clusters=clusters, times=rows.times, classes=classes)
     folds: list[Fold] = []
     for kept, held in reversed(every):
         # No penalty helps with a class that the other rows lack.

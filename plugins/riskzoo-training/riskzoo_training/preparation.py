@@ -27,7 +27,7 @@ from riskzoo_tables import as_dense
 from riskzoo_training.outliers import WILD
 from riskzoo_training.predictor import Predictor, for_one_unit
 from riskzoo_training.risk_state import load_risk_state, risk_state
-from riskzoo_training.scaling import Scaling, predicts_target
+from riskzoo_training.scaling import Scaling, grows_slowly, predicts_target
 from riskzoo_training.settings import Settings, default_batch_size
 from riskzoo_training.weights import can_weigh, repeated, rows_that_count
 
@@ -138,8 +138,8 @@ def _standard_scaling(
         )
     if _scales_target(predictor, rows):
         # Where wild targets decide the optimum, as for the mean squared error, they set the scale.
-        degree = getattr(registry.as_loss(predictor.loss), "degree", 2)
-        without_wild = robust and (degree < 2 or _ignores_outliers(risk, settings))
+        slow = grows_slowly(registry.as_loss(predictor.loss), rows.targets)
+        without_wild = robust and (slow or _ignores_outliers(risk, settings))
         scaling = scaling.with_target(rows.targets, without_wild, rows.weights)
     elif hasattr(loss := registry.as_loss(predictor.loss), "link"):
         scaling = scaling.with_link(loss, rows)

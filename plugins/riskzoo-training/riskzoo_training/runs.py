@@ -120,6 +120,7 @@ class Run:
         }
         preprocessing = {
             "loss": _spec_that_rebuilds(self.predictor.loss),
+            "has_link": hasattr(registry.as_loss(self.predictor.loss), "link"),
             "classes": self.predictor.classes,
             "offsets": self.predictor.offsets,
             "intercepts": self.predictor.intercepts,
@@ -164,7 +165,8 @@ def load_run(
     Args:
         model: Receives the weights, for a run whose model was given as an object.
         risk: Likewise receives the parameters of a risk that no spec builds.
-        loss: Scores new rows, for a run whose loss was a function. Predictions do not need it.
+        loss: Scores new rows, for a run whose loss no spec builds. Predictions need it only if it
+            has a link.
     """
     folder = Path(folder)
     manifest = run_folder.read_manifest(folder)
@@ -187,7 +189,7 @@ def load_run(
             Predictor(
                 model,
                 Scaling(**stored["scaling"]),
-                stored["loss"] or loss or _missing_loss,
+                _stored_loss(stored, loss),
                 classes,
                 offsets=stored.get("offsets", ()),
                 intercepts=stored.get("intercepts", ()),
@@ -216,6 +218,8 @@ def _spec_that_rebuilds(loss: Loss | str) -> str | None:
     """A function may share its name with another loss, which must not take its place."""
     if isinstance(loss, str):
         return loss
+    if isinstance(loss, _MissingLoss):
+        return loss.spec
     with suppress(ValueError, RuntimeError, RiskzooError):
         rebuilt = registry.as_loss(spec := registry.spec_of(loss))
         same = type(rebuilt) is type(loss) and not isroutine(loss) and vars(rebuilt) == vars(loss)
@@ -223,10 +227,28 @@ def _spec_that_rebuilds(loss: Loss | str) -> str | None:
     return None
 
 
-def _missing_loss(outputs: object, targets: object) -> NoReturn:
-    raise RiskzooError(
-        "This run's loss was a Python function. To score new rows, pass it to load_run as loss."
-    )
+def _stored_loss(stored: dict[str, Any], given: Loss | str | None) -> Loss | str:
+    """Without its loss a run still opens, and predicts unless the loss had a link."""
+    reason = "This run's loss was a Python function or object, so pass it to load_run as loss."
+    if spec := stored["loss"]:
+        try:
+            registry.as_loss(spec)
+            return str(spec)
+        except RiskzooError as error:
+            reason = f"This run needs the loss {spec}. {error}"
+    return given or _MissingLoss(spec, reason, stored.get("has_link", False))
+
+
+class _MissingLoss:
+    """Stands for a loss that cannot be built, and says so when it is used."""
+
+    def __init__(self, spec: str | None, reason: str, has_link: bool) -> None:
+        self.spec, self.reason = spec, reason
+        if has_link:
+            self.link = self.inverse_link = self
+
+    def __call__(self, *tensors: object) -> NoReturn:
+        raise RiskzooError(self.reason)
 
 
 @cache

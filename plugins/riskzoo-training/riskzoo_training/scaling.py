@@ -202,6 +202,15 @@ def with_exposure(outputs: Tensor, rows: Split) -> Tensor:
     return outputs + log_exposure(rows.exposure).to(outputs.device)[:, None]
 
 
+def grows_slowly(loss: Loss, targets: Tensor) -> bool:
+    """Whether errors as large as the targets' range cost clearly less than their square would."""
+    if hasattr(loss, "degree"):
+        return bool(loss.degree < 2)
+    least, most = (end.double() for end in targets.aminmax())
+    near, far = loss(torch.stack([most, 2 * most - least])[:, None], least.repeat(2))
+    return bool(far < 3 * near)
+
+
 def predicts_target(loss: Loss, targets: Tensor) -> bool:
     """Whether a model's output is in the target's units, unlike the logarithm of a rate."""
     if hasattr(loss, "degree") or hasattr(loss, "link"):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from riskzoo_core import (
@@ -29,6 +30,7 @@ from riskzoo_training.probabilities import unfit_probabilities
 from riskzoo_training.run_folder import read_manifest, require_free
 from riskzoo_training.runs import Run, load_run
 from riskzoo_training.settings import Settings, default_model
+from riskzoo_training.weights import takes_weights, weighted_risk
 
 
 def train(
@@ -84,6 +86,7 @@ def train(
                 loaded = load_data(
                     source, model, shifts, validation, settings.seed, settings.device
                 )
+        _require_assessable(risk, loaded)
         digest = fingerprint(loaded) if folder else None
         sparse = any(isinstance(rows.inputs, SparseRows) for rows in loaded.splits.values())
         if sparse and _saved_digest(folder if finished else None, checkpoints) not in (
@@ -129,6 +132,14 @@ def train(
             run.folder = launch.on_first(lambda: run.save_at_or_beside(folder, overwrite))
             _discard(checkpoints)
         return run
+
+
+def _require_assessable(risk: RiskFunctional | str, data: Data) -> None:
+    """Refuse weights that the results could not honour, before training rather than after it."""
+    function = registry.as_risk(risk)
+    for rows in [] if takes_weights(function) else data.splits.values():
+        if rows.weights is not None and (rows.weights >= 0).all() and rows.weights.any():
+            weighted_risk(function, torch.ones(len(rows)), rows.groups, rows.weights)
 
 
 def _probability_notes(run: Run) -> list[str]:

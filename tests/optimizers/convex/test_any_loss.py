@@ -117,7 +117,8 @@ def test_a_log_link_matches_scikit_learn(loss, peer, level, optimizer):
 def test_the_optimum_holds_in_any_units_and_with_a_penalty(loss, risk, scale, l2):
     x, y = rows(1)
     problem, spec = solved(x, scale * y + 1000, loss, risk, l2)
-    assert spec == ("lbfgs" if loss == "absolute" or "entropic" in risk else "newton")
+    exact = "interior_point" if loss == "absolute" else "newton"
+    assert spec == ("lbfgs" if "entropic" in risk else exact)
     assert objective_of(problem) == pytest.approx(lowest_nearby(problem), rel=1e-5)
 
 
