@@ -3,6 +3,7 @@
 import io
 import json
 from contextlib import suppress
+from itertools import product
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ class _SquaredError(nn.MSELoss):
 
 
 class _Trial:
-    """The optimizer on a small problem, under the first registered risk that it accepts."""
+    """The optimizer on a small problem, under the first loss and risk that it accepts."""
 
     def __init__(self, spec: str) -> None:
         factory = registry.load(parse_spec(spec)[0], "optimizers")
@@ -50,9 +51,9 @@ class _Trial:
         own = getattr(factory, "example_model", None)
         torch.default_generator.manual_seed(0)
         self.model = build_for(own, (3,), width) if own else nn.Linear(3, width)
-        for name in registry.names("functionals"):
+        for each, name in product((loss, *registry.names("losses")), registry.names("functionals")):
             with suppress(RiskzooError):
-                arguments = registry.new_risk(name), self.model, rows.inputs, rows.targets, loss
+                arguments = registry.new_risk(name), self.model, rows.inputs, rows.targets, each
                 self.problem = Problem(*arguments, _BATCH, groups=groups)
                 self.plan = OptimizerPlan(spec, self.problem)
                 break
