@@ -1,7 +1,8 @@
 """The search for segments against sliceline on Adult, and on a million rows.
 
-``python -m benchmarks.segments [held-out] [planted] [gates]`` prints how bad the segments are on
-held-out rows, how often planted ones are found, and how often a gate passes that should not.
+``python -m benchmarks.segments [held-out] [planted] [gates] [bound]`` prints how bad the segments
+are on held-out rows, how often planted ones are found, how often a gate passes that should not, and
+how tight the distribution-free bound is.
 """
 
 import os
@@ -125,9 +126,23 @@ def print_gates(rng: np.random.Generator, draws: int = 1000) -> None:
             print(f"{name}, {n} rows: a gate just under the truth passes for {rates}")
 
 
+def print_bound(rng: np.random.Generator, draws: int = 300) -> None:
+    risk = "cvar:alpha=0.1"
+    for name, law in {"Beta(1, 9)": stats.beta(1, 9), "uniform": stats.uniform()}.items():
+        truth = 10 * law.expect(lb=law.isf(0.1))
+        for n in (500, 2000):
+            samples = law.rvs((draws, n), random_state=rng)
+            bounds = np.array([assess(x, risk, max_loss=1).records()[-1]["value"] for x in samples])
+            wrong = np.mean(bounds < truth)
+            print(
+                f"{name}, {n} rows: truth {truth:.3f}, bound {bounds.mean():.3f}, wrong {wrong:.1%}"
+            )
+
+
 if __name__ == "__main__":
     parts = {"held-out": print_held_out}
     parts |= {"planted": partial(print_planted, np.random.default_rng(0))}
     parts |= {"gates": partial(print_gates, np.random.default_rng(0))}
+    parts |= {"bound": partial(print_bound, np.random.default_rng(0))}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -29,7 +29,7 @@ class BinnedColumn:
     has a bin for each level and, if it is ``open``, a last one for all rarer levels.
 
     Attributes:
-        values: Of every row, with dates as days since 1970. None for a category.
+        values: Of the searched rows, with dates as days since 1970. None for a category.
         levels: Each level's label, and the ways in which the cells spell it.
     """
 
@@ -47,19 +47,29 @@ class BinnedColumn:
         return len(self.levels) + self.open if self.values is None else len(self.cuts) + 2
 
 
-def binned(frame: pd.DataFrame, name: Any, rows: Codes) -> BinnedColumn | None:
+def binned(cells: pd.Series, rows: Codes) -> BinnedColumn | None:
     """Choose bins from the given rows, or return None if they offer no condition."""
-    cells = frame[name]
     if cells.dtype.kind in "iufmM":
-        return _ordered(frame, name, rows)
+        return _ordered(cells, *ordered_values(cells.iloc[rows]))
     try:
         codes, distinct = columns.factorized(cells.iloc[rows])
     except RiskzooError:
         return None
     if not isinstance(cells.dtype, pd.CategoricalDtype) and _may_be_ordered(distinct):
         with suppress(RiskzooError):
-            return _ordered(frame, name, rows)
+            # Most text that is no number fails here, before the whole column is read.
+            ordered_values(cells.iloc[rows[np.unique(codes, return_index=True)[1]]])
+            values, holds_dates = ordered_values(cells)
+            return _ordered(cells, values[rows], holds_dates)
     return _category(cells, codes, distinct)
+
+
+def ordered_values(cells: pd.Series) -> tuple[NDArray[np.floating[Any]], bool]:
+    """Read numbers or dates, and tell whether they are dates. Other text is refused."""
+    read = OrderedColumn.read(cells.to_frame("cells"), "cells")
+    # A rule compares single-precision cells with a number that is rounded likewise.
+    single = str(cells.dtype).lower() in ("float32", "float[pyarrow]")
+    return read.values.astype(np.float32) if single else read.values, read.holds_dates
 
 
 def as_date(days: float) -> np.datetime64:
@@ -74,12 +84,7 @@ def _may_be_ordered(distinct: pd.Index) -> bool:
     return 2 * with_digits > len(texts) and not any(map(_CODE.fullmatch, texts))
 
 
-def _ordered(frame: pd.DataFrame, name: Any, rows: Codes) -> BinnedColumn | None:
-    cells, read = frame[name], OrderedColumn.read(frame, name)
-    # A rule compares single-precision cells with a number that is rounded likewise.
-    single = str(cells.dtype).lower() in ("float32", "float[pyarrow]")
-    values: NDArray[Any] = read.values.astype(np.float32) if single else read.values
-    searched = values[rows]
+def _ordered(cells: pd.Series, searched: NDArray[Any], holds_dates: bool) -> BinnedColumn | None:
     ordered = np.sort(searched[np.isfinite(searched)])
     if not len(ordered):
         return None
@@ -92,11 +97,11 @@ def _ordered(frame: pd.DataFrame, name: Any, rows: Codes) -> BinnedColumn | None
         shared = marks[counts > 1]
         beside = [ordered.searchsorted(shared) - 1, ordered.searchsorted(shared, "right")]
         marks = np.union1d(marks, ordered.take(beside, mode="clip"))
-    roundest = _roundest_date if read.holds_dates else _roundest
+    roundest = _roundest_date if holds_dates else _roundest
     cuts = np.unique(list(map(roundest, marks[:-1].tolist(), marks[1:].tolist())))
-    bins = cuts.astype(values.dtype).searchsorted(searched, "right")
+    bins = cuts.astype(searched.dtype).searchsorted(searched, "right")
     bins[np.isnan(searched)] = len(cuts) + 1
-    return BinnedColumn(cells, bins, values, read.holds_dates, cuts) if np.ptp(bins) else None
+    return BinnedColumn(cells, bins, searched, holds_dates, cuts) if np.ptp(bins) else None
 
 
 def _roundest(low: float, high: float) -> float:

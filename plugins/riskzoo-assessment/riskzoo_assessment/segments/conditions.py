@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from riskzoo_assessment.segments.binning import BinnedColumn, as_date
+from riskzoo_assessment.segments.binning import BinnedColumn, as_date, ordered_values
 from riskzoo_assessment.segments.search import Mask
 from riskzoo_tables import columns
 
@@ -39,7 +40,8 @@ def condition(column: BinnedColumn, bins: Collection[int]) -> Condition:
     """Write out the condition that a row falls into one of some bins."""
     if column.values is None:
         return _of_levels(column, bins)
-    name, blank = _quoted(column.cells.name), np.isnan(column.values)
+    name, values = _quoted(column.cells.name), ordered_values(column.cells)[0]
+    blank = np.isnan(values)
     low, high = min(bins) - 1, max(bins)
     if low == len(column.cuts):
         rows, words, forms = blank, "is blank", [f"{name}.isna()"]
@@ -47,16 +49,16 @@ def condition(column: BinnedColumn, bins: Collection[int]) -> Condition:
         rows, words, forms = ~blank, "is not blank", [f"{name}.notna()"]
     else:
         ends = [float(column.cuts[k]) if 0 <= k < len(column.cuts) else None for k in (low, high)]
-        rows, words, forms = _of_range(column, name, *ends)
+        rows, words, forms = _of_range(column, values, name, *ends)
     rule = forms[0] if column.cells.dtype.kind in "iufM" else _true_form(column.cells, rows, forms)
     return Condition(rows, f"{column.cells.name} {words}", rule)
 
 
 def _of_range(
-    column: BinnedColumn, name: str, low: float | None, high: float | None
+    column: BinnedColumn, values: NDArray[Any], name: str, low: float | None, high: float | None
 ) -> tuple[Mask, str, list[str]]:
     """Return the rows, the words, and the forms that the rule may take."""
-    values, dtype = np.asarray(column.values), column.cells.dtype
+    dtype = column.cells.dtype
     rows = (values >= (-np.inf if low is None else low)) & (True if high is None else values < high)
     dated = column.holds_dates
     first, last = ("" if end is None else _written(end, dated) for end in (low, high))

@@ -49,7 +49,7 @@ class Finder:
         enough = min(wanted * size / len(self.confirming), _MOST_SHARE_FOR_INTERVAL * size)
         fewest = int(max(_FEWEST_ROWS, _LEAST_SHARE * size, enough))
         giveaways, names = Giveaways(models, self.searched), features.columns
-        columns = (binned(features, n, self.searched) for n in names.drop_duplicates(keep=False))
+        columns = (binned(features[n], self.searched) for n in names.drop_duplicates(keep=False))
         usable = giveaways.removed_from(filter(None, columns))
         if usable:
             counted = None if weights is None else self.weights[self.searched]

@@ -59,7 +59,7 @@ class Giveaways:
         for column in candidates:
             if self._is_known(column):
                 continue
-            if column.values is not None and (what := self._likeness(column.values[self.rows])):
+            if column.values is not None and (what := self._likeness(column.values[self.places])):
                 alike.setdefault(what, []).append(repr(column.cells.name))
             else:
                 kept.append(column)
@@ -76,7 +76,7 @@ class Giveaways:
             return True
         if column.values is None:
             return False
-        values = column.values[self.rows].astype(float)
+        values = column.values[self.places].astype(float)
         known = (*self.labels, *self.losses, *self.targets, *self.predictions)
         return any(_equal(values, other) for other in known) or _counts_rows(column)
 
