@@ -3,8 +3,8 @@
 import io
 import json
 from contextlib import suppress
-from itertools import product
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch

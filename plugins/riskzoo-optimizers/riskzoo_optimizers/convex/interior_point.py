@@ -17,6 +17,7 @@ from riskzoo_optimizers.convex.solver import LinearSolver
 _MOST_STEPS = 300
 _MOST_WORK = 2e10
 _ROUGH = 1e-3
+_PERFECT_FIT = 1e-4
 _NEARLY = 0.99
 _ROUNDING = 1e-14
 
@@ -55,13 +56,20 @@ class InteriorPoint(LinearSolver):
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         tol = max(self.tol, _ROUGH) if linear.source.rough else self.tol
-        certificate, path, steps = Certificate(linear, tol), _Path(linear), 0
+        certificate, path, steps = _Certificate(linear, tol), _Path(linear), 0
         while not certificate.holds and steps < _MOST_STEPS and path.advance():
             steps += 1
             certificate.offer(path.coefficients, linear.objective(path.coefficients))
             certificate.lower = max(certificate.lower, path.lower_bound())
         advice = "A larger l2 makes the problem easier."
         return {"steps": steps, **certificate.conclude("interior_point", advice)}
+
+
+class _Certificate(Certificate):
+    @property
+    def scale(self) -> float:
+        """Rounding errors are not squared here, so a perfect fit keeps more of them."""
+        return max(super().scale, _PERFECT_FIT * self._at_zero)
 
 
 class _Move(NamedTuple):
