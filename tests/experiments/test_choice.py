@@ -316,11 +316,9 @@ def test_a_blend_for_the_worst_group_keeps_the_totals_and_is_saved_whole(tmp_pat
     assert run.predictor.outcomes(data.load(0).splits["test"]).losses == pytest.approx(rows.losses)
 
 
-@pytest.mark.parametrize("levels", [1100, 2500])
-def test_trees_go_on_alone_where_a_category_has_too_many_levels(levels, caplog):
-    shops = np.arange(5 * levels) % levels
+def test_both_models_take_a_category_of_thousands_of_levels(caplog):
+    shops = np.arange(10_000) % 2500
     frame = pd.DataFrame({"shop": [f"s{i}" for i in shops], "x": shops % 7, "y": shops % 7 + 0.5})
-    result = compare(table(frame, task="regression"), "mean", ["mean"])
-    assert [each.name for each in result.standings] == ["boosted mean"]
-    assert list(result.failures) == ["linear"]
+    result = compare(table(frame, task="regression"), "mean", ["mean"], l2=1e-3)
+    assert {each.name for each in result.standings} == {"mean", "boosted mean"}
     assert len(caplog.messages) == len(set(caplog.messages))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.datasets import load_digits
 from torch import nn
 
 from riskzoo_assessment import goal_score
@@ -167,6 +168,27 @@ def test_many_levels_and_blanks_carry_signal_through_a_saved_run(cli, tmp_path):
     assert run.outcomes["test"].losses.mean() < 0.3
     found = run.predict(pd.DataFrame({"shop": ["new", "new"], "size": [0.0, None]})).prediction
     assert found[1] - found[0] == pytest.approx(2, abs=0.3)
+
+
+def test_each_of_many_levels_gets_its_shrunk_effect(tmp_path):
+    rng = np.random.default_rng(10)
+    shop = np.arange(6000) % 500
+    y = rng.normal(size=500)[shop] + rng.normal(0, 2, 6000)
+    frame = pd.DataFrame({"shop": [f"s{i}" for i in shop], "y": y})
+    table = registry.get("table", path=frame[:4000], test=frame[4000:], target="y")
+    losses = train(table, "mean", model=QUICK, out=tmp_path / "run").outcomes["test"].losses
+    # With 8 rows a shop and variances of 1 and 4, the best estimate is 2/3 of the shop's mean.
+    best = np.bincount(shop[:4000], y[:4000])[shop[4000:]] / 12
+    assert losses.mean() < 1.02 * np.mean((y[4000:] - best) ** 2)
+    found = load_run(tmp_path / "run").predict(frame[4000:]).prediction.to_numpy()
+    assert (found - y[4000:]) ** 2 == pytest.approx(losses)
+
+
+def test_classes_that_a_line_separates_do_not_make_it_overconfident():
+    x, y = load_digits(n_class=2, return_X_y=True)
+    y[::25] = 1 - y[::25]
+    # Knowing the digit and that 4% of the labels are wrong gives 0.168.
+    assert fitted(data_of(x, y, ("0", "1")))[1].losses.mean() < 0.25
 
 
 def test_a_base_is_corrected_and_asked_for_again(cli, tmp_path):

@@ -23,6 +23,8 @@ def rows():
     frame["site"] = rng.choice(["North", "south", "7", None], 1000)
     frame["day"] = (pd.Timestamp("2020") + pd.to_timedelta(frame.index % 300, "D")).astype(str)
     signal = 2 * np.sin(2 * np.log(frame.a / frame.b)) + (frame.site == "North")
+    frame["shop"] = [f"s{k}" for k in rng.integers(0, 50, 1000)]
+    signal += frame.shop.str.endswith(("1", "2", "3"))
     signal += frame.index % 300 / 200 + frame["unit price"].clip(upper=3)
     frame["unit price"] = frame["unit price"].mask(rng.random(1000) < 0.1)
     frame["years"] = rng.uniform(0.5, 1, 1000)
@@ -51,10 +53,11 @@ def test_the_files_predict_as_the_run_does(rows, tmp_path, classes, risk, loss, 
     run.predictor = replace(run.predictor, offsets=shifts[::-1], intercepts=shifts)
     export_lightgbm(run, tmp_path / "trees")
     assert (tmp_path / "trees/first.txt").exists() == (risk != "mean")
+    assert run.predictor.model.first.effects
 
     new = frame[:300].assign(site=["north ", "new", 7.0, *frame.site[3:300]])
     new.loc[:20, "a"] *= np.linspace(-50, 50, 21)
-    new.loc[21:25, "b"] = np.nan
+    new.loc[21:25, "b"], new.loc[24:28, "shop"] = np.nan, "new"
     found = runpy.run_path(tmp_path / "trees/predict.py")["predict"](new)
     pd.testing.assert_frame_equal(found, run.predict(new), rtol=1e-9, check_dtype=False)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -14,8 +14,6 @@ from riskzoo_training import BackboneEncoder, default_model, find_copies
 Model = nn.Module | str
 Loaded = list[tuple[Model, Data | str]]
 """Each model with its data, or with the reason why it is left out."""
-
-_MOST_INDICATORS = 1000
 
 
 def load_for(models: Sequence[Model], load: Callable[[Model | None], Data]) -> Loaded:
@@ -32,18 +30,8 @@ def load_for(models: Sequence[Model], load: Callable[[Model | None], Data]) -> L
 
 
 def load_for_defaults(load: Callable[[Model | None], Data], with_trees: bool) -> Loaded:
-    """Choose the usual model for the data and, for a table, trees too.
-
-    Trees take categories of any size, so they go on alone where indicators would be too many.
-    """
-    linear, trees = (registry.provided_by("riskzoo-models", name) for name in ("linear", "boosted"))
-    try:
-        plain = load(None)
-    except RiskzooError as error:
-        if with_trees:
-            with _quietly(), suppress(RiskzooError):
-                return [(linear, str(error)), (trees, load(trees))]
-        raise
+    """Choose the usual model for the data and, for a table, trees too."""
+    plain, trees = load(None), registry.provided_by("riskzoo-models", "boosted")
     usual, rows = default_model(plain), next(iter(plain.splits.values()))
     # Trees do poorly on a backbone's many dense features, and take long.
     table = is_matrix(rows.inputs) and not isinstance(plain.encoder, BackboneEncoder)
@@ -53,9 +41,6 @@ def load_for_defaults(load: Callable[[Model | None], Data], with_trees: bool) ->
         native = load(trees)
     if usual == trees:
         return [(trees, native)]
-    if (extra := _width(plain) - _width(native)) > _MOST_INDICATORS:
-        reason = f"Its categories make {extra:,} more inputs. To try it anyway, use --model linear."
-        return [(usual, reason), (trees, native)]
     return [(usual, plain), (trees, native)]
 
 

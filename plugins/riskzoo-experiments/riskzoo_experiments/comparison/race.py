@@ -78,8 +78,6 @@ def _behind(family: Family, leaders: Sequence[Standing], tuner: Tuner) -> list[S
     for ours in found:
         rival = next(each for each in rivals if each.candidate is ours.candidate)
         theirs = rival.held.take(np.arange(len(brief.held_rows)))
-        # An accuracy on one fold is too rough to drop a model whose loss is lower.
-        lower_loss = not brief.goal.measure.is_risk and ours.mean_loss < mean_loss(theirs)
-        if lower_loss or ours.score < brief.judge.score(theirs):
+        if ours.mean_loss < mean_loss(theirs) or ours.score < brief.judge.score(theirs):
             return []
     return [replace(each, dropped=True) for each in found]

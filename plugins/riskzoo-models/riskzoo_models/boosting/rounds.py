@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core import DivergedError
+from riskzoo_models.boosting.levels import Codes, Effects, improved
 from riskzoo_models.boosting.objectives import Mean, Rows
 from riskzoo_models.boosting.trees import Array, directions, import_lightgbm, side_by_side
 from riskzoo_models.boosting.trend import newton_steps
@@ -36,7 +37,7 @@ class Grown:
     """Boosters, and what they add to each row's outputs.
 
     Attributes:
-        slopes: The average of their linear fits.
+        slopes, effects: The averages of their linear fits, and of their levels' effects.
         fitted: From their average.
         held_out: From the booster that did not see the row, or NaN.
         gain: How far the objective fell on the held-out rows.
@@ -44,6 +45,7 @@ class Grown:
 
     boosters: list[str]
     slopes: Array
+    effects: Effects
     rounds: int
     fitted: Array
     held_out: Array
@@ -51,7 +53,11 @@ class Grown:
 
 
 class Grower:
-    """Grows trees on one matrix of features, which is binned once."""
+    """Grows trees on one matrix of features, which is binned once.
+
+    Args:
+        levels: The codes of the columns whose levels get effects of their own.
+    """
 
     def __init__(
         self,
@@ -60,8 +66,9 @@ class Grower:
         rows: Rows,
         objective: type[Mean],
         parameters: Mapping[str, Any],
+        levels: Mapping[int, Codes] | None = None,
     ) -> None:
-        self.rows, self.objective = rows, objective
+        self.rows, self.objective, self.levels = rows, objective, levels or {}
         self.directions = directions(rows.offsets.shape[1])
         self.parameters = {**_ALWAYS, **parameters, "num_class": len(self.directions)}
         # LightGBM takes no table without columns, which an exposure alone would give.
@@ -112,7 +119,9 @@ class Grower:
                 Booster(self, np.flatnonzero(np.isfinite(self.rows.offsets[:, 0])), None, design)
             ]
             boosters[0].fit_trend(steps)
-            best = [boosters[0].grow(rounds)]
+            best = [boosters[0].state()]
+            for _ in range(0, rounds, step):
+                best = [boosters[0].grow(step)]
         fitted = np.zeros_like(held_out)
         for booster, state in zip(boosters, best, strict=True):
             fitted[booster.train] += state.train / len(boosters)
@@ -120,9 +129,9 @@ class Grower:
         texts = [booster.text(state.rounds) for booster, state in zip(boosters, best, strict=True)]
         gain = judge.score(first, first) - judge.score(losses, first)
         slopes = np.mean([booster.slopes for booster in boosters], 0)
-        return Grown(
-            texts, slopes, rounds, fitted @ self.directions, held_out @ self.directions, gain
-        )
+        effects = {at: np.mean([state.effects[at] for state in best], 0) for at in self.levels}
+        scores = fitted @ self.directions, held_out @ self.directions
+        return Grown(texts, slopes, effects, rounds, *scores, gain)
 
 
 def _fit_trends(boosters: Sequence[Booster], judge: Mean) -> int:
@@ -151,6 +160,7 @@ class State:
     """A booster's rounds so far, and its scores for its own rows and the held-out ones."""
 
     rounds: int
+    effects: Effects
     train: Array
     held: Array
 
@@ -173,6 +183,8 @@ class Booster:
         derivatives, improves = self.objective.derivatives, self.objective.improves
         self._steps = newton_steps(self._designs[0], width, derivatives, improves)
         self.start_from(np.zeros((design.shape[1], width)))
+        self._levels = grower.levels
+        self.effects = {at: np.zeros((x.max() + 2, width)) for at, x in grower.levels.items()}
         if grower.can_split and len(train):
             own = grower.dataset.subset(train.tolist())
             # Folds that sample other columns gain more from being averaged.
@@ -190,6 +202,14 @@ class Booster:
         self.slopes, self.starts = slopes, [design @ slopes for design in self._designs]
 
     def grow(self, rounds: int) -> State:
+        """Improve the levels' effects once, and add so many rounds of trees."""
+        for column, codes in self._levels.items():
+            scores = self.state().train
+            found = (each.reshape(scores.shape) for each in self.objective.derivatives(scores))
+            effects = improved(old := self.effects[column], codes[self.train], *found)
+            self.effects = {**self.effects, column: effects}
+            for start, rows in zip(self.starts, (self.train, self.held), strict=True):
+                start += (effects - old)[codes[rows]]
         for _ in range(rounds if self.native else 0):
             self.native.update(fobj=self._derivatives)  # type: ignore[union-attr]
         return self.state()
@@ -200,11 +220,11 @@ class Booster:
     def state(self) -> State:
         train, held = (each.copy() for each in self.starts)
         if self.native is None:
-            return State(0, train, held)
+            return State(0, self.effects, train, held)
         # LightGBM shows its running scores only to a metric.
         self.native.eval_train(lambda scores, _: _add(scores, train))
         self.native.eval_valid(lambda scores, _: _add(scores, held))
-        return State(self.native.current_iteration(), train, held)
+        return State(self.native.current_iteration(), self.effects, train, held)
 
     def text(self, rounds: int) -> str:
         return self.native.model_to_string(rounds) if self.native and rounds else ""

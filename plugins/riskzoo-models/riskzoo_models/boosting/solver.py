@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from riskzoo_core import Problem, UnsuitableError, traits_of
 from riskzoo_functionals import is_mean
+from riskzoo_models.boosting.levels import large_categories
 from riskzoo_models.boosting.model import Boosted
 from riskzoo_models.boosting.objectives import Mean, Robust, Rows, UnderRisk
 from riskzoo_models.boosting.pairs import with_pairs
@@ -140,8 +141,10 @@ def _first_stage(
     crossed = [features.shape[1] + i for i, pair in enumerate(pairs) if pair.kind == "category"]
     columns, categorical = with_pairs(features, pairs), [*model.categorical, *crossed]
 
+    levels = large_categories(columns, categorical, *folds[-1])
+
     def grow(with_trend: bool, **changes: int) -> Grown:
-        grower = Grower(columns, categorical, rows, objective, parameters | changes)
+        grower = Grower(columns, categorical, rows, objective, parameters | changes, levels)
         design = trend.design(features) if trend and with_trend else None
         return grower.cross_fit(folds, model.rounds, min(model.rounds, 5), design)
 
@@ -154,7 +157,7 @@ def _first_stage(
     if len(problem) < min(_SMALL_TABLE, _AMPLE_ROWS_A_FEATURE * features.shape[1]):
         grown = max(grown, grow(mostly_linear, extra_trees=True), key=lambda each: each.gain)
     trend = replace(trend, slopes=grown.slopes.tolist()) if trend and grown.slopes.size else None
-    stage = Stage(start, grown.boosters, pairs, rows.offsets + grown.held_out, trend)
+    stage = Stage(start, grown.boosters, pairs, rows.offsets + grown.held_out, trend, grown.effects)
     stage.remember(features, start + grown.fitted)
     return stage
 

@@ -17,6 +17,7 @@ import torch
 from numpy.typing import NDArray
 
 from riskzoo_core import RiskzooError
+from riskzoo_models.boosting.levels import Effects, effect_scores
 from riskzoo_models.boosting.pairs import Pair, with_pairs
 from riskzoo_models.boosting.trend import Trend
 
@@ -72,7 +73,7 @@ def directions(width: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """The average of several boosters, plus a constant and a trend.
+    """The average of several boosters, plus a constant, a trend and the effects of levels.
 
     It never changes, so models share it.
 
@@ -87,6 +88,7 @@ class Stage:
     pairs: Sequence[Pair] = ()
     held_out: Array = field(default_factory=lambda: np.empty((0, 0)))
     trend: Trend | None = None
+    effects: Effects = field(default_factory=dict)
     _known: dict[bytes, Array] = field(default_factory=dict, repr=False)
 
     def outputs(self, features: Array) -> Array:
@@ -94,16 +96,18 @@ class Stage:
         outputs, along = np.tile(self.start, (len(features), 1)), directions(len(self.start))
         if self.trend:
             outputs += self.trend.scores(features) @ along
-        if not any(self.boosters) or not len(features):
+        if not (any(self.boosters) or self.effects) or not len(features):
             return outputs
         if (known := self._known.get(digest(features))) is not None:
             return known
         columns = with_pairs(features, self.pairs)
+        scores = effect_scores(self.effects, columns, len(along))
         parts = np.array_split(columns, -(-len(columns) // _ROWS_A_JOB))
         jobs = [(booster, part) for booster in self._loaded for part in parts]
         found = side_by_side(lambda job: job[0].predict(job[1], num_threads=1), jobs)
-        scores = np.concatenate(found).reshape(len(self._loaded), len(features), -1).sum(0)
-        return self.remember(features, outputs + scores / len(self.boosters) @ along)
+        if found:
+            scores += np.concatenate(found).reshape(-1, *scores.shape).sum(0) / len(self.boosters)
+        return self.remember(features, outputs + scores @ along)
 
     def remember(self, features: Array, outputs: Array) -> Array:
         """Keep outputs that are already known, and return them."""
@@ -122,7 +126,8 @@ class Stage:
         pairs, trend = [astuple(pair) for pair in self.pairs], self.trend and astuple(self.trend)
         text = json.dumps([self.boosters, pairs, trend])
         trees, file = np.frombuffer(text.encode(), np.uint8), io.BytesIO()
-        np.savez_compressed(file, start=self.start, held_out=self.held_out, trees=trees)
+        effects: dict[str, Any] = {str(column): each for column, each in self.effects.items()}
+        np.savez_compressed(file, start=self.start, held_out=self.held_out, trees=trees, **effects)
         return file.getvalue()
 
     @classmethod
@@ -139,6 +144,7 @@ class Stage:
                         pairs,
                         arrays["held_out"],
                         trend and Trend(*trend),
+                        {int(name): arrays[name] for name in arrays if name.isdigit()},
                     )
             except Exception as error:
                 raise ValueError(f"its trees are damaged ({error})") from error

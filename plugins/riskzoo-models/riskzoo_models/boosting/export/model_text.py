@@ -1,4 +1,4 @@
-"""A stage as one model in LightGBM's text format: its boosters, its trend and its constant."""
+"""A stage as one model in LightGBM's text format: its boosters, trend, effects and constant."""
 
 from __future__ import annotations
 
@@ -30,6 +30,9 @@ def terms_of(stage: Stage, columns: Sequence[int]) -> Iterator[Term]:
             trend.columns, trend.centers, trend.scales, slopes, strict=True
         ):
             yield _ramp(columns[column], *shape), slope
+    for column, effects in stage.effects.items():
+        for values, direction in zip(effects.T, along, strict=True):
+            yield _lookup(columns[column], values), direction
     for text in stage.boosters:
         for number, block in enumerate(re.findall(r"^Tree=\d+\n(.*?)\n\n", text, re.M | re.S)):
             tree = dict(row.split("=") for row in block.splitlines())
@@ -60,6 +63,31 @@ def _ramp(column: int, center: float, scale: float) -> Tree:
         "leaf_const": _list(-LIMIT, -center / scale, LIMIT),
         "num_features": "0 1 0",
         "leaf_coeff": _list(1 / scale),
+    }
+
+
+def _lookup(column: int, values: Array) -> Tree:
+    """Return a balanced tree with a leaf for each code. A missing one gets the last value."""
+    splits: list[list[float]] = []
+
+    def node(low: int, high: int) -> int:
+        if high - low == 1:
+            return ~low
+        number, middle = len(splits), (low + high) // 2
+        splits.append([middle - 0.5])
+        splits[number] += [node(low, middle), node(middle, high)]
+        return number
+
+    node(0, len(values))
+    thresholds, left, right = zip(*splits, strict=True)
+    return line() | {
+        "num_leaves": str(len(values)),
+        "split_feature": _list(*[column] * len(splits)),
+        "threshold": _list(*thresholds),
+        "decision_type": _list(*[_MISSING_GOES_RIGHT] * len(splits)),
+        "left_child": _list(*left),
+        "right_child": _list(*right),
+        "leaf_value": _list(*values.tolist()),
     }
 
 
