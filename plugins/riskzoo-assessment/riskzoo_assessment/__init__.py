@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from riskzoo_assessment.display.numerals import write_number
     from riskzoo_assessment.display.output import print_lists, print_records
     from riskzoo_assessment.display.text import text_table
+    from riskzoo_assessment.display.units import in_units
     from riskzoo_assessment.gates.requirement import as_requirements
     from riskzoo_assessment.gates.wording import RequirementError, all_pass
     from riskzoo_assessment.goals import as_measure, goal_score
-    from riskzoo_assessment.outcomes import Outcomes
+    from riskzoo_assessment.outcomes import About, Outcomes
     from riskzoo_assessment.records import Record, reason_of, record
     from riskzoo_assessment.report.canvas import COLOURS, literal, new_figure
     from riskzoo_assessment.report.page import Section, write_page
@@ -27,6 +28,7 @@ else:
 
 __all__ = [
     "COLOURS",
+    "About",
     "Assessment",
     "DisplayCell",
     "DisplayTable",
@@ -41,6 +43,7 @@ __all__ = [
     "assess",
     "figures",
     "goal_score",
+    "in_units",
     "literal",
     "new_figure",
     "of_predictions",

@@ -221,6 +221,8 @@ def assess(
             rows = of_probabilities(targets, rows, classes, positive)
         elif predictions is not None:
             rows = of_predictions(targets, rows)
+        if isinstance(column := getattr(targets, "name", None), str):
+            rows = rows.described(target=column)
         # Columns that are given once follow the first model's rows.
         own_ids = ids.get(name) if is_mapping(ids) else ids
         if name == first:

@@ -14,6 +14,24 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class About:
+    """What some outcomes are about, as far as that is known. No statistic depends on it.
+
+    Attributes:
+        data, target: The names of the rows' source, and of the column that was predicted.
+        unit: The currency or percent sign that the target was written with.
+        loss: The spec of the loss.
+        collapsed: Training found that the model ignores its inputs, or has given up on classes.
+    """
+
+    data: str | None = None
+    target: str | None = None
+    unit: str = ""
+    loss: str | None = None
+    collapsed: bool = False
+
+
+@dataclass(frozen=True)
 class Outcomes:
     """One model's results on one split.
 
@@ -46,6 +64,7 @@ class Outcomes:
     separate_groups: bool = False
     min_group_size: int = 1
     features: DataFrame | None = None
+    about: About = About()
 
     @property
     def counts_errors(self) -> bool:
@@ -56,6 +75,10 @@ class Outcomes:
     def sign(self) -> float:
         """Turns a loss into the number that the user gave."""
         return -1.0 if self.higher_is_better else 1.0
+
+    def described(self, **known: Any) -> Outcomes:
+        """Return the same rows, with these fields of ``about`` filled in."""
+        return replace(self, about=replace(self.about, **known))
 
     def take(self, rows: NDArray[np.int64]) -> Outcomes:
         """Return the given rows."""

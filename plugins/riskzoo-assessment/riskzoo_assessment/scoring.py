@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskzoo_assessment.inputs import as_array, as_numbers
-from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.outcomes import About, Outcomes
 from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_assessment.statistics.metrics import class_named, places_in
 from riskzoo_core import RiskzooError, numbered
+from riskzoo_functionals import choose_loss
 
 LEAST_PROBABILITY = 1e-15
 
@@ -27,7 +28,8 @@ def of_predictions(targets: Any, predictions: Any) -> Outcomes:
         predicted.dtype.kind == "f" and not np.isin(predicted, truth).all()
     ):
         truth, predicted = as_numbers(truth, "targets"), as_numbers(predicted, "predictions")
-        return Outcomes((predicted - truth) ** 2, None, truth, predicted)
+        about = About(loss=choose_loss(None, classification=False))
+        return Outcomes((predicted - truth) ** 2, None, truth, predicted, about=about)
     truth, predicted = (np.array(names)[codes] for codes, names in map(_coded, (truth, predicted)))
     if not (correct := truth == predicted).any() and not np.isin(predicted, truth).any():
         raise RiskzooError("No predicted label is among the targets. Write both the same way.")
@@ -72,6 +74,7 @@ def of_classes(codes: Codes, probabilities: Floats, classes: Sequence[str]) -> O
         *(losses, chosen == codes, names[codes], names[chosen]),
         probabilities=probabilities,
         classes=tuple(classes),
+        about=About(loss=choose_loss(None, classification=True)),
     )
 
 

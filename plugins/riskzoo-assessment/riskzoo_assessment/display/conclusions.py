@@ -8,6 +8,7 @@ import scipy
 from riskzoo_assessment.display.layout import badness, verdict_of
 from riskzoo_assessment.display.notes import notes
 from riskzoo_assessment.display.numerals import write_number, write_record, write_share
+from riskzoo_assessment.display.units import in_units
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, ends_of, has_interval, reason_of
 from riskzoo_assessment.result import Results
@@ -62,12 +63,14 @@ def verdicts(assessment: Results) -> Iterator[str]:
     if not others:
         for metric in metrics:
             name, row = phrase_of(metric, assessment), rows[baseline, metric.name, False]
-            yield f"T{name[1:]} is {_value(row, assessment)}."
+            plainly = in_units(metric, assessment.of(), row["value"])
+            yield " ".join([f"T{name[1:]} is {_value(row, assessment)}.", *plainly])
     others.sort(key=lambda model: badness(rows[model, metrics[0].name, False]))
     for model in others[:_MOST_COMPARED]:
         for metric in metrics if len(others) == 1 else metrics[:1]:
             row, name = rows[model, metric.name, True], phrase_of(metric, assessment)
-            own, base = (write_record(rows[m, metric.name, False])[0] for m in (model, baseline))
+            levels = [rows[each, metric.name, False] for each in (model, baseline)]
+            own, base = (write_record(level)[0] for level in levels)
             if verdict := verdict_of(row):
                 claim = f"{model} is {verdict} than {baseline} on {name}"
             elif not has_interval(row):
@@ -79,7 +82,9 @@ def verdicts(assessment: Results) -> Iterator[str]:
                 )
             else:
                 claim = f"{model} and {baseline} do not clearly differ on {name}"
-            yield f"{claim}: {own} against {base}, a difference of {_value(row, assessment)}."
+            claim += f": {own} against {base}, a difference of {_value(row, assessment)}."
+            plainly = in_units(metric, assessment.of(model), *(x["value"] for x in levels))
+            yield " ".join([claim, *plainly])
     if len(others) > _MOST_COMPARED:
         yield f"The table has {len(others) - _MOST_COMPARED} more, none better by this measure."
 
@@ -96,9 +101,9 @@ def focus(assessment: Results) -> str | None:
     return model
 
 
-def tail_members(assessment: Results) -> Iterator[str]:
-    """Describe the rows that carry the best model's tail."""
-    model, fraction = focus(assessment), assessment.tail.tail_fraction
+def tail_members(assessment: Results, model: str | None = None) -> Iterator[str]:
+    """Describe the rows that carry a model's tail; by default the best one's."""
+    model, fraction = model or focus(assessment), assessment.tail.tail_fraction
     outcomes = assessment.of(model)
     if not np.isfinite(outcomes.losses).all() or len(outcomes.losses) * fraction < FEWEST_ROWS:
         return

@@ -47,9 +47,10 @@ class DisplayTable:
             kind = "inner" if inner else "outer" if nested else "plain"
             span = "" if cells else f' colspan="{len(self.header)}"'
             style = "text-align:left" + (";padding-left:1.2em;font-weight:400" if inner else "")
+            body = "".join(map(_cell_html, cells, self.header[1:]))
             lines.append(
                 f'<tr class="{kind}"><th scope="row" style="{style}"{span}>'
-                f"{escape(str(label).strip())}</th>{''.join(map(_cell_html, cells))}</tr>"
+                f"{escape(str(label).strip())}</th>{body}</tr>"
             )
         # Notebooks typeset whatever stands between dollar signs, except under these classes.
         return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</tbody></table>'
@@ -215,8 +216,10 @@ def _by(records: Iterable[Record], key: str) -> dict[Any, list[Record]]:
     return found
 
 
-def _cell_html(cell: str | DisplayCell) -> str:
+def _cell_html(cell: str | DisplayCell, column: str) -> str:
+    """A narrow page has no room for a header, and writes the column's name in each cell."""
+    start = f'<td data-column="{escape(column)}">'
     if not isinstance(cell, DisplayCell):
-        return f"<td>{escape(str(cell))}</td>"
+        return f"{start}{escape(str(cell))}</td>"
     mark = f' <em class="{escape(cell.mark)}">{escape(cell.mark)}</em>' if cell.mark else ""
-    return f"<td>{escape(cell.value)} <small>{escape(cell.detail)}</small>{mark}</td>"
+    return f"{start}{escape(cell.value)} <small>{escape(cell.detail)}</small>{mark}</td>"

@@ -47,7 +47,7 @@ def gate_line(row: Record, subject: str) -> str:
         base, limit = (_alike(row, key) for key in ("baseline_value", "limit"))
         text += f" against {base} for {row['baseline']}, which makes the limit {limit}"
     if row["status"] == "undecided":
-        text += f". {_doubt(row, low, high)}"
+        text += f". {doubt(row, low, high)}"
     else:
         upper = ("<" in row["requirement"]) == (row["status"] == "passes")
         text += f". Allowing for chance, it is {f'at most {high}' if upper else f'at least {low}'}."
@@ -58,7 +58,8 @@ def gate_line(row: Record, subject: str) -> str:
     return f"{row['status'].capitalize()}: {row['requirement']}. {text}"
 
 
-def _doubt(row: Record, low: str, high: str) -> str:
+def doubt(row: Record, low: str, high: str) -> str:
+    """Say why a gate is undecided, given its bounds as text."""
     reason, needed = row["reason"], row["rows_needed"]
     if reason == "tail too heavy":
         return "The tail of the losses is too heavy to bound it, and more rows may not help."

@@ -21,6 +21,8 @@ from riskzoo_tables import columns
 
 KINDS = ("numbers", "rates", "labels", "probabilities", "logits")
 
+_ROWS_FOR_UNIT = 1000
+
 
 @dataclass(frozen=True)
 class Column:
@@ -36,6 +38,10 @@ class Column:
     @cached_property
     def _numbers(self) -> NDArray[np.float64]:
         return columns.numbers(self.frame, self.name)
+
+    def unit(self) -> str:
+        """Return the currency or percent sign that the numbers are written with."""
+        return columns.parse_column(self.frame.head(_ROWS_FOR_UNIT), self.name).unit
 
     def labels(self, allow_missing: bool = False, keep_case: bool = False) -> NDArray[np.str_]:
         return columns.labels(self.frame, self.name, allow_missing, keep_case)[self.order]
@@ -98,7 +104,7 @@ def score_predictions(
         found = _score_numbers(own[0], target, spec, exposure, is_rate=kind == "rates")
         times = "" if exposure is None else f", after multiplying by {exposure.name}"
         tell(f"{how}{times}: the loss is the {_words(spec)}.")
-        return found
+        return found.described(loss=spec, unit=target.unit())
     if exposure is not None:
         raise RiskzooError(f"--exposure multiplies predicted numbers, and {name!r} holds {kind}.")
     if kind == "labels":
@@ -144,7 +150,8 @@ def score_predictions(
     found = Outcomes(losses, chosen == codes, np.array(classes)[codes], np.array(classes)[chosen])
     # The order of the columns does not decide which of two classes is the positive one.
     later = max(classes) if len(own) == 2 else classes[1] if len(own) == 1 else None
-    return replace(found, probabilities=shares, classes=tuple(classes), positive=later)
+    found = replace(found, probabilities=shares, classes=tuple(classes), positive=later)
+    return found.described(loss=spec)
 
 
 def _score_numbers(

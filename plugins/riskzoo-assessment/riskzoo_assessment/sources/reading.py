@@ -15,7 +15,7 @@ import torch
 import riskzoo_core
 from riskzoo_assessment.assessing import Assessment, assess
 from riskzoo_assessment.inputs import RowsDifferError
-from riskzoo_assessment.outcomes import Outcomes
+from riskzoo_assessment.outcomes import About, Outcomes
 from riskzoo_assessment.sources.nested import with_nested
 from riskzoo_assessment.sources.tabular import NothingToAssessError, Roles, Sheet, shared_key
 from riskzoo_assessment.statistics.metrics import classes_of, places_in
@@ -192,7 +192,15 @@ def _scored(folder: Path, table: pd.DataFrame, roles: Roles, device: str, tell: 
     weights = None if roles.weight else encoder.weights(table)
     inputs = encoder.inputs(table, check=True)
     rows = Split(inputs, targets, base=base, weights=weights, exposure=exposure)
-    outcomes, known = run.predictor.outcomes(rows), encoder.groups or trained.groups
+    about = About(
+        columns.source_of(table),
+        encoder.target,
+        encoder.amount.unit if encoder.amount else "",
+        registry.spec_of(run.predictor.loss),
+        bool(run.training.get("collapsed")),
+    )
+    outcomes = replace(run.predictor.outcomes(rows), about=about)
+    known = encoder.groups or trained.groups
     named = zip(known, group_columns(table, known), strict=True)
     groups = roles.groups or [group for group, name in named if columns.has_column(table, name)]
     cluster = (
@@ -249,7 +257,8 @@ def _under_loss(rows: Outcomes, loss: str | None) -> Outcomes:
         raise RiskzooError(f"The run kept no probabilities, so --loss {loss} needs --data.")
     for _, wrong, reason in unsuitable_rows(loss, targets):
         raise RiskzooError(f"A target of the run is {targets[wrong][0]:g}, and {reason}")
-    return replace(rows, losses=loss_of_predictions(loss, predictions, targets).numpy())
+    losses = loss_of_predictions(loss, predictions, targets).numpy()
+    return replace(rows, losses=losses).described(loss=loss)
 
 
 def _on_one_scale(

@@ -158,7 +158,7 @@ class Sheet:
         if (roles.losses or roles.scores) and scored:
             named = "--loss-column names losses" if roles.losses else "--score-column names scores"
             raise RiskzooError(f"{named}, so the options for predictions do not apply.")
-        taken: list[str | None] = []
+        target = None
         if roles.scores:
             losses = {name: 0.0 - self.column(name).numbers() for name in roles.scores}
             found = {name: Outcomes(each, higher_is_better=True) for name, each in losses.items()}
@@ -166,14 +166,18 @@ class Sheet:
             found = {name: Outcomes(self.column(name).numbers()) for name in names}
         else:
             found = self._predictions(tell)
-            taken = [self._target]
+            target = self._target
         beside = self.labelled(next(iter(found.values())))
         if roles.scores and beside.ids is not None and beside.clusters is None:
             self._require_one_row_an_item(beside)
         shared = {name: getattr(beside, name) for name in ("groups", "clusters", "ids", "weights")}
-        taken += [roles.cluster, roles.id, roles.weight, roles.exposure]
+        taken = [target, roles.cluster, roles.id, roles.weight, roles.exposure]
         shared["features"] = self._features(list(found), list(filter(None, taken)))
-        return {name: replace(rows, **shared) for name, rows in found.items()}
+        data = columns.source_of(self.frame if self.data is None else self.data)
+        return {
+            name: replace(rows, **shared).described(data=data, target=target)
+            for name, rows in found.items()
+        }
 
     def _features(self, results: Sequence[str], taken: Sequence[str]) -> pd.DataFrame | None:
         """Return both tables' columns but those that are ``taken``, or named after a result."""
