@@ -32,8 +32,8 @@ class LBFGS(LinearSolver):
 
     It works in float64 on whitened features, and takes at most ``--epochs`` steps, or 2,000. Under
     a convex risk it starts from the fit to the mean loss. A risk that plays down hard examples has
-    many local minima, so it keeps the best from three starts that wild rows do not move. Unlike
-    ``newton`` it proves nothing about its result.
+    many local minima, so a regression keeps the best from three starts that wild rows do not move,
+    and a classifier starts from the mean. Unlike ``newton`` it proves nothing about its result.
 
     Args:
         tol: It stops once a step gains less than this share of the objective.
@@ -52,11 +52,16 @@ class LBFGS(LinearSolver):
     def require_objective(cls, problem: Problem) -> None:
         traits = traits_of(problem.risk)
         # A classifier could separate the rows that a robust risk keeps, and grow without end.
-        numbers = problem.targets.is_floating_point() and not problem.classifies
-        if not ("convex" in traits or ("risk_seeking" in traits and numbers)):
+        bounded = problem.l2 > 0 or _predicts_numbers(problem)
+        if not ("convex" in traits or ("risk_seeking" in traits and bounded)):
             raise UnsuitableError(
-                "It needs a convex risk or, for a regression, one that plays down hard examples."
+                "It needs a convex risk, or one that plays down hard examples. For classes, the "
+                "second also needs an l2 above 0."
             )
+
+    def linear_problem(self, problem: Problem, separable: bool) -> LinearProblem:
+        robust = "convex" not in traits_of(problem.risk) and _predicts_numbers(problem)
+        return LinearProblem(problem, separable, robust)
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         search = _Search(linear)
@@ -102,6 +107,8 @@ class _Search:
         if "convex" in self.traits:
             tol *= self.linear.ordinary_share
             point = self._convex_start(tol)
+        elif not _predicts_numbers(self.problem):
+            point = self._annealed_start()
         else:
             found = (self._descend(self.risk, start, _ROUGH**2) for start in self._robust_starts())
             point = min(found, key=self.value)
@@ -131,6 +138,11 @@ class _Search:
                 softened = _soft_worst(self.keywords["groups"], self.masses, sharpness / size)
                 point = self._descend(softened, point, max(tol, _ROUGH / sharpness))
         return point
+
+    def _annealed_start(self) -> Floats:
+        """Move from the mean loss towards the risk, so that no class is given up unlearnt."""
+        point = self._descend(self.masses.dot, self.blank, _ROUGH)
+        return self._descend(lambda x: (self.masses.dot(x) + self.risk(x)) / 2, point, _ROUGH)
 
     def _robust_starts(self) -> Iterator[Floats]:
         """Yield a fit that plays down remote rows, and two fits to the best half of the rows.
@@ -184,6 +196,10 @@ class _Search:
             if not gain > 10 * tol:
                 break
         return point
+
+
+def _predicts_numbers(problem: Problem) -> bool:
+    return problem.targets.is_floating_point() and not problem.classifies
 
 
 def _lower_half(values: Tensor, masses: Tensor) -> Tensor:

@@ -106,6 +106,7 @@ def fit_target(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, .
     column, parsed = frame[name], columns.parse_column(frame, name)
     fix = "Correct the cell, or pass --task classification if these are classes."
     plain = column.dtype.kind != "b" and not isinstance(column.dtype, pd.CategoricalDtype)
+    _require_task(frame, name, parsed, task)
     if task == "regression" or (task is None and plain and _holds_numbers(column, parsed)):
         number = _number(frame, name, columns.checked(frame, name, parsed, fix), _spelling(parsed))
         if frame.attrs.get("format_1") and len(pd.unique(parsed.values)) != 2:
@@ -126,6 +127,21 @@ def fit_target(frame: pd.DataFrame, name: str, task: str | None) -> tuple[str, .
         raise RiskzooError(f"The target {name!r} needs at least two classes in the training rows.")
     order = pd.to_numeric(classes.astype(object), errors="coerce")
     return tuple(classes[np.argsort(order, kind="stable")].tolist())
+
+
+def _require_task(frame: pd.DataFrame, name: str, parsed: Parsed, task: str | None) -> None:
+    """Refuse a target that is plainly of the other kind. The loss may have implied the task."""
+    if task == "regression" and 2 * parsed.text.sum() > len(frame):
+        reason = "regression and losses such as squared or poisson need numbers. Check --target, "
+        columns.refuse(frame, name, parsed.text, reason + "--loss and --task.")
+    if task == "classification" and (np.floor(parsed.values) < parsed.values).any():
+        counts = np.unique(parsed.values, return_counts=True)[1]
+        if len(counts) > _FEW_VALUES and np.median(counts) == 1:
+            raise RiskzooError(
+                f"The target {name!r} holds {len(counts):,} different amounts, but classification "
+                "and losses such as cross_entropy or focal need classes. Check --target, --loss "
+                "and --task."
+            )
 
 
 def fit_amount(frame: pd.DataFrame, name: str) -> Number:

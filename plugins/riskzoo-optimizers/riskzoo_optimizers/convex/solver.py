@@ -96,7 +96,7 @@ class LinearSolver:
         return None
 
     def linear_problem(self, problem: Problem, separable: bool) -> LinearProblem:
-        return LinearProblem(problem, separable, robust="convex" not in traits_of(problem.risk))
+        return LinearProblem(problem, separable)
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         raise NotImplementedError
