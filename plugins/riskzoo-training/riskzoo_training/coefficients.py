@@ -5,21 +5,23 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from riskzoo_assessment import text_table, write_number
-from riskzoo_core import RiskzooError, registry, traits_of
+from riskzoo_core import Problem, RiskzooError, registry, traits_of
 from riskzoo_tables import TableEncoder
 from riskzoo_training.predictor import Predictor
 
 _INTERCEPT = "(intercept)"
+_MOST_IN_A_SUMMARY = 15
 
 
 def has_coefficients(predictor: Predictor) -> bool:
     """Whether the model is one linear layer."""
-    kind = type(predictor.model)
-    return kind is nn.Linear or bool(vars(kind).get("is_linear"))
+    nothing = torch.empty(0, 0)
+    return Problem(torch.mean, predictor.model, nothing, nothing, predictor.loss, 1).is_linear
 
 
 def coefficients(predictor: Predictor, encoder: TableEncoder | None) -> pd.DataFrame:
@@ -46,12 +48,14 @@ def describe(predictor: Predictor, encoder: TableEncoder | None, most: int | Non
     frame, subject = coefficients(predictor, encoder), _factor_applies_to(predictor)
     shown, left_out = frame, 0 if most is None else max(len(frame) - 1 - most, 0)
     if left_out:
-        shown = frame.iloc[[0, *1 + np.argsort(-_effects(predictor, encoder), kind="stable")[:most]]]
+        shown = frame.iloc[
+            [0, *1 + np.argsort(-_effects(predictor, encoder), kind="stable")[:most]]
+        ]
     shown = shown.drop(columns="class") if len(predictor.classes or ()) == 2 else shown
     rows = [[c if isinstance(c, str) else write_number(c) for c in row] for row in shown.to_numpy()]
     yield from text_table([list(shown), *rows], range(shown.columns.get_loc("coefficient")))
     if left_out:
-        yield f"and {left_out:,} more that matter less"
+        yield f"and {left_out:,} more that matter less; riskzoo coefficients lists them all"
     if subject:
         yield f"One more unit of a feature multiplies {subject} by its factor."
     elif predictor.classes:
@@ -62,6 +66,13 @@ def describe(predictor: Predictor, encoder: TableEncoder | None, most: int | Non
         yield f"One more unit of a feature adds its coefficient to the prediction{scale}."
     if encoder and encoder.categories:
         yield "No level of a category is the baseline, so compare its levels with one another."
+
+
+def summary(predictor: Predictor, encoder: TableEncoder) -> list[str]:
+    """Return the lines that follow a run's results, if it has one coefficient for each column."""
+    if len(predictor.classes or ()) > 2 or not has_coefficients(predictor):
+        return []
+    return ["", *describe(predictor, encoder, _MOST_IN_A_SUMMARY)]
 
 
 def _factor_applies_to(predictor: Predictor) -> str | None:

@@ -1,4 +1,4 @@
-"""Adds ``train``, ``predict`` and ``wrong-labels`` to ``riskzoo``."""
+"""Adds ``train``, ``predict``, ``coefficients`` and ``wrong-labels`` to ``riskzoo``."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,9 @@ from riskzoo_core import hookimpl
 
 @hookimpl
 def riskzoo_commands() -> list[Callable[..., None]]:
+    from riskzoo_training.commands.coefficients import coefficients
     from riskzoo_training.commands.predict import predict
     from riskzoo_training.commands.train import train
     from riskzoo_training.commands.wrong_labels import wrong_labels
 
-    return [train, predict, wrong_labels]
+    return [train, predict, coefficients, wrong_labels]

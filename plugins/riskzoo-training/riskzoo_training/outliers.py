@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,12 +34,19 @@ def moments(
         raise RiskzooError("The training rows hold NaN or infinite values.")
     if not without_wild:
         return center, scale, False
-    sample = matrix[:: math.ceil(len(matrix) / _SAMPLE_ROWS)].double().T.contiguous()
-    median = sample.median(1, keepdim=True).values
+    # NumPy's vectorised sort is several times as fast as torch's median. It puts NaN last.
+    sample = np.sort(
+        matrix[:: math.ceil(len(matrix) / _SAMPLE_ROWS)].double().T.contiguous().numpy()
+    )
+    middle = sample[:, [(sample.shape[1] - 1) // 2]]
     # Values at the median do not count, as most of a column may be zeros.
-    distances = (sample - median).abs()
-    distances[distances <= _DOUBLE_ROUNDING * median.abs()] = math.nan
-    median, limit = median[:, 0], WILD * _DEVIATIONS_A_SIGMA * distances.nanmedian(1).values
+    distances = np.abs(sample - middle)
+    distances[ties := distances <= _DOUBLE_ROUNDING * np.abs(middle)] = math.nan
+    typical = np.sort(distances)[np.arange(len(sample)), ((~ties).sum(1) - 1) // 2]
+    median, limit = (
+        torch.from_numpy(middle[:, 0]),
+        WILD * _DEVIATIONS_A_SIGMA * torch.tensor(typical),
+    )
     wild = torch.maximum(matrix.amax(0) - median, median - matrix.amin(0)) > limit
     for column in wild.nonzero()[:, 0]:
         values = matrix[:, column].double()
@@ -62,6 +70,13 @@ def _mean_and_deviation(matrix: Tensor, weights: Tensor | None) -> tuple[Tensor,
 
     center = average(part.double() for part in parts)
     return center, average((part - center).square_() for part in parts).sqrt()
+
+
+def indicator_columns(matrix: Tensor) -> Tensor:
+    """Return the numbers of the columns that hold only 0 and 1."""
+    (columns,) = torch.where(((matrix[:64] == 0) | (matrix[:64] == 1)).all(0))
+    likely = matrix.index_select(1, columns)
+    return columns[((likely == 0) | (likely == 1)).all(0)].cpu()
 
 
 def constant_columns(matrix: Tensor) -> Tensor:

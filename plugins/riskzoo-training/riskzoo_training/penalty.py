@@ -1,4 +1,4 @@
-"""Choosing a linear model's penalty by cross-validation, where there are few rows a feature."""
+"""Choosing a linear model's penalty by cross-validation, where there are few rows a coefficient."""
 
 import math
 from copy import deepcopy
@@ -19,7 +19,7 @@ from riskzoo_training.preparation import Prepared, prepare
 from riskzoo_training.weights import rows_that_count, weighted_risk
 
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
-_AMPLE_ROWS_A_FEATURE = 30
+_AMPLE_ROWS_A_COEFFICIENT = 30
 _FIRST_PENALTY_IN_ROWS = 5
 _FEWEST_ROWS = 20
 _AMPLE_HELD_OUT_ROWS = 1000
@@ -59,7 +59,7 @@ def with_chosen_penalty(prepared: Prepared, rows: Split) -> Prepared:
         return math.inf if math.isnan(value) else value
 
     place = len(_PENALTIES) // 2
-    if sparse:
+    if sparse or prepared.problem.classifies:
         place = int(
             np.abs(np.log(np.multiply(_PENALTIES, len(rows) / _FIRST_PENALTY_IN_ROWS))).argmin()
         )
@@ -87,7 +87,8 @@ def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
         # Uneven weights leave the information of fewer rows (Kish's effective sample size).
         informative = int(informative / rows.weights.square().mean())
     independent = len(rows if rows.clusters is None else np.unique(rows.clusters))
-    ample = informative >= _AMPLE_ROWS_A_FEATURE * inputs.shape[1]
+    scores = max(len(prepared.data.classes or ()) - 1, 1)
+    ample = informative >= _AMPLE_ROWS_A_COEFFICIENT * scores * inputs.shape[1]
     if (
         (ample and not isinstance(rows.inputs, SparseRows))
         or len(rows) < _FEWEST_ROWS

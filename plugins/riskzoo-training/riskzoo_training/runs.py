@@ -108,6 +108,17 @@ class Run:
 
         return predict(self.predictor, self.encoder, self.config, source, keep, encoding)
 
+    def coefficients(self) -> DataFrame:
+        """Return a linear model's intercept, and what one more unit of each feature adds to it.
+
+        The columns are ``feature`` and ``coefficient``, after a ``class`` if there are classes. Two
+        classes give the log-odds of the second. For those, and under a log link, ``factor`` is what
+        the unit multiplies the odds or the prediction by.
+        """
+        from riskzoo_training.coefficients import coefficients
+
+        return coefficients(self.predictor, self.encoder)
+
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the run folder whole or not at all."""
         run_folder.require_free(Path(folder), overwrite)

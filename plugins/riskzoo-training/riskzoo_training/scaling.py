@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
 from riskzoo_functionals import as_outputs, log_exposure, loss_derivatives
 from riskzoo_tables import SparseRows, as_dense, dense_columns
-from riskzoo_training.outliers import WILD, chunks, constant_columns, moments
+from riskzoo_training.outliers import WILD, chunks, constant_columns, indicator_columns, moments
 from riskzoo_training.weights import weighted_mean
 
 
@@ -45,7 +45,7 @@ class Scaling:
             return cls()
         centers, scales, any_wild = moments(inputs, robust, weights)
         # Scaling a 0/1 column would blow a rare category up to hundreds.
-        scales[((inputs == 0) | (inputs == 1)).all(0).cpu()] = 1
+        scales[indicator_columns(inputs)] = 1
         if robust:
             scales[constant_columns(inputs)] = 0
         else:
@@ -102,8 +102,8 @@ class Scaling:
 
     def coefficients(self, layer: nn.Linear) -> tuple[Tensor, Tensor]:
         """Return the weights and intercepts of a linear model in the given units."""
-        weights = layer.weight.detach() * self.target_scale / self._divisors
-        intercepts = torch.zeros(len(weights)) if layer.bias is None else layer.bias.detach()
+        weights = layer.weight.detach().cpu().double() * self.target_scale / self._divisors
+        intercepts = torch.zeros(len(weights)) if layer.bias is None else layer.bias.detach().cpu()
         return weights, self.restore(intercepts) - (weights * self._centers).sum(1)
 
     def features(self, inputs: Rows, dtype: torch.dtype) -> Rows:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from riskzoo_core import RiskzooError, options, tell
+from riskzoo_core import RiskzooError, options, printable, tell
 from riskzoo_tables import options as table_options
 from riskzoo_training import options as training_options
 from riskzoo_training.progress import progress_bar
@@ -80,6 +80,11 @@ def train(
             **vars(training),
         )
     print_records(run.records, as_json)
+    if run.encoder and not as_json:
+        from riskzoo_training.coefficients import summary
+
+        for line in summary(run.predictor, run.encoder):
+            print(printable(line), flush=True)
     for note in run.notes:
         tell(f"Warning: {note}")
     how = f"with the optimizer {run.training['optimizer']}" if run.training else "for no epochs"
