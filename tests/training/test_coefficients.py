@@ -45,12 +45,12 @@ def test_a_network_has_none(rows):
         fitted(rows, model="mlp", epochs=0).coefficients()
 
 
-def test_train_prints_those_that_matter_most_and_a_command_prints_all(rows, riskzoo):
+def test_train_prints_those_that_matter_most_and_a_command_prints_all(rows, cli):
     noise = pd.DataFrame(1e-6 * np.random.default_rng(2).normal(size=(200, 20))).add_prefix("n")
     noise.join(rows).to_csv("rows.csv", index=False)
-    printed = riskzoo("train", "rows.csv", "--target", "y", "--l2", "0", "--out", "run").stdout
+    printed = cli("train", "rows.csv", "--target", "y", "--l2", "0", "--out", "run").stdout
     lines = [line.split() for line in printed[printed.index("(intercept)") :].splitlines()]
     assert lines[1] == ["age", "12.00"]
     assert "and 8 more" in printed
-    assert len(json.loads(riskzoo("coefficients", "run", "--json").stdout)) == 24
-    assert "site=b" in riskzoo("coefficients", "run").stdout
+    assert len(json.loads(cli("coefficients", "run", "--json").stdout)) == 24
+    assert "site=b" in cli("coefficients", "run").stdout

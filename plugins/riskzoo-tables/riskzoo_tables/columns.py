@@ -226,8 +226,11 @@ def positions(frame: pd.DataFrame, name: str, levels: Sequence[str]) -> NDArray[
     """Number each cell by its level, or else by one that is only spelt otherwise, or give -1."""
     codes, names = coded_labels(frame, name, keep_case=True)
     exact = {level: position for position, level in enumerate(levels)}
-    alike = {_plainest(label_of(level)): position for level, position in exact.items()}
-    found = [exact.get(label, alike.get(_plainest(label), -1)) for label in names.tolist()]
+    found = [exact.get(label, -1) for label in names.tolist()]
+    if -1 in found:
+        alike = {_plainest(label_of(level)): position for level, position in exact.items()}
+        pairs = zip(found, names.tolist(), strict=True)
+        found = [alike.get(_plainest(label), -1) if k < 0 else k for k, label in pairs]
     return np.array(found, np.int64)[codes]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
@@ -165,7 +165,12 @@ class TableEncoder:
 
     def to_json(self) -> dict[str, Any]:
         """Return plain values that :meth:`from_json` reads back."""
-        return {"format": FORMAT, **asdict(self)}
+        # asdict would copy each of thousands of levels by itself.
+        many = {
+            key: [vars(each).copy() for each in getattr(self, key)]
+            for key in ("numbers", "categories")
+        }
+        return {"format": FORMAT, **asdict(replace(self, numbers=(), categories=())), **many}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> TableEncoder:

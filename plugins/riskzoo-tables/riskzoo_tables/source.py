@@ -38,7 +38,9 @@ class SourceRows:
         names = [name for name in self.described_by if name != self.target]
         found = list(dict.fromkeys(columns.find_columns(self.table, names)))
         frame = columns.with_numbers(self.table[found].iloc[self.rows]).reset_index(drop=True)
-        return frame.astype(dict.fromkeys(columns.find_columns(frame, self.codes), "category"))
+        for name in columns.find_columns(frame, self.codes):
+            frame[name] = frame[name].astype("category")
+        return frame
 
     def refuse_target(self, wrong: NDArray[np.bool_], reason: str) -> None:
         """Raise for the first target that is ``wrong``, if any, naming its line and value."""

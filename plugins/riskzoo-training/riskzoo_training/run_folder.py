@@ -141,15 +141,15 @@ def read_outcomes(folder: Path) -> dict[str, Outcomes]:
 def _write_features(features: "DataFrame", file: Path) -> None:
     """Parquet takes no column of mixed objects, and forgets that whole numbers were categories."""
     import pandas as pd
+    from pandas.api.types import infer_dtype
 
-    stored = {}
-    for name, cells in features.items():
-        if cells.dtype.kind not in "mM":
-            cells = pd.Series(cells.to_numpy())
-        if cells.dtype == object and pd.api.types.infer_dtype(cells) not in ("string", "boolean"):
-            cells = cells.map(str, na_action="ignore")
-        stored[str(name)] = cells.array
-    frame = pd.DataFrame(stored, pd.RangeIndex(len(features)))
+    frame = features.set_axis(list(map(str, features)), axis=1).reset_index(drop=True)
+    for place, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "mM" and not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
+            cells = pd.Series(frame.iloc[:, place].to_numpy())
+            if cells.dtype == object and infer_dtype(cells) not in ("string", "boolean"):
+                cells = cells.map(str, na_action="ignore")
+            frame.isetitem(place, cells)
     frame.attrs = {**features.attrs, "codes": list(map(str, features.select_dtypes("category")))}
     frame.to_parquet(file)
 

@@ -47,7 +47,9 @@ class ConjugateGradients:
                 fresh, self._renewed_at, size, first = True, self.products, 0.0, 0.0
             scaled = preconditioner.apply(left)
             before, size = size, float(np.vdot(left, scaled))
-            first = first or float(np.vdot(point.gradient, preconditioner.apply(point.gradient)))
+            if not first:
+                whole = -preconditioner.apply(point.gradient) if step.any() else scaled
+                first = -float(np.vdot(point.gradient, whole))
             if not size > share**2 * first:
                 break
             direction = scaled + size / before * direction if before else scaled
