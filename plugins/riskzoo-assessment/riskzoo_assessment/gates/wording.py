@@ -1,5 +1,6 @@
 """Gates in plain words."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from riskzoo_assessment.display.numerals import write_number, write_record
@@ -25,14 +26,16 @@ def all_pass(gates: Sequence[Record]) -> bool:
 
 def gates_heading(gates: Sequence[Record], confidence: float) -> str:
     """Sum the gates up."""
-    count, sure = len(gates), f"with {100 * confidence:g}% confidence"
+    count, sure = len(gates), f"at {100 * confidence:g}% confidence"
     if all_pass(gates):
         subject = {1: "The requirement is", 2: "Both requirements are"}.get(count)
         return f"{subject or f'All {count} requirements are'} met, {sure}:"
-    unmet = [row["status"] for row in gates if row["status"] != "passes"]
-    verb = "is" if len(unmet) == 1 else "are"
-    subject = f"{len(unmet)} of {count} requirements" if count > 1 else "The requirement"
-    return f"{subject} {verb} not {'met' if {*unmet} == {'fails'} else 'shown to be met'}, {sure}:"
+    verbs = {"fails": ("fails", "fail"), "undecided": ("is undecided", "are undecided")}
+    if count == 1:
+        return f"The requirement {verbs[gates[0]['status']][0]}, {sure}:"
+    counts = Counter(row["status"] for row in gates)
+    parts = [f"{counts[key]} {verbs[key][counts[key] > 1]}" for key in verbs if counts[key]]
+    return f"Of {count} requirements, {' and '.join(parts)}, {sure}:"
 
 
 def gate_line(row: Record, subject: str) -> str:

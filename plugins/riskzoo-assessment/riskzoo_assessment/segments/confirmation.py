@@ -60,15 +60,15 @@ def stands_out(
     contrast = weights * (inside - means(inside.astype(float), strata))
     centred = terms - means(terms, strata)
     own = contrast * (terms - means(terms, 2 * strata + inside))
-    variance = max(np.sum(own**2), np.sum(contrast**2 * means(centred**2, strata)))
+    variance = float(max(np.sum(own**2), np.sum(contrast**2 * means(centred**2, strata))))
     sizes = np.abs(contrast)
     if clusters is not None:
         if numbered(clusters[inside]).max(initial=0) + 1 < FEWEST_ROWS:
             return False
         totals, sizes = np.bincount(clusters, contrast * centred), np.bincount(clusters, sizes)
-        variance = max(
-            variance, np.sum((totals - np.sum(totals) * sizes**2 / np.sum(sizes**2)) ** 2)
-        )
+        # Each cluster's part of the effect is no error.
+        totals = totals - np.sum(totals) * sizes**2 / np.sum(sizes**2)
+        variance = max(variance, float(np.sum(totals**2)))
     if not variance > 0:
         return False
     # Few units that count leave the variance itself uncertain.

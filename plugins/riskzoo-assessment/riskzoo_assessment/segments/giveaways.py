@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class Giveaways:
         rows: Those that are searched, of which a few thousand are looked at.
     """
 
-    def __init__(self, models: list[Outcomes], rows: Codes) -> None:
+    def __init__(self, models: Sequence[Outcomes], rows: Codes) -> None:
         self.places = np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]
         self.rows = rows[self.places]
         self.losses = [each.sign * each.losses[self.rows] for each in models]
@@ -80,7 +80,7 @@ class Giveaways:
         known = (*self.labels, *self.losses, *self.targets, *self.predictions)
         return any(_equal(values, other) for other in known) or _counts_rows(column)
 
-    def _likeness(self, values: Floats) -> str | None:
+    def _likeness(self, values: NDArray[Any]) -> str | None:
         if any(_follows(values, each, 0.25) or _is_part(values, each) for each in self.targets):
             return "a form or a part of the target"
         if any(_is_near(values, losses) for losses in self.losses):

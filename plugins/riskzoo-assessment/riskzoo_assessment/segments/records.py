@@ -139,7 +139,7 @@ class _Judge:
         made = partial(record, model, split, None, SEGMENT + self.measure.name, versus=versus)
         share_of, parts = _parts_of_risk(self.measure, outcomes)
         bounded = math.isfinite(high - low)
-        return made(sign * one.value + 0.0, low, high, n=np.count_nonzero(segment.rows)) | {
+        return made(sign * one.value + 0.0, low, high, n=int(segment.rows.sum())) | {
             "rule": " and ".join(each.rule for each in segment.conditions),
             "description": " and ".join(each.description for each in segment.conditions),
             "measure": self.measure.name,

@@ -113,7 +113,8 @@ class Search:
         bins = self.bins.take(rows, 0).ravel()
 
         def added(values: Floats) -> Floats:
-            return np.bincount(bins, values[rows].repeat(len(self.columns)), self.offsets[-1])
+            repeated = values[rows].repeat(len(self.columns))
+            return np.asarray(np.bincount(bins, repeated, self.offsets[-1]), np.float64)
 
         if rule not in self._sizes:
             counts = np.bincount(bins, minlength=self.offsets[-1]).astype(float)
@@ -153,9 +154,9 @@ class _Scores:
     def beam(self) -> list[Rule]:
         """Extend the few best rules by one condition at a time, and return all, the best first."""
         beam: list[Rule] = [frozenset()]
-        noise, kept = self.noise(beam[0]), {}
+        noise, kept = self.noise(beam[0]), dict[Rule, float]()
         for _ in range(MOST_CONDITIONS):
-            found = {}
+            found: dict[Rule, float] = {}
             for rule in beam:
                 found |= self.extensions(rule, noise, _BEAM)
             beam = sorted(found, key=lambda rule: -found[rule])[:_BEAM]

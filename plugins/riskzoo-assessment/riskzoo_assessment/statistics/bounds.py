@@ -68,7 +68,7 @@ def band(metrics: Sequence[RiskMeasure], n: int, significance: float) -> tuple[C
         Ranks counted from the largest, and shares that all hold at this significance.
     """
     reference = -np.log((np.arange(n) + 0.5) / n)
-    total = np.append(0, sum(np.abs(m.slopes(reference)) for m in metrics).cumsum())
+    total = np.append(0, np.abs([m.slopes(reference) for m in metrics]).sum(0).cumsum())
     every = np.arange(1, n + 1)
     # A rank's bound lies one to three standard errors deeper, and there the risks heed it or not.
     near, far = (np.minimum(every + z * np.sqrt(every), n).astype(int) for z in (1, 3))

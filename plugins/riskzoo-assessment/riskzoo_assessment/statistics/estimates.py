@@ -124,7 +124,7 @@ def _limits(risk: RiskMeasure, value: float, influence: Influence) -> Interval:
     def constant(score: float) -> float:
         if math.isinf(score) or "translation_equivariant" in risk.traits:
             return score
-        return risk.value(np.full(n, score))
+        return risk.value(np.full(n, float(score)))
 
     low = constant(least) if monotone or influence.slopes[1] > 0 else -math.inf
     high = constant(most) if monotone else math.inf
