@@ -37,7 +37,7 @@ def held_out_outputs(
 
     def predictor(part: Split) -> Any:
         alone = replace(data, splits={"train": part})
-        return fit(alone, mean, auto, model, settings, trusted=True).predictor
+        return fit(alone, mean, auto, model, settings, trusted=True, rough=True).predictor
 
     if "cross_fits" in traits_of(model_factory(parse_spec(model)[0])):
         whole = predictor(rows)

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from statistics import median_low
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
 
 from riskzoo_core import RiskzooError, model_preprocessing, registry
-from riskzoo_tables import TableEncoder
+from riskzoo_tables import TableEncoder, as_dense
 from riskzoo_training.run_folder import BACKBONE
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ class BackboneEncoder(TableEncoder):
         from riskzoo_tables import columns
         from riskzoo_training.backbones.cells import cells_of
 
-        plain = super().inputs(frame, check)[torch.arange(len(frame))]
+        plain = cast(Tensor, as_dense(super().inputs(frame, check), "A backbone"))
         # Every file is looked for before the first is worked on.
         cells = [cells_of(frame, b.column, b.reads, self.image_root) for b in self.backbones]
         features = [

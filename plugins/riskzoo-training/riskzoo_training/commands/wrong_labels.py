@@ -19,7 +19,9 @@ def wrong_labels(
     ] = None,
     model: Annotated[
         str | None,
-        Option(metavar="SPEC", help="What judges the rows [default: linear or boosted]."),
+        Option(
+            metavar="SPEC", help="What judges the rows [default: linear, and boosted for a table]."
+        ),
     ] = None,
     overwrite: options.Overwrite = False,
     *,

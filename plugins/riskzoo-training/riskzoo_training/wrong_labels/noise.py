@@ -6,23 +6,24 @@ scale, whereas flips also spoil the rows that are clear, which is how the two ar
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 Floats = NDArray[np.float64]
 Labels = NDArray[np.int64]
 
-_FEWEST_ROWS_TO_FIT, _CELLS_TO_FIT = 20_000, 200_000
-_LOG_SCALES = (-2.0, 3.0)
+_FEWEST_ROWS_TO_FIT, _CELLS_TO_FIT = 5_000, 200_000
+_LOG_SCALES = (-1.0, 0.0, 1.0, 2.0, 3.0)
 _ROUNDS = 60
 _FIRST_RATE = 0.3
 _TINY = 1e-300
-# A richer model must gain 1 in log-likelihood for each parameter, as Akaike asks, and this besides.
-_LEAST_GAIN = 2.0
+# With the price of one parameter, this is about a likelihood-ratio test at 5%.
+_CLEAR_GAIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,14 @@ class Noise:
 
     Attributes:
         flips: The chance of each label, in a row for each true class.
-        cost: The negative log-likelihood, plus the price of the parameters.
+        cost: The negative log-likelihood, plus 1 for each rate that was fitted.
+        is_clear: Whether overlap alone, without any flips, fits clearly worse.
     """
 
     scale: float
     flips: Floats
     cost: float
+    is_clear: bool = False
 
     def true_classes(self, logits: Floats, labels: Labels) -> Floats:
         """Return the chance of each true class, given a row's logits and its label."""
@@ -45,25 +48,31 @@ class Noise:
 
 
 def fit_noise(logits: Floats, labels: Labels) -> Noise:
-    """Choose among no flips, one rate of flips, and a rate for each pair of classes."""
+    """Fit one rate of flips, or one for each pair of classes where Akaike's criterion allows."""
     classes = logits.shape[1]
     most = max(_FEWEST_ROWS_TO_FIT, _CELLS_TO_FIT // classes)
     sample = np.random.default_rng(0).permutation(len(labels))[:most]
-    sizes = dict.fromkeys([0, 1, classes * (classes - 1)])
-    fits = [_fit(logits[sample], labels[sample], size) for size in sizes if size < len(sample)]
-    return min(fits, key=lambda noise: noise.cost)
+    logits, labels, pairs = logits[sample], labels[sample], classes * (classes - 1)
+    fits = [_fit(logits, labels, size) for size in (1, pairs) if size == 1 or size < len(labels)]
+    best = min(fits, key=lambda noise: noise.cost)
+    return replace(best, is_clear=best.cost + _CLEAR_GAIN < _fit(logits, labels, 0).cost)
+
+
+def cross_entropies(logits: Floats, labels: Labels) -> Floats:
+    return np.asarray(-log_softmax(logits, axis=1)[np.arange(len(labels)), labels])
 
 
 def _fit(logits: Floats, labels: Labels, parameters: int) -> Noise:
-    price = parameters + _LEAST_GAIN * min(parameters, 2)
-
+    @cache
     def at(log_scale: float) -> Noise:
         shares = softmax(math.exp(log_scale) * logits, axis=1)
         flips = _flips(shares, labels, parameters)
         cost = -np.log(_joint(shares, flips, labels).sum(1)).sum()
-        return Noise(math.exp(log_scale), flips, cost + price)
+        return Noise(math.exp(log_scale), flips, cost + parameters)
 
-    search = {"bounds": _LOG_SCALES, "method": "bounded", "options": {"xatol": 0.02}}
+    # Overlap without flips, and flips without overlap, can each be a local optimum.
+    start = min(_LOG_SCALES, key=lambda log_scale: at(log_scale).cost)
+    search = {"bounds": (start - 1, start + 1), "method": "bounded", "options": {"xatol": 0.03}}
     return at(minimize_scalar(lambda log_scale: at(log_scale).cost, **search).x)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
+from numpy.typing import NDArray
+from torch import Tensor
 
 from riskzoo_core import (
     Data,
@@ -25,7 +26,7 @@ from riskzoo_training.backbones.encoder import BackboneEncoder, with_backbone
 from riskzoo_training.cross_fitting import held_out_outputs
 from riskzoo_training.loading import load_data
 from riskzoo_training.settings import Settings
-from riskzoo_training.wrong_labels.noise import Floats, Noise, fit_noise
+from riskzoo_training.wrong_labels.noise import Floats, Labels, cross_entropies, fit_noise
 from riskzoo_training.wrong_labels.result import WrongLabels
 
 Progress = Callable[[int, int], None] | None
@@ -49,7 +50,7 @@ def find_wrong_labels(
     the suspects. No rows are drawn for testing, but a split that the data names is left out.
 
     Args:
-        model: A spec. By default the better of ``linear`` and ``boosted`` for a table, and
+        model: A spec. By default ``linear`` and ``boosted`` together for a table, and
             ``linear`` on a backbone's features for images and text.
         progress: Receives the number of finished folds and the total, for each model that is tried.
         options: As in :func:`~riskzoo_core.train`.
@@ -73,51 +74,41 @@ def find_wrong_labels(
             )
         return loaded
 
-    tried = (_tuned(rows, spec, settings, progress) for spec, rows in _models(model, load))
-    best = min(tried, key=lambda attempt: attempt.noise.cost)
-    best = min(best, best.without_suspects(progress), key=lambda attempt: attempt.noise.cost)
-    return WrongLabels.of(best.data, best.model, best.logits, best.true_classes, best.losses)
+    judges = [_tuned(rows, spec, settings, progress) for spec, rows in _models(model, load)]
+    labels = judges[0].labels
+    logits = np.mean([judge.logits for judge in judges], 0)
+    noise = fit_noise(logits, labels)
+    trusted = noise.true_classes(logits, labels)[np.arange(len(labels)), labels] > 0.5
+    if 0 < trusted.mean() < 1 - _LEAST_SHARE_TO_FIT_AGAIN:
+        cleaner = np.mean([judge.trained_on(trusted).logits for judge in judges], 0)
+        if (again := fit_noise(cleaner, labels)).cost < noise.cost:
+            logits, noise = cleaner, again
+    return WrongLabels.of(judges[0].data, logits, noise)
 
 
 @dataclass(frozen=True, eq=False)
-class _Attempt:
-    """One model's held-out logits for every row."""
+class _Judge:
+    """A model that gives every row logits, from the ``trusted`` rows of the other folds."""
 
     data: Data
     model: str
     settings: Settings
-    logits: Floats
-
-    @classmethod
-    def of(
-        cls, data: Data, model: str, settings: Settings, progress: Progress, counted: Any = None
-    ) -> _Attempt:
-        outputs = held_out_outputs(data, model, settings, counted, progress)
-        return cls(data, model, settings, outputs.numpy())
+    progress: Progress
+    trusted: Tensor | None = None
 
     @property
-    def labels(self) -> Any:
+    def labels(self) -> Labels:
         return self.data.splits["train"].targets.cpu().numpy()
 
-    @property
-    def losses(self) -> Floats:
-        return np.asarray(-log_softmax(self.logits, 1)[np.arange(len(self.logits)), self.labels])
-
     @cached_property
-    def noise(self) -> Noise:
-        return fit_noise(self.logits, self.labels)
+    def logits(self) -> Floats:
+        arguments = self.data, self.model, self.settings, self.trusted, self.progress
+        return held_out_outputs(*arguments).numpy()
 
-    @cached_property
-    def true_classes(self) -> Floats:
-        return self.noise.true_classes(self.logits, self.labels)
-
-    def without_suspects(self, progress: Progress) -> _Attempt:
-        trusted = self.true_classes[np.arange(len(self.logits)), self.labels] > 0.5
-        if 1 - trusted.mean() < _LEAST_SHARE_TO_FIT_AGAIN or not trusted.any():
-            return self
+    def trained_on(self, trusted: NDArray[np.bool_]) -> _Judge:
         # Much of the penalty was there to resist the wrong labels.
         settings = replace(self.settings, l2=self.settings.l2 and self.settings.l2 / 3)
-        return self.of(self.data, self.model, settings, progress, torch.from_numpy(trusted))
+        return replace(self, settings=settings, trusted=torch.from_numpy(trusted))
 
 
 def _models(given: str | None, load: Callable[[str], Data]) -> Iterator[tuple[str, Data]]:
@@ -128,20 +119,21 @@ def _models(given: str | None, load: Callable[[str], Data]) -> Iterator[tuple[st
         yield trees, load(trees)
 
 
-def _tuned(data: Data, model: str, settings: Settings, progress: Progress) -> _Attempt:
+def _tuned(data: Data, model: str, settings: Settings, progress: Progress) -> _Judge:
     """Move a linear model's penalty by powers of ten, for as long as its held-out loss falls."""
     linear = getattr(model_factory(parse_spec(model)[0]), "is_linear", False)
     if settings.l2 is not None or not linear:
-        return _Attempt.of(data, model, settings, progress)
+        return _Judge(data, model, settings, progress)
+    judges = {
+        power: _Judge(data, model, replace(settings, l2=10.0**power), progress)
+        for power in _PENALTY_POWERS
+    }
 
-    @cache
-    def attempt(power: int) -> _Attempt:
-        return _Attempt.of(data, model, replace(settings, l2=10.0**power), progress)
+    def loss(power: int) -> float:
+        return float(cross_entropies(judges[power].logits, judges[power].labels).mean())
 
     power = -1
     for way in (1, -1):
-        while power + way in _PENALTY_POWERS and (
-            attempt(power + way).losses.mean() < (1 - _LEAST_GAIN) * attempt(power).losses.mean()
-        ):
+        while power + way in judges and loss(power + way) < (1 - _LEAST_GAIN) * loss(power):
             power += way
-    return attempt(power)
+    return judges[power]
