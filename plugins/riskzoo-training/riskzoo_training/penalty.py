@@ -33,6 +33,8 @@ def with_chosen_penalty(prepared: Prepared, rows: Split) -> Prepared:
     Sparse features always get one, as their rare levels would be fitted exactly. The rows are those
     that were given, even where their weights repeated the problem's.
     """
+    if (own := getattr(prepared.plan.factory, "default_l2", None)) is not None:
+        return prepared.changed(l2=own)
     rows, sparse = rows_that_count(rows), isinstance(rows.inputs, SparseRows)
     if not prepared.problem.is_linear or not (folds := _folds(prepared, rows)):
         return prepared

@@ -89,5 +89,5 @@ def train(
         tell(f"Warning: {note}")
     how = f"with the optimizer {run.training['optimizer']}" if run.training else "for no epochs"
     if l2 is None and run.training.get("l2"):
-        how += f" and l2 = {run.training['l2']:g}, which cross-validation chose"
+        how += f" and its own choice of l2 = {run.training['l2']:g}"
     tell(f"Trained {run.name} {how}. Saved to {run.folder}")
