@@ -91,3 +91,12 @@ def test_any_start_leads_to_the_optimum(outputs, start):
     solve(replace(problem, l2=0.1))
     problem.model.weight.data += start
     assert solve(replace(problem, warm_start=True))["objective"] == pytest.approx(optimum, rel=2e-8)
+
+
+def test_a_start_that_gets_a_wild_row_wrong_is_not_taken():
+    x, y = rows(2, 2000)
+    problem = problem_of(x, y)
+    solve(problem)
+    problem.inputs[0] = torch.tensor([-50.0, 50.0, 0.0])
+    warm = solve(replace(problem, warm_start=True))
+    assert warm == solve(problem)
