@@ -114,6 +114,13 @@ def test_threshold_and_positive_class(cli, values):
     assert "The positive class is claim, predicted from" in cli("evaluate", *options).stdout
 
 
+def test_scores_of_any_size_have_their_auc(values):
+    frame = pd.DataFrame({"y": CLAIMS.n > 0, "logit": 3000 * (CLAIMS.total - 0.3)})
+    frame.to_csv("scores.csv", index=False)
+    expected = metrics.roc_auc_score(frame.y, frame.logit)
+    assert values("scores.csv", "--metric", "auc") == pytest.approx([expected])
+
+
 def test_separate_groups_with_a_minimum_size(values):
     groups = "--group", "age:19,50", "--group", "years:0.5", "--separate-groups"
     options = "--loss-column", "rate", "--risk", "mean", "--min-group-size", "30"

@@ -30,10 +30,12 @@ def of_predictions(targets: Any, predictions: Any) -> Outcomes:
         truth, predicted = as_numbers(truth, "targets"), as_numbers(predicted, "predictions")
         about = About(loss=choose_loss(None, classification=False))
         return Outcomes((predicted - truth) ** 2, None, truth, predicted, about=about)
-    truth, predicted = (np.array(names)[codes] for codes, names in map(_coded, (truth, predicted)))
+    coded = _coded(truth), _coded(predicted)
+    truth, predicted = (np.array(names)[codes] for codes, names in coded)
     if not (correct := truth == predicted).any() and not np.isin(predicted, truth).any():
         raise RiskzooError("No predicted label is among the targets. Write both the same way.")
-    return Outcomes((~correct).astype(np.float64), correct, truth, predicted)
+    classes = tuple(sorted({*coded[0][1], *coded[1][1]}))
+    return Outcomes((~correct).astype(np.float64), correct, truth, predicted, classes=classes)
 
 
 def of_probabilities(

@@ -42,7 +42,7 @@ def _placements(rows: Predictions, label: int) -> Floats:
     assert rows.probabilities is not None
     actual, scores = rows.targets == label, rows.probabilities[:, label].copy()
     # Large logits all round to a probability of 1, and the other classes still tell them apart.
-    sure = scores == 1
+    sure = scores > 1 - 1e-9
     rest = np.delete(rows.probabilities[sure], label, 1).sum(1)
     scores[sure] = 1 - np.log(rest.clip(1e-320, 1))
     ranks = np.unique(scores, return_inverse=True)[1]

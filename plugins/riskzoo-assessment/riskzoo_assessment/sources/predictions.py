@@ -243,7 +243,8 @@ def _probabilities(own: Sequence[Column], kind: str) -> tuple[Floats, Floats]:
     if kind == "logits":
         logits = values if len(own) > 1 else np.hstack([np.zeros_like(values), values])
         logs = torch.from_numpy(logits).log_softmax(1).numpy()
-        return np.exp(logs), logs
+        # Scores in the hundreds would underflow to ties, and so lose the order that the AUC needs.
+        return np.exp(logs.clip(-500)) / (1 + (-500 - logs).clip(0)), logs
     for column, shares in zip(own, values.T, strict=True):
         reason = "a probability lies between 0 and 1. For logits add --kind logits."
         columns.refuse(column.frame, column.name, (shares < 0) | (shares > 1), reason)

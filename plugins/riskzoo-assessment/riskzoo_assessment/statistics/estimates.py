@@ -156,8 +156,10 @@ def obstacle(risk: RiskMeasure, sample: ScoreSet, value: float) -> str | None:
         return "too few rows in tail"
     if tail == 1 or (sample.clusters is None and weights is None):
         return None
-    scores = -sample.scores if "risk_seeking" in risk.traits else sample.scores
-    inside = scores >= np.quantile(scores, 1 - tail, weights=weights, method="inverted_cdf")
+    side = -1 if "risk_seeking" in risk.traits else 1
+    ordered_weights = np.ones(n) if sample.ordered_weights is None else sample.ordered_weights
+    edge = np.searchsorted(ordered_weights[::-side].cumsum(), tail * n - 1e-6)
+    inside = side * sample.scores >= side * sample.ordered[::-side][min(edge, n - 1)]
     if weights is not None and (
         np.count_nonzero(inside) < FEWEST_ROWS
         or effective_size(weights[inside]) < _FEWEST_CLUSTERS_IN_TAIL

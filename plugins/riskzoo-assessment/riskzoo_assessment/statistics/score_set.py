@@ -42,10 +42,15 @@ class ScoreSet:
 
     @cached_property
     def ordered_weights(self) -> Floats | None:
-        # Sorted within ties too, so that the order of the rows does not matter.
-        return (
-            None if self.weights is None else self.weights[np.lexsort((self.weights, self.scores))]
+        if self.weights is None:
+            return None
+        # Tied rows share their weight, so that their order does not matter.
+        starts = np.flatnonzero(np.append(True, self.ordered[1:] != self.ordered[:-1]))
+        sizes, weights = (
+            np.diff(starts, append=len(self.scores)),
+            self.weights[self.scores.argsort()],
         )
+        return np.asarray((np.add.reduceat(weights, starts) / sizes).repeat(sizes))
 
     @cached_property
     def size(self) -> float:
@@ -58,11 +63,15 @@ class ScoreSet:
 
     def tail_of(self, terms: Floats) -> Tail:
         """Fit the tail of one term a row. Extreme rows that are lacking weigh as those seen do."""
-        if self.weights is None:
-            return Tail.of(self.ordered if terms is self.scores else np.sort(terms))
-        order = terms.argsort()
-        tail, count = Tail.of(terms[order]), math.isqrt(len(terms))
-        weight = float(self.weights[order[-count:] if tail.upper else order[:count]].mean())
+        sample = self if terms is self.scores else ScoreSet(terms, weights=self.weights)
+        tail, weights, count = (
+            Tail.of(sample.ordered),
+            sample.ordered_weights,
+            math.isqrt(len(terms)),
+        )
+        if weights is None:
+            return tail
+        weight = float((weights[-count:] if tail.upper else weights[:count]).mean())
         return replace(tail, margin=tail.margin * weight)
 
     def mean(self, terms: Floats) -> float:
