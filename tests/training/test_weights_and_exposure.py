@@ -180,6 +180,21 @@ def test_a_solver_that_takes_no_exposure_is_refused(fresh_registry):
         train(data_of([[0.0], [1]], [1.0, 2], exposure=[1.0, 2]), "mean", "plain", loss="poisson")
 
 
+def test_a_weighted_run_resumes_with_the_same_draws(monkeypatch):
+    def stop(loop):
+        if len(loop.history) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("riskzoo_training.checkpoints.SECONDS_BETWEEN", 0)
+    x, y, _, weights = survey()
+    data = data_of(x, y**2, weights=weights, exposure=1 / weights)
+    options = {"model": "mlp", "loss": "tweedie", "epochs": 4, "batch_size": 50, **QUICK}
+    with pytest.raises(KeyboardInterrupt):
+        train(data, out="run", callbacks=[stop], **options)
+    resumed = train(data, out="run", resume=True, **options)
+    assert np.array_equal(predictions(resumed), predictions(train(data, **options)))
+
+
 def test_the_fingerprint_tells_weights_from_exposure():
     x, y, sizes = [[0.0], [1]], [1.0, 2], [1.0, 2]
     kinds = [{}, {"weights": sizes}, {"exposure": sizes}, {"exposure": sizes[::-1]}]

@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from torch import Tensor
 
 from riskzoo_assessment import as_measure
-from riskzoo_core import RiskFunctional, RiskzooError, registry
+from riskzoo_core import RiskFunctional, RiskzooError, registry, traits_of
 
 
 def read_classes(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
@@ -52,7 +52,12 @@ def read_exposure(exposure: Any, count: int) -> Tensor | None:
 
 def read_groups(row_groups: Any, count: int, risk: RiskFunctional | str) -> dict[str, Any]:
     """Return the columns of labels, if the risk needs groups."""
-    if not as_measure(risk).needs_groups:
+    # A spec may name a metric. A risk object is asked directly, which saves copying it.
+    if not (
+        as_measure(risk).needs_groups
+        if isinstance(risk, str)
+        else "needs_groups" in traits_of(risk)
+    ):
         return {}
     if row_groups is None:
         raise RiskzooError(f"{registry.spec_of(risk)} needs row_groups, a label for each row.")
