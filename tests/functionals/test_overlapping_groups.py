@@ -3,7 +3,7 @@ import pytest
 import torch
 from functionals.zoo import on_both_paths, taking, value_and_gradient
 
-from riskzoo_core import RiskzooError, registry
+from riskzoo_core import RiskzooError, across_ranks, registry
 
 
 def test_a_row_may_belong_to_two_groups():
@@ -12,6 +12,7 @@ def test_a_row_may_belong_to_two_groups():
     risk = registry.get("worst_group:separate=true")
     value, weights = value_and_gradient(risk, [1.0, 2, 3, 10], groups=groups)
     assert (value, weights.tolist()) == (6.5, [0, 0, 0.5, 0.5])
+    assert across_ranks(risk)(torch.tensor([1, 2, 3, 10]), groups=np.array(groups) == "-") == 6.5
     with pytest.raises(RiskzooError, match="broadcast"):
         registry.get("worst_group")([1.0, 2, 3, 10], groups=groups)
 

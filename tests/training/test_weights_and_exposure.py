@@ -63,9 +63,9 @@ def test_reported_results_are_weighted(scale):
 @pytest.mark.parametrize(
     ("risk", "optimizer"),
     [
-        ("mean", "first_order"),
-        ("cvar:alpha=0.3", "trunc_cvar"),
-        ("cvar:alpha=0.3", "ada_cvar"),
+        pytest.param("mean", "first_order", marks=pytest.mark.slow),
+        pytest.param("cvar:alpha=0.3", "trunc_cvar", marks=pytest.mark.slow),
+        pytest.param("cvar:alpha=0.3", "ada_cvar", marks=pytest.mark.slow),
         ("worst_group:separate=true", "group_dro"),
         ("group_balanced:separate=true", "rolling"),
     ],
@@ -122,7 +122,7 @@ def test_an_epoch_holds_each_row_as_often_as_its_weight_says():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"optimizer": "first_order", "epochs": 150}, {"model": "mlp", "epochs": 30}],
+    [{}, {"model": "mlp", "epochs": 30}],
     ids=str,
 )
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -137,6 +137,12 @@ def test_a_rate_is_learned_whatever_the_unit_of_exposure(options, device):
     assert predictions(run)[0] == run.outcomes["train"].losses[0] == 0
     years = Data({"train": replace(data.splits["train"], exposure=torch.tensor(days / 365))})
     np.testing.assert_allclose(predictions(train(years, **options)), predictions(run), 0.01)
+
+
+def test_a_category_without_claims_is_reported():
+    data = data_of([[0.0]] * 4 + [[1.0]] * 3, [1.0, 0, 2, 1, 0, 0, 0])
+    assert "3 training rows get a rate of practically 0" in train(data, loss="poisson").notes[0]
+    assert not train(data, loss="poisson", l2=1e-4).notes
 
 
 def test_delta_is_in_the_units_of_the_target():

@@ -31,4 +31,4 @@ def repeat_counts(weights: NDArray[np.float64], most: int, reason: str) -> NDArr
             f"most {most:,}, by which the rows are repeated. Round the weights, or choose a "
             "built-in risk, which by default takes any weights."
         )
-    return counts.round().astype(np.int64)
+    return np.asarray(counts.round(), np.int64)

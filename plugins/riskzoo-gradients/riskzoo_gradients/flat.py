@@ -58,8 +58,10 @@ def _flat_column(losses: Tensor, name: str, values: Any) -> Tensor:
     column = column.to(losses.device)
     if column.numel() == losses.numel() and 1 in (column.ndim, losses.ndim):
         return column.reshape(-1)
+    # Overlapping groups keep their last dimension, which has a place for each attribute.
+    attributes = column.shape[-1:] if name == "groups" and column.ndim > losses.ndim else ()
     try:
-        return column.expand(losses.shape).reshape(-1)
+        return column.expand((*losses.shape, *attributes)).reshape(losses.numel(), *attributes)
     except RuntimeError:
         raise RiskzooError(
             f"{name} has shape {tuple(column.shape)}, which does not broadcast to the shape of "

@@ -1,5 +1,6 @@
 """Telling the user when a finished model is of no use."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -18,6 +19,7 @@ _FLAT = 0.02
 _HARDLY_PREDICTED = 0.1
 _ABANDONED_ROWS = 0.15
 _NO_GAIN = 0.999
+_NO_RATE = math.log(1e5)
 _MILDER = (
     "a constant is the best model when the hardest rows cannot be fitted, as with noisy labels. "
     "Try a larger alpha, a milder risk such as entropic:t=0.5, or worst_group with groups."
@@ -54,6 +56,13 @@ def diagnose(run: Run, risk: RiskFunctional, rows: Split, unit: float) -> None:
     no_gain = "convex" in traits_of(risk) and reached >= _NO_GAIN * baseline
     if not run.config["model_context"]["in_features"]:
         return
+    if "log_link" in traits_of(loss) and (
+        count := int(((outputs < blank - _NO_RATE)[:, 0] & (targets == 0)).sum())
+    ):
+        run.notes.append(
+            f"{count:,} training rows get a rate of practically 0, as when a category has no "
+            "target above 0. New rows like them will too. A small l2, such as 1e-4, avoids it."
+        )
     if note := _collapse_note(risk, loss, targets, outputs):
         run.notes.append(note)
         run.training["collapsed"] = True

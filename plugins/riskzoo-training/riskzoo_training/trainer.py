@@ -144,7 +144,7 @@ def _require_assessable(risk: RiskFunctional | str, data: Data) -> None:
 
 def _probability_notes(run: Run) -> list[str]:
     loss = run.predictor.loss
-    causes = [] if is_mean(registry.as_risk(run.risk)) else [run.risk]
+    causes: list[object] = [] if is_mean(registry.as_risk(run.risk)) else [run.risk]
     causes += [loss] if "distorts_probabilities" in traits_of(registry.as_loss(loss)) else []
     if not (causes and run.training) or run.training.get("collapsed"):
         return []

@@ -63,7 +63,8 @@ def loss_of_predictions(loss: Loss | str, predictions: Tensor, targets: Tensor) 
     """
     numbers = targets.is_floating_point()
     outputs = as_outputs(loss, predictions).reshape(-1, 1) if numbers else predictions.log()
-    return registry.as_loss(loss)(outputs, targets).reshape(-1)
+    losses: Tensor = registry.as_loss(loss)(outputs, targets)
+    return losses.reshape(-1)
 
 
 def unsuitable_rows(

@@ -69,7 +69,7 @@ class RiskScorer:
         losses = torch.tensor(self._losses(estimator, X, y, exposure), dtype=torch.float64)
         groups = read_groups(row_groups, len(losses), self.risk)
         weights = read_weights(sample_weight, len(losses))
-        return -weighted_risk(registry.new_risk(self.risk), losses, groups, weights)
+        return -weighted_risk(registry.as_risk(self.risk), losses, groups, weights)
 
     def get_metadata_routing(self) -> Any:
         """Ask for the weights, and for the groups and the exposure where they apply."""
@@ -117,7 +117,7 @@ def _regression_losses(loss: str, predicted: Any, truth: Any, exposure: Any) -> 
     losses = loss_of_predictions(
         loss, predictions if factors is None else predictions * factors, targets
     )
-    if (wrong := (predictions.isfinite() & losses.isnan()).numpy()).any():
+    if (wrong := predictions.isfinite() & losses.isnan()).any():
         value = float(predictions[wrong][0])
         raise RiskzooError(f"The {loss} loss cannot score the prediction {value:g}.")
     return losses.numpy()
