@@ -1,7 +1,10 @@
 """Tables of images and text, read by tiny random networks so that nothing is downloaded."""
 
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -237,3 +240,24 @@ def test_a_card_gives_the_same_features(metadata, backbone, text_backbone, cache
     torch.testing.assert_close(*found, atol=1e-2, rtol=1e-2)
     train(dataset, l2=0.1, device="cuda", out="run")
     assert len(load_run("run", device="cuda").predict(metadata)) == 20
+
+
+@pytest.mark.slow
+def test_pretrained_text_predicts_in_a_new_process_without_a_network(cli, tmp_path):
+    pytest.importorskip("transformers")
+    words = {"praise": "great lovely superb fine", "complaint": "awful broken poor rude"}
+    rows = [
+        (f"The {thing} was {word}.", kind)
+        for kind, listed in words.items()
+        for word in listed.split()
+        for thing in ("room", "food", "staff", "bed", "view")
+    ]
+    pd.DataFrame(rows, columns=["review", "kind"]).to_csv("reviews.csv", index=False)
+    result = cli("train", "reviews.csv", "--target", "kind", "--text", "review", "--out", "run")
+    assert result.exit_code == 0, result.stderr
+    (tmp_path / "new.csv").write_text("review\nA wonderful stay\nTerrible service\n")
+    empty = str(tmp_path / "empty")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": empty, "XDG_CACHE_HOME": empty}
+    command = [sys.executable, "-m", "riskzoo_core", "predict", "run", "new.csv", "--out", "p.csv"]
+    subprocess.run(command, env=offline, check=True)
+    assert pd.read_csv("p.csv")["prediction"].tolist() == ["praise", "complaint"]

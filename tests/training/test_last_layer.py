@@ -38,7 +38,9 @@ def test_the_mean_gives_least_squares_and_nothing_else_moves(bias):
 def test_groups_from_a_loader_give_weighted_logistic_regression(outputs, device):
     model, (inputs, scores) = network(outputs).to(device), rows()
     targets, groups = (scores > 0).long(), (inputs[:, 0] > 1).long()
-    loader = DataLoader(TensorDataset(inputs, targets, groups), 32, shuffle=True)
+    # One logit is usually trained on a column of floats.
+    given = targets.float()[:, None] if outputs == 1 else targets
+    loader = DataLoader(TensorDataset(inputs, given, groups), 32, shuffle=True)
     refit_last_layer(model, loader, "group_balanced", l2=0)
     with torch.no_grad():
         features, logits = model.cpu().eval()[:-1](inputs).double(), model(inputs)
@@ -52,6 +54,8 @@ def test_a_layer_that_does_not_give_the_outputs_is_refused():
     inputs, targets = rows()
     with pytest.raises(RiskzooError, match="must return the output of its last"):
         refit_last_layer(nn.Sequential(network(1), nn.Tanh()), (inputs, targets))
+    with pytest.raises(RiskzooError, match="the targets must be classes"):
+        refit_last_layer(nn.Sequential(network(1), nn.Sigmoid()), (inputs, targets.sigmoid()))
     tied = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
     tied[1].weight = tied[0].weight
     with pytest.raises(RiskzooError, match="shared with another part"):

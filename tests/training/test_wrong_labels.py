@@ -39,11 +39,13 @@ def test_logits_that_know_nothing_show_nothing_clearly():
     assert not fit_noise(logits, labels).is_clear
 
 
-def test_no_row_or_cluster_is_predicted_from_itself():
-    """Each pair of rows has a feature of its own, from which its target could be memorised."""
-    pairs = np.arange(40) // 2
-    targets = torch.randn(20, generator=torch.Generator().manual_seed(0))[pairs]
-    rows = Split(torch.eye(20)[pairs], targets, clusters=pairs)
+@pytest.mark.parametrize("named", [True, False])
+def test_no_row_is_predicted_from_its_cluster_or_its_copy(named):
+    """The rows come in equal pairs, with enough features to memorise their targets."""
+    pairs, generator = np.arange(40) // 2, torch.Generator().manual_seed(0)
+    targets = torch.randn(20, generator=generator)[pairs]
+    inputs = torch.randn(20, 30, generator=generator)[pairs]
+    rows = Split(inputs, targets, clusters=pairs if named else None)
     first = held_out_outputs(Data({"train": rows}), "linear", Settings(l2=1e-3))
     targets[:2] += 100
     second = held_out_outputs(Data({"train": rows}), "linear", Settings(l2=1e-3))

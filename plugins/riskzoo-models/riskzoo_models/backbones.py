@@ -11,7 +11,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from riskzoo_core import RiskzooError, cause
+from riskzoo_core import RiskzooError, cause, format_spec
 from riskzoo_training import read_tensors, write_tensors
 
 _WEIGHTS = "model.safetensors"
@@ -99,7 +99,8 @@ class Transformers(nn.Module):
             raise RiskzooError(f"transformers: max_tokens must be at least 3, not {max_tokens}.")
         with _quiet_transformers() as library:
             try:
-                return _Encoder(library, str(saved or name), max_tokens)
+                spec = format_spec("transformers", {"name": name, "max_tokens": max_tokens})
+                return _Encoder(library, str(saved or name), max_tokens, spec)
             # The Hub's client raises the errors of whichever HTTP library it uses.
             except Exception as error:
                 raise RiskzooError(
@@ -109,8 +110,9 @@ class Transformers(nn.Module):
 
 
 class _Encoder(nn.Module):
-    def __init__(self, library: Any, name: str, max_tokens: int) -> None:
+    def __init__(self, library: Any, name: str, max_tokens: int, spec: str) -> None:
         super().__init__()
+        self.spec = spec
         options = {"trust_remote_code": False, "use_safetensors": True, "dtype": torch.float32}
         network, report = library.AutoModel.from_pretrained(
             name, output_loading_info=True, **options

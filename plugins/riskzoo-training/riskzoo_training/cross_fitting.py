@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from riskzoo_core import Data, Split, model_factory, parse_spec, registry, traits_of
+from riskzoo_training.copies import find_copies
 from riskzoo_training.fitting import fit
 from riskzoo_training.folds import make_folds
 from riskzoo_training.settings import Settings
@@ -23,13 +24,16 @@ def held_out_outputs(
 ) -> Tensor:
     """Return the outputs for every training row, from mean-loss models of the other folds.
 
-    Clusters stay together. The order of time is ignored, as the earliest rows need outputs too.
+    Clusters, or else the copies of a row, stay together. The order of time is ignored, as the
+    earliest rows need outputs too.
 
     Args:
         counted: Marks the rows that may be trained on, if not all.
         progress: Receives the number of finished folds and the total.
     """
     rows = replace(data.splits["train"], times=None)
+    if rows.clusters is None:
+        rows = replace(rows, clusters=find_copies(rows.inputs, rows.targets))
     if counted is not None:
         rows = replace(rows, weights=counted * (1.0 if rows.weights is None else rows.weights))
     mean = registry.provided_by("riskzoo-functionals", "mean")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import Data, RiskFunctional, RiskzooError, Split, format_spec, registry
+from riskzoo_core import Data, RiskFunctional, RiskzooError, Split, format_spec, registry, traits_of
 from riskzoo_training.runs import Run
 from riskzoo_training.trainer import train
 
@@ -29,7 +29,8 @@ def refit_last_layer(
     Args:
         rows: Batches of ``(inputs, targets)`` or ``(inputs, targets, groups)``, as from a
             DataLoader, or one such tuple of tensors. Inputs may be a dict of keyword arguments.
-            Whole-number targets are classes.
+            The targets are class numbers. For a layer with one output they are amounts, unless
+            all are 0 or 1 and no ``loss`` for amounts is named.
         risk, optimizer, options: As in :func:`~riskzoo_core.train`, such as ``l2`` or ``loss``.
 
     Returns:
@@ -41,15 +42,13 @@ def refit_last_layer(
     >>> round(network(torch.tensor([10.0])).item(), 2)
     31.0
     """
-    layer, split = _features(network, rows)
-    classes = None
-    if not split.targets.is_floating_point():
-        classes = tuple(map(str, range(max(layer.out_features, 2))))
-    elif layer.out_features != 1:
+    layer, split, gives_shares = _features(network, rows)
+    classes = _classes(layer, split.targets, options.get("loss"))
+    if gives_shares and not classes:
         raise RiskzooError(
-            f"The last layer has {layer.out_features} outputs, so the targets must be class "
-            "numbers, of an integer type."
+            "The network ends in a softmax or sigmoid, so the targets must be classes."
         )
+    split = replace(split, targets=split.targets.long() if classes else split.targets.double())
     bias = layer.bias is not None
     linear = registry.provided_by("riskzoo-models", format_spec("linear", {"bias": bias}))
     # Centred features would need an intercept.
@@ -67,8 +66,20 @@ def refit_last_layer(
     return run
 
 
-def _features(network: nn.Module, rows: Iterable[Any]) -> tuple[nn.Linear, Split]:
-    """Return the linear layer that runs last, and what enters it for each row."""
+def _classes(layer: nn.Linear, targets: Tensor, loss: Any) -> tuple[str, ...] | None:
+    count = max(layer.out_features, 2)
+    numbered = bool(torch.isin(targets.double(), torch.arange(count).double()).all())
+    if layer.out_features == 1:
+        asked = numbered if loss is None else "classification" in traits_of(registry.as_loss(loss))
+        if not asked:
+            return None
+    if not numbered or targets.numel() != len(targets):
+        raise RiskzooError(f"Each target must be one class number, from 0 to {count - 1}.")
+    return tuple(map(str, range(count)))
+
+
+def _features(network: nn.Module, rows: Iterable[Any]) -> tuple[nn.Linear, Split, bool]:
+    """Return the linear layer that runs last, what enters it, and whether a function follows."""
     calls: list[tuple[Any, Tensor, Tensor]] = []
     hooks = [
         module.register_forward_hook(
@@ -86,7 +97,7 @@ def _features(network: nn.Module, rows: Iterable[Any]) -> tuple[nn.Linear, Split
             calls.clear()
             with torch.no_grad():
                 outputs = _call(network, inputs, device)
-            layer, entering = _last_call(network, calls, outputs)
+            layer, entering, gives_shares = _last_call(network, calls, outputs)
             features.append(entering.to("cpu", torch.promote_types(entering.dtype, torch.float32)))
             targets.append(torch.as_tensor(batch_targets).cpu())
             groups += [
@@ -99,10 +110,8 @@ def _features(network: nn.Module, rows: Iterable[Any]) -> tuple[nn.Linear, Split
             module.training = training
     if not features:
         raise RiskzooError("There are no rows to fit the last layer on.")
-    split = Split(torch.cat(features), torch.cat(targets))
-    return layer, replace(
-        split, groups={"group": np.concatenate(groups).astype(str)} if groups else {}
-    )
+    labels = {"group": np.concatenate(groups).astype(str)} if groups else {}
+    return layer, Split(torch.cat(features), torch.cat(targets), labels), gives_shares
 
 
 def _batches(rows: Iterable[Any]) -> Iterator[Any]:
@@ -126,17 +135,19 @@ def _call(network: nn.Module, inputs: Any, device: torch.device) -> Any:
 
 def _last_call(
     network: nn.Module, calls: list[tuple[Any, Tensor, Tensor]], outputs: Any
-) -> tuple[nn.Linear, Tensor]:
+) -> tuple[nn.Linear, Tensor, bool]:
     """Refuse a layer whose new weights would not give the network the outputs that were fitted."""
     outputs = getattr(outputs, "logits", outputs)
     if not calls or not isinstance(outputs, Tensor):
         raise RiskzooError("The network must end in an nn.Linear, and return its output.")
     layer, entering, leaving = calls[-1]
     forms = (leaving, leaving.softmax(-1), leaving.log_softmax(-1), leaving.sigmoid())
-    ends = outputs.numel() == leaving.numel() and any(
-        torch.allclose(outputs.reshape(form.shape).to(form), form, atol=1e-6) for form in forms
-    )
-    if not ends or entering.ndim != 2:
+    ends = [
+        outputs.numel() == form.numel()
+        and torch.allclose(outputs.reshape(form.shape).to(form), form, atol=1e-6)
+        for form in forms
+    ]
+    if not any(ends) or entering.ndim != 2:
         raise RiskzooError(
             "The network must return the output of its last nn.Linear, one row for each example. "
             "Only a softmax, its logarithm or a sigmoid may follow that layer."
@@ -147,4 +158,4 @@ def _last_call(
             "The last layer's weights are shared with another part of the network, or computed "
             "from other parameters. Give it weights of its own."
         )
-    return layer, entering
+    return layer, entering, not ends[0]

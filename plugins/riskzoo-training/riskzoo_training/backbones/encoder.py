@@ -25,7 +25,7 @@ _DEFAULTS = {"image": "timm", "text": "transformers"}
 _IMAGES_TO_MEASURE = 25
 _MOST_IN_MEMORY = 4
 _IN_MEMORY: dict[str, Frozen] = {}
-"""The latest backbones by digest. They are not part of an encoder, which is sent to workers."""
+"""The latest backbones by digest or folder. An encoder holds none, as it is sent to workers."""
 
 
 @dataclass(frozen=True)
@@ -137,10 +137,12 @@ class BackboneEncoder(TableEncoder):
     def _frozen(self, backbone: Backbone) -> Frozen:
         from riskzoo_training.backbones.frozen import Frozen
 
-        if known := _IN_MEMORY.get(backbone.digest):
+        saved = self.folder and self.folder / f"{BACKBONE}{backbone.digest}"
+        if known := _IN_MEMORY.get(backbone.digest) or _IN_MEMORY.get(str(saved)):
             return known
-        if self.folder and (saved := self.folder / f"{BACKBONE}{backbone.digest}").is_dir():
-            return _remember(Frozen.build(backbone.spec, saved=saved), backbone.digest)
+        if saved and saved.is_dir():
+            # Other versions of the libraries may give the same network another digest.
+            return _remember(Frozen.build(backbone.spec, saved=saved), str(saved))
         if (frozen := Frozen.build(backbone.spec)).digest != backbone.digest:
             raise RiskzooError(
                 f"The backbone {backbone.spec} has changed since this model was trained on its "
@@ -242,8 +244,8 @@ def _usual_size(images: Sequence[Any]) -> int | None:
     return median_low(sides) if sides else None
 
 
-def _remember(frozen: Frozen, digest: str | None = None) -> Frozen:
-    _IN_MEMORY[digest or frozen.digest] = frozen
+def _remember(frozen: Frozen, key: str | None = None) -> Frozen:
+    _IN_MEMORY[key or frozen.digest] = frozen
     if len(_IN_MEMORY) > _MOST_IN_MEMORY:
         del _IN_MEMORY[next(iter(_IN_MEMORY))]
     return frozen
