@@ -1,11 +1,12 @@
 """What ``compare`` saves, against LightGBM and CatBoost, on test rows that chose nothing.
 
-``python -m benchmarks._boosting_quality [PART [TABLE]...]``, where a part is tail, groups, noise or
-base. CatBoost's predictions are kept in the temporary folder, as it is slow.
+``python -m benchmarks._boosting_quality [PART [TABLE]...]``, where a part is tail, groups, noise,
+base, losses or small. CatBoost's predictions are kept in the temporary folder, as it is slow.
 """
 
 import sys
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from tempfile import gettempdir
@@ -13,11 +14,22 @@ from tempfile import gettempdir
 import joblib
 import numpy as np
 from lightgbm import LGBMClassifier, LGBMRegressor
+from sklearn import datasets, metrics
 
-from benchmarks._real_tables import CLASSES, NUMBERS, catboost_inputs, fit_catboost, load
+from benchmarks._real_tables import (
+    CLASSES,
+    NUMBERS,
+    catboost_inputs,
+    divided,
+    fit_catboost,
+    load,
+    read,
+)
+from riskzoo_core import registry
 from riskzoo_experiments import compare
 from riskzoo_experiments.comparison.goal import MIN_GROUP_SIZE
 
+WITHOUT_WORST, TRIMMED = "inverted_cvar:alpha=0.95", "trimmed:alpha=0.1"
 TAIL, WORST = "cvar:alpha=0.1", "worst_group_accuracy"
 
 
@@ -119,16 +131,16 @@ def groups(names) -> None:
 
 def noise(names) -> None:
     """Clean test error after 5% of the training targets are spoiled, or 20% of the labels."""
-    header("Table", "Noise", "Error", "LightGBM's best objective", "LightGBM", "Winner", "Ratio")
+    header("Table", "Goal", "Error", "LightGBM's best objective", "LightGBM", "Winner", "Ratio")
     for name in names or ("california", "wages", "flights", "rand", *CLASSES):
         table, rng = load(name), np.random.default_rng(0)
         given, truth = table.train[table.target], table.test[table.target].to_numpy()
         if name in CLASSES:
-            kind, goal, unit = "20% flipped", None, "share wrong"
+            goals, unit = [None], "share wrong"
             spoiled = given.mask(rng.random(len(given)) < 0.2, 1 - given)
             peers = {each: LGBMClassifier(objective=each, verbose=-1) for each in ["binary"]}
         else:
-            kind, goal, unit = "5% off by 10 sd", "trimmed:alpha=0.1", "squared"
+            goals, unit = [WITHOUT_WORST, TRIMMED], "squared"
             spoiled = given + (rng.random(len(given)) < 0.05) * 10 * given.std()
             # Huber's and the fair objective expect errors of about 1, so they get both scales.
             peers = {
@@ -137,9 +149,11 @@ def noise(names) -> None:
             }
         table = replace(table, train=table.train.assign(**{table.target: spoiled}))
         errors = {key: np.mean((predictions(m, table) - truth) ** 2) for key, m in peers.items()}
-        ours = compare(table.dataset(), goal).winner.tested().predictions.astype(float)
-        best, error = min(errors, key=errors.get), np.mean((ours - truth) ** 2)
-        show(name, kind, unit, best, f"{errors[best]:.4g}", f"{error:.4g}", error / errors[best])
+        best, least = min(errors.items(), key=lambda each: each[1])
+        for goal in goals:
+            ours = compare(table.dataset(), goal).winner.tested().predictions.astype(float)
+            error = np.mean((ours - truth) ** 2)
+            show(name, goal or "default", unit, best, f"{least:.4g}", f"{error:.4g}", error / least)
 
 
 class Scaled:
@@ -170,7 +184,71 @@ def base(_) -> None:
         )
 
 
+def losses(names) -> None:
+    """The mean test loss under other losses, against LightGBM's objective of the same name."""
+    header("Table", "Loss", "LightGBM", "Winner", "Ratio", "Predicted over actual total")
+    claims, flights = read("motor-claims").drop(columns="id"), read("nyc-flights")
+    counts = divided(claims.drop(columns="amount"), "nclaims", exposure="expo")
+    amounts = divided(claims.drop(columns="nclaims"), "amount", exposure="expo")
+    later = divided(flights, "arr_delay", is_test=flights.month > 10)
+    problems = {
+        "claims": (counts, "poisson", {}, metrics.mean_poisson_deviance),
+        "amounts": (amounts, "tweedie", {}, partial(metrics.mean_tweedie_deviance, power=1.5)),
+        "wages": (load("wages"), "gamma", {}, metrics.mean_gamma_deviance),
+        "california": (
+            load("california"), "pinball:q=0.9", {"objective": "quantile", "alpha": 0.9},
+            partial(metrics.mean_pinball_loss, alpha=0.9),
+        ),
+        "flights": (later, "squared", {"objective": "l2"}, metrics.mean_squared_error),
+    }  # fmt: skip
+    for name in names or problems:
+        table, loss, options, score = problems[name]
+        train, test = table.train, table.test
+        sizes, exposure = (
+            rows[table.exposure] if table.exposure else None for rows in (train, test)
+        )
+        peer = LGBMRegressor(verbose=-1, **{"objective": loss} | options)
+        peer.fit(
+            table.features(train), train[table.target] / (1 if sizes is None else sizes), sizes
+        )
+        found = peer.predict(table.features(test)) * (1 if exposure is None else exposure)
+        data = table.dataset(task="regression")
+        if table is later:
+            data = registry.get(
+                "table", path=flights, target="arr_delay", split_by="month", test_from="11"
+            )
+        ours = (
+            compare(data, "mean" if table is later else None, loss=loss).winner.tested().predictions
+        )
+        theirs, own = (score(test[table.target], each) for each in (found, ours))
+        bias = ours.sum() / test[table.target].sum()
+        show(name, loss, f"{theirs:.5g}", f"{own:.5g}", own / theirs, bias)
+
+
+def small(names) -> None:
+    """The default winner's mean test loss on scikit-learn's tables, over five test folds."""
+    header("Table", "LightGBM", "Linear, mean", "Boosted, mean", "Default winner")
+    for name in names or ("diabetes", "breast_cancer", "wine", "digits"):
+        frame = getattr(datasets, f"load_{name}")(as_frame=True).frame.sample(
+            frac=1, random_state=0
+        )
+        task, found = "regression" if name == "diabetes" else "classification", []
+        for fold in range(5):
+            table = divided(frame, "target", is_test=np.arange(len(frame)) % 5 == fold)
+            result, truth = compare(table.dataset(task=task)), table.test.target
+            if task == "regression":
+                peer = metrics.mean_squared_error(
+                    truth, predictions(LGBMRegressor(verbose=-1), table)
+                )
+            else:
+                predictions(model := LGBMClassifier(verbose=-1), table)
+                peer = metrics.log_loss(truth, model.predict_proba(table.features(table.test)))
+            shown = "mean", "boosted mean", result.winner.name
+            found.append([peer, *(result.on_test(each, "mean")["value"] for each in shown)])
+        show(name, *(f"{each:.4g}" for each in np.mean(found, 0)))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tail, groups, noise, base)}
+    parts = {part.__name__: part for part in (tail, groups, noise, base, losses, small)}
     for chosen in sys.argv[1:2] or parts:
         parts[chosen](sys.argv[2:])

@@ -26,15 +26,17 @@ class RealTable:
     group: str | None = None
     cluster: str | None = None
     base: str | None = None
+    exposure: str | None = None
 
     def features(self, rows: pd.DataFrame) -> pd.DataFrame:
-        return rows.drop(columns=[c for c in (self.target, self.cluster, self.base) if c])
+        roles = self.target, self.cluster, self.base, self.exposure
+        return rows.drop(columns=[role for role in roles if role])
 
     @property
     def categories(self) -> list[str]:
         return list(self.features(self.train).select_dtypes("category"))
 
-    def dataset(self, by_group: bool = False, with_base: bool = False):
+    def dataset(self, by_group: bool = False, with_base: bool = False, task: str | None = None):
         return registry.get(
             "table",
             path=self.train,
@@ -42,6 +44,8 @@ class RealTable:
             target=self.target,
             groups=[self.group, self.target] if by_group else [],
             cluster=self.cluster,
+            exposure=self.exposure,
+            task=task,
             categorical=self.categories,
             base=self.base if with_base else None,
             drop=[self.base] if self.base and not with_base else [],

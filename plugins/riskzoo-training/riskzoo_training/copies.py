@@ -26,8 +26,7 @@ def find_copies(inputs: Rows, targets: Tensor) -> NDArray[np.int64] | None:
     if not is_matrix(inputs):
         return None
     numbers = np.arange(len(inputs))
-    parts = (_values(inputs, part) for part in _passes(numbers))
-    hashes = [hash(row.tobytes()) for part in parts for row in part]
+    hashes = np.concatenate([_hashes(_values(inputs, part)) for part in _passes(numbers)])
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
     originals = firsts[codes]
     if not len(later := np.flatnonzero(originals != numbers)):
@@ -51,6 +50,14 @@ def _passes(rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
 
 def _values(inputs: Rows, rows: NDArray[np.int64]) -> NDArray[np.float64]:
     return inputs[torch.from_numpy(rows)].cpu().double().nan_to_num(torch.inf).numpy()
+
+
+def _hashes(rows: NDArray[np.float64]) -> NDArray[np.uint64]:
+    """Hash each row to 64 bits, by multiplying and folding the bits of its values."""
+    bits = rows.view(np.uint64)
+    for factors in np.random.default_rng(0).integers(2**64, size=(2, len(bits.T)), dtype=np.uint64):
+        bits = (bits ^ (bits >> 32)) * (factors | 1)
+    return np.asarray(bits.sum(1))
 
 
 def _chance(rows: NDArray[np.float64], sample: NDArray[np.float64]) -> NDArray[np.float64]:

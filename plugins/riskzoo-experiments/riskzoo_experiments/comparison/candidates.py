@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, product
@@ -67,7 +68,9 @@ class Candidate:
     @property
     def description(self) -> str:
         """The risk in plain words, if it has any."""
-        return getattr(self.risk, "description", None) or self.spec
+        words = getattr(self.risk, "description", None)
+        # A factor such as that of the variance depends on the target's units, and says little.
+        return re.sub(r"\S+ x ", "", words) if words else self.spec
 
     @property
     def is_robust(self) -> bool:

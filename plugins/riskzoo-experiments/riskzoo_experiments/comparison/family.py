@@ -133,7 +133,7 @@ class Family:
                 for fold in self._validation_folds
             ]
         return [
-            replace(self._trial(candidate, tuning, repeat), rows=fold.train)
+            replace(self._trial(candidate, tuning, repeat), rows=fold.train, splits=())
             for repeat, folds in enumerate(self._folds)
             for fold in folds
         ]

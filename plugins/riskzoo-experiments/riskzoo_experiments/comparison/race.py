@@ -15,9 +15,11 @@ from riskzoo_experiments.comparison.candidates import (
     list_candidates,
     require_few,
 )
-from riskzoo_experiments.comparison.family import Family
+from riskzoo_experiments.comparison.family import Family, Tuning
 from riskzoo_experiments.comparison.standing import Standing, mean_loss
 from riskzoo_experiments.comparison.tuning import Tuner
+
+_USUAL_CANDIDATES = 5
 
 
 def train_candidates(
@@ -35,6 +37,8 @@ def train_candidates(
     data, goal = families[0].data, families[0].goal
     mean, *_ = named = list_candidates(data, risks or (), optimizers)
     require_few(len(named) * sum(len(tuner.tunings(each)) * each.seeds for each in families))
+    count = len(named) if risks else _USUAL_CANDIDATES
+    tuner.expected = count * sum(len(each.validating(mean, Tuning())) for each in families)
     candidates: list[Candidate] = []
     standings: list[Standing] = []
     for family in sorted(families, key=lambda each: each.is_linear):
@@ -55,7 +59,7 @@ def train_candidates(
         search = family.has_few_rows or l2 > family.first_penalties[0]
         free = family.is_linear and not (risks or optimizers)
         further = last_layer_candidates(family.data, goal) if free else []
-        standings += [*first, *tuner.tune(family, [*candidates, *further], l2, search)]
+        standings += [*first, *tuner.tune(family, [*candidates, *further], l2, search, first[0])]
     standings = tuner.refit(standings)
     if not any(each.candidate is mean and not each.dropped for each in standings):
         reason = list(tuner.failures.values())[-1][0]

@@ -6,9 +6,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import cycle, product
 
 from riskzoo_assessment import goal_score
+from riskzoo_core import traits_of
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.family import Family, Tuning
 from riskzoo_experiments.comparison.standing import Standing
@@ -31,6 +32,7 @@ class Tuner:
         prefixes: What comes before a candidate's name, by family.
         failures: The reasons of the fits that failed, by candidate.
         fits: How many fits were asked for so far.
+        expected: About how many there will be in all, for the time that is left.
     """
 
     l2: Sequence[float]
@@ -41,6 +43,7 @@ class Tuner:
     progress: Progress | None
     failures: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     fits: int = 0
+    expected: int = 0
 
     def tunings(self, family: Family, l2: float = 0.0) -> list[Tuning]:
         """Return the settings to try first. Trees have neither."""
@@ -51,19 +54,25 @@ class Tuner:
         return [Tuning(*pair) for pair in dict.fromkeys(pairs)]
 
     def tune(
-        self, family: Family, candidates: Sequence[Candidate], l2: float, search: bool
+        self,
+        family: Family,
+        candidates: Sequence[Candidate],
+        l2: float,
+        search: bool,
+        near: Standing | None = None,
     ) -> list[Standing]:
         """Return the candidates that could be trained, at their best settings.
 
         Args:
             l2: A linear model's penalty, unless the user gave any.
             search: Whether to go on from it, by powers of ten, for as long as that helps.
+            near: A model of the family for solvers to start from.
         """
         # Outliers call for a large penalty only where the risk lets them pull.
         robust = min(l2, family.first_penalties[1])
         starts = {each: robust if each.is_robust else l2 for each in candidates}
         plans = [(each, tuning) for each in starts for tuning in self.tunings(family, starts[each])]
-        found = self._validate(family, plans)
+        found = self._validate(family, plans, near)
         best = []
         for candidate in candidates:
             if tried := [each for each in found if each.candidate is candidate]:
@@ -78,6 +87,9 @@ class Tuner:
         """Replace the models of the folds by models of all the training rows."""
         pending = [each for each in standings if not each.family.final_is_validated(each.candidate)]  # type: ignore[arg-type]
         trials = [each.family.final(each.candidate, each.tuning) for each in pending]  # type: ignore[arg-type]
+        trials = [
+            _starting(own, each.candidate, each) for own, each in zip(trials, pending, strict=True)
+        ]
         runs = dict(zip(pending, self._run([each.name for each in pending], trials), strict=True))
         return [
             at_given_threshold(replace(each, runs=found, predictor=found[0].predictor))
@@ -91,7 +103,7 @@ class Tuner:
             last, power = start, round(math.log10(start.tuning.l2)) + way
             while power in _PENALTY_POWERS:
                 step = [(candidate, replace(start.tuning, l2=10.0**power))]
-                tried += (found := self._validate(start.family, step))
+                tried += (found := self._validate(start.family, step, last))
                 # An accuracy can stall where the loss still shows the way.
                 if not found or not any(
                     new < old - _LEAST_GAIN * abs(old)
@@ -102,10 +114,10 @@ class Tuner:
         return tried
 
     def _validate(
-        self, family: Family, plans: Sequence[tuple[Candidate, Tuning]]
+        self, family: Family, plans: Sequence[tuple[Candidate, Tuning]], near: Standing | None
     ) -> list[Standing]:
         names = [self.prefixes[family.name] + candidate.name for candidate, _ in plans]
-        results = self._run(names, [family.validating(*plan) for plan in plans])
+        results = self._run(names, [_starting(family.validating(*p), p[0], near) for p in plans])
         found = [
             Standing(
                 name,
@@ -128,7 +140,7 @@ class Tuner:
 
         def report(done: int, _: int) -> None:
             if self.progress:
-                self.progress(before + done, self.fits)
+                self.progress(before + done, max(self.fits, self.expected))
 
         results, finished = run_grid(trials, self.store, self.jobs, report), []
         for name, batch in zip(names, batches, strict=True):
@@ -137,6 +149,16 @@ class Tuner:
                 self.failures[name] += reasons
             finished.append([each for each in found if isinstance(each, Run) and not reasons])
         return finished
+
+
+def _starting(
+    trials: list[Trial], candidate: Candidate | None, near: Standing | None
+) -> list[Trial]:
+    """Start each fit from its neighbour on the same fold, where the start cannot change the end."""
+    convex = candidate and "convex" in traits_of(candidate.risk) and not candidate.optimizer
+    if not (convex and near and near.family.is_linear and near.runs[0].training.get("converged")):
+        return trials
+    return [replace(each, start=run.predictor) for each, run in zip(trials, cycle(near.runs))]
 
 
 def _best_setting(candidate: Candidate, tried: Sequence[Standing]) -> Standing:

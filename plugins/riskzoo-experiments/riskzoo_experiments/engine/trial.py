@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from riskzoo_core import Data, RiskFunctional
-from riskzoo_training import Run, Settings, fit
+from riskzoo_training import Predictor, Run, Settings, fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,7 @@ class Trial:
         origin: How the data and the risk were named, for the config of the run.
         rows: The training rows to fit on, if not all. Folds then need no copies of the data.
         shares_work: Whether it gains from the trials before it in the same process.
+        start: A neighbour's linear model, from which a solver reaches the same one sooner.
     """
 
     data: Data
@@ -34,6 +35,7 @@ class Trial:
     origin: Mapping[str, Any] = field(default_factory=dict)
     rows: NDArray[np.int64] | None = None
     shares_work: bool = False
+    start: Predictor | None = None
 
     def config(self) -> dict[str, Any]:
         """Return the options in the form that a run stores them."""
@@ -44,7 +46,9 @@ class Trial:
         settings, data = replace(self.settings, **changes), self.data
         if self.rows is not None:
             data = replace(data, splits={"train": data.splits["train"].take(self.rows)})
-        return fit(data, self.risk, self.optimizer, deepcopy(self.model), settings)
+        return fit(
+            data, self.risk, self.optimizer, deepcopy(self.model), settings, start=self.start
+        )
 
     def finish(self, run: Run) -> Run:
         """Score the splits that are asked for, and free the device for the next model."""

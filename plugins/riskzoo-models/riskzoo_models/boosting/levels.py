@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 Codes = NDArray[np.int64]
 Effects = Mapping[int, Array]
-"""By column: a row for each level and a last one of zeros, with a value for each tree of a round."""
+"""By column: a row for each level and a last of zeros, with a value for each tree of a round."""
 
 _MANY_LEVELS = 32
 _RECURRING = 0.5
