@@ -20,10 +20,12 @@ from riskzoo_core import (
     RiskzooError,
     Split,
     intersect,
+    is_matrix,
     registry,
     separate,
 )
 from riskzoo_functionals import choose_loss
+from riskzoo_training import BackboneEncoder
 
 MEAN, BALANCED, TAIL = "mean", "group_balanced", "cvar:alpha=0.1"
 MIN_GROUP_SIZE = 30
@@ -79,7 +81,8 @@ class Goal:
         """Check the user's goal against the data, or choose the usual one."""
         if given is None and not data.classes and _is_lopsided(loss):
             given = built_in(MEAN)
-        limit = _DEFAULT_LIMIT if limit is None and given is None else _share(limit)
+        asked = limit is not None
+        limit = _DEFAULT_LIMIT if not asked and given is None else _share(limit)
         if threshold is not None and len(data.classes or ()) != 2:
             raise RiskzooError("--threshold needs a target with two classes.")
         grouped = bool(data.splits.get("validation", data.splits["train"]).groups)
@@ -87,6 +90,10 @@ class Goal:
         if given is None:
             given = "worst_group_accuracy" if grouped or by_class else "accuracy"
             given = given if data.classes else built_in(TAIL)
+            # Wrong labels raise the mean loss of the very model that ignores them, and of images
+            # and text it is the class that is wanted.
+            if given == "accuracy" and not asked and _has_images_or_text(data):
+                limit = None
         goal = cls(given, limit, threshold, min_group_size)
         by_class |= bool(goal.needs_groups and data.classes and not grouped)
         goal = replace(goal, by_class=by_class)
@@ -212,6 +219,10 @@ def _is_lopsided(loss: Loss | str | None) -> bool:
     outputs = torch.tensor([[0.25], [0.75]], dtype=torch.float64)
     losses = registry.as_loss(choose_loss(loss, False))(outputs, outputs.new_full((2,), 0.5))
     return not losses[0].allclose(losses[1])
+
+
+def _has_images_or_text(data: Data) -> bool:
+    return isinstance(data.encoder, BackboneEncoder) or not is_matrix(data.splits["train"].inputs)
 
 
 def _has_rare_class(data: Data) -> bool:
