@@ -51,6 +51,9 @@ class AuxiliaryLossError(Exception):
 class RowLosses:
     """A criterion that gives each row the mean loss of its labels, or 0 if none counts."""
 
+    # Each step reads the model's settings, and would read them again through a ``__dict__``.
+    __slots__ = ("model",)
+
     def __init__(self, model: Any) -> None:
         self.model = model
 
