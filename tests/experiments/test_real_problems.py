@@ -6,7 +6,7 @@ import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score, mean_poisson_deviance, roc_auc_score
 
-from riskzoo_core import load_run, registry
+from riskzoo_core import RiskzooError, load_run, registry
 from riskzoo_experiments import compare
 from riskzoo_training import find_copies
 
@@ -144,3 +144,13 @@ def test_a_collapsed_model_is_not_offered_as_the_best_without_the_limit():
     result = compare("noisy_labels_no_shift:noise=0.4", tail, [tail], max_mean_increase=0, **LINEAR)
     assert min(result.standings, key=lambda each: each.score).collapsed
     assert not result.unlimited.collapsed
+
+
+def test_given_validation_rows_judge_both_models(people):
+    frame = people.assign(y=people.x.abs(), part=["fit", "fit", "check", "test"] * 500)
+    data = table(frame, split_by="part", validation_values=["check"], test_values=["test"])
+    result = compare(data, "mean", ["mean"], ["linear", TREES], l2=1e-3)
+    assert result.winner.family.name == TREES
+    assert all(each.held.ids.tolist() == list(range(2, 2000, 4)) for each in result.everyone)
+    with pytest.raises(RiskzooError, match="its own validation rows"):
+        compare(data, validation=0.2)

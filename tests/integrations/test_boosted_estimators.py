@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.datasets import load_wine
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
@@ -98,3 +99,13 @@ def test_classes_that_nearly_separate_do_not_give_overconfident_probabilities():
     # 178 rows cannot support odds of a billion to one, and guessing would score log(3).
     assert chances.max(1).mean() < 1 - 1e-3
     assert log_loss(y, chances) < np.log(3) / 3
+
+
+@pytest.mark.parametrize("estimator", [None, DummyRegressor()])
+def test_exposure_multiplies_a_predicted_rate(estimator):
+    rng = np.random.default_rng(0)
+    x, years = rng.integers(0, 2, (1500, 1)), rng.uniform(0, 3, 1500)
+    model = BoostedRiskRegressor(loss="poisson", estimator=estimator, rate=0.3)
+    model.fit(x, rng.poisson(years * (1 + 3 * x[:, 0])), exposure=years)
+    assert model.predict([[0], [1]]) == pytest.approx([1, 4], rel=0.1)
+    assert model.predict([[1]], exposure=[0.5]) == pytest.approx(model.predict([[1]]) / 2)

@@ -82,6 +82,37 @@ def test_any_loss_finds_its_own_minimum(loss, best):
     assert found.tolist() == pytest.approx(best(np.array([100, 1000])), rel=0.15)
 
 
+@pytest.mark.parametrize(
+    ("loss", "best"),
+    [
+        ("poisson", [100, 1000]),
+        ("gamma", [100, 1000]),
+        ("tweedie", [100, 1000]),
+        ("huber:delta=1", np.log(2) * np.array([100, 1000])),
+        ("squared_log", np.exp(-np.euler_gamma) * np.array([104, 1007])),
+    ],
+)
+def test_built_in_losses_predict_in_the_targets_units(loss, best):
+    rng = np.random.default_rng(1)
+    x = rng.integers(0, 2, (3000, 1)).astype(float)
+    outcomes = fitted(data_of(x, rng.exponential(100 + 900 * x[:, 0])), loss=loss)[1]
+    assert np.unique(outcomes.predictions) == pytest.approx(best, rel=0.15)
+
+
+@pytest.mark.parametrize("loss", ["focal", "label_smoothing", "generalized_cross_entropy"])
+def test_losses_for_classes_find_the_boundary(loss):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1, 1, (1000, 2))
+    y = (abs(x[:, 0]) > 0.5) ^ (rng.random(1000) < 0.1)
+    assert fitted(data_of(x, y.astype(int), ("a", "b")), loss=loss)[1].correct.mean() > 0.86
+
+
+def test_an_exposure_alone_gives_the_rate():
+    years, claims = torch.tensor([0.5, 1, 0.5] * 20), np.array([0.0, 1, 3] * 20)
+    _, outcomes = fitted(data_of(np.zeros((60, 0)), claims, exposure=years), loss="poisson")
+    assert outcomes.predictions[:3] == pytest.approx([1, 2, 1], rel=1e-4)
+
+
 def test_wild_targets_do_not_reach_the_first_stage():
     rng = np.random.default_rng(2)
     x = rng.uniform(-2, 2, (2000, 2))

@@ -32,7 +32,6 @@ from riskzoo_training import BackboneEncoder, Fold, Run, Settings, make_folds, t
 _HELD_OUT = 0.2
 _AMPLE_ROWS_A_FEATURE = 30
 _CELLS_OF_A_SMALL_TABLE = 200_000
-_FULL_BATCH_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -225,19 +224,6 @@ class Family:
 
     def _trial(self, candidate: Candidate, tuning: Tuning, repeat: int) -> Trial:
         settings = replace(self.settings, **vars(tuning), seed=self.settings.seed + repeat)
-        untold = (settings.epochs, settings.batch_size, candidate.optimizer) == (None, None, None)
-        if (
-            untold
-            and candidate.is_robust
-            and self.data.classes
-            and self.is_linear
-            and self.is_small
-        ):
-            # No solver takes this problem, and on few rows a step costs the same at any batch size.
-            rows = len(self.data.splits["train"])
-            settings = replace(
-                settings, batch_size=rows, epochs=_FULL_BATCH_STEPS, lr=tuning.lr or 0.1
-            )
         return Trial(
             self._pooled_data if candidate.pools else self._seeds_data[repeat],
             candidate.risk,
