@@ -90,7 +90,8 @@ def _category(frame: pd.DataFrame, name: str, categorical: bool, native: bool) -
     if not categorical and count > max(_FEW_LEVELS, len(frame) / 2):
         raise RiskzooError(
             f"The column {name!r} has {count:,} distinct values in {len(frame):,} rows, like an "
-            f"identifier or free text. {fix} To use it as it is, pass --categorical {name!r}."
+            f"identifier or free text. {fix} To learn from it, pass it as --text, --image or "
+            "--categorical."
         )
     codes, names = columns.coded_labels(frame, name)
     levels, merged = np.unique(names, return_inverse=True)

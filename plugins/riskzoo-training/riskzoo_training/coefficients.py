@@ -72,6 +72,9 @@ def summary(predictor: Predictor, encoder: TableEncoder) -> list[str]:
     """Return the lines that follow a run's results, if it has one coefficient for each column."""
     if len(predictor.classes or ()) > 2 or not has_coefficients(predictor):
         return []
+    if getattr(encoder, "backbones", ()):
+        # A backbone's features mean nothing to a reader.
+        return []
     return ["", *describe(predictor, encoder, _MOST_IN_A_SUMMARY)]
 
 

@@ -65,11 +65,13 @@ def predict(
 
 def _images_as_table(source: Any, column: str | None) -> pd.DataFrame | None:
     """List a folder of images, or one image, for a model that needs nothing else of a row."""
-    if column is None or not isinstance(source, str | Path):
+    if not isinstance(source, str | Path):
         return None
     path = Path(source).expanduser()
     if is_table(path) and not is_image(path.name):
         return None
+    if column is None:
+        raise RiskzooError(f"{path} is not a table, and this model needs one with its columns.")
     files = images_at(path)
     frame = pd.DataFrame({column: list(files)}, pd.RangeIndex(1, len(files) + 1))
     frame.attrs = {"source": str(path), "unit": "image"}
