@@ -163,7 +163,12 @@ def test_the_report_has_the_comparisons_sections(tmp_path):
     result = compare("noisy_labels_shift", risks=risks, **QUICK)
     result.write_report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
-    for part in ("the ordinary linear model", "against evaluation risk", "mean and tail", "boundaries"):
+    for part in (
+        "the ordinary linear model",
+        "against evaluation risk",
+        "mean and tail",
+        "boundaries",
+    ):
         assert part in page
     assert result.matrix["entropic:t=-1"]["mean"] == pytest.approx(
         result.on_test("entropic:t=-1", "mean")["value"]

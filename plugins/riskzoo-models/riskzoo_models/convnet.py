@@ -65,7 +65,8 @@ def image_shape(model: str, shape: Sequence[int], least: int) -> tuple[int, int,
     """Return channels, height and width, or refuse inputs that are not images."""
     if len(shape) != 3:
         raise RiskzooError(
-            f"{model} needs images, and the inputs have shape {tuple(shape)}. Use linear or mlp, or timm for a table's --image."
+            f"{model} needs images, and the inputs have shape {tuple(shape)}. Use linear or mlp, "
+            "or timm for a table's --image."
         )
     if min(shape[1:]) < least:
         raise RiskzooError(f"{model} needs images of at least {least} x {least}. Use convnet.")
