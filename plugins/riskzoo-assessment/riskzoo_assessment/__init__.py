@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from riskzoo_assessment.goals import as_measure, goal_score
     from riskzoo_assessment.outcomes import About, Outcomes
     from riskzoo_assessment.records import Record, reason_of, record
-    from riskzoo_assessment.report.canvas import COLOURS, literal, new_figure
-    from riskzoo_assessment.report.page import Section, write_page
+    from riskzoo_assessment.report.canvas import COLOURS, finished, literal, new_figure, write_ticks
+    from riskzoo_assessment.report.page import Section, Summary, write_page
     from riskzoo_assessment.report.plots import figures
-    from riskzoo_assessment.report.sections import write_report
+    from riskzoo_assessment.report.review import Review
+    from riskzoo_assessment.report.sections import review_sections
+    from riskzoo_assessment.report.summary import summarise
     from riskzoo_assessment.scoring import of_predictions, of_probabilities
     from riskzoo_assessment.statistics.measures import Measure
 else:
@@ -36,12 +38,15 @@ __all__ = [
     "Outcomes",
     "Record",
     "RequirementError",
+    "Review",
     "Section",
+    "Summary",
     "all_pass",
     "as_measure",
     "as_requirements",
     "assess",
     "figures",
+    "finished",
     "goal_score",
     "in_units",
     "literal",
@@ -53,9 +58,11 @@ __all__ = [
     "print_records",
     "reason_of",
     "record",
+    "review_sections",
+    "summarise",
     "text_table",
     "verdict_of",
     "write_number",
     "write_page",
-    "write_report",
+    "write_ticks",
 ]

@@ -137,7 +137,7 @@ def compare(
         tell(f"Warning: Could not fit {name}. {reasons[0]}")
     tell(f"Saved the winner to {comparison.winner.run.folder}")
     if report:
-        comparison.write_report(report)
+        comparison.write_report(report, require or ())
         tell(f"Wrote {report}")
     if not all_pass(gates):
         raise Exit(1)

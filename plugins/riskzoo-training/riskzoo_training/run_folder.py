@@ -3,15 +3,15 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors import SafetensorError
 
-from riskzoo_assessment import Outcomes
-from riskzoo_core import RiskzooError, require_replaceable
+from riskzoo_assessment import About, Outcomes
+from riskzoo_core import RiskzooError, parse_spec, require_replaceable
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -110,15 +110,35 @@ def write_outcomes(folder: Path, outcomes: Mapping[str, Outcomes], inputs: Colle
     pq.write_table(pa.concat_tables(tables, promote_options="permissive"), folder / LOSSES)
 
 
+def about_run(
+    config: Mapping[str, Any],
+    training: Mapping[str, Any],
+    loss: str | None,
+    encoder: Mapping[str, Any] | None,
+) -> About:
+    """Say what a run's outcomes are about, from what its folder stores."""
+    data, encoder = config.get("data"), encoder or {}
+    with suppress(RiskzooError):
+        name, given = parse_spec(data or "")
+        if encoder and name.lower().endswith("table"):
+            data = " and ".join(str(given[key]) for key in ("path", "test") if key in given) or None
+    unit, collapsed = (encoder.get("amount") or {}).get("unit", ""), training.get("collapsed")
+    return About(data, encoder.get("target"), unit, loss, bool(collapsed))
+
+
 def read_outcomes(folder: Path) -> dict[str, Outcomes]:
     """Return the stored per-example results by split."""
     import pyarrow.parquet as pq
 
-    read_manifest(folder)
+    manifest = read_manifest(folder)
     if not (folder / LOSSES).exists():
         raise RiskzooError(f"{folder} has no {LOSSES}. Score the run on a table with --data.")
     outcomes = {}
     with reading(folder):
+        stored = json.loads((folder / PREPROCESSING).read_bytes())
+        about = about_run(
+            manifest["config"], manifest["training"], stored["loss"], stored["encoder"]
+        )
         table = pq.ParquetFile(folder / LOSSES).read()
         splits = table["split"].to_numpy()
         for split in dict.fromkeys(splits):
@@ -134,7 +154,7 @@ def read_outcomes(folder: Path) -> dict[str, Outcomes]:
                 known |= {"classes": (*shares,), "probabilities": np.stack([*shares.values()], 1)}
             if split in FEATURES and (file := folder / FEATURES[split]).exists():
                 known["features"] = _read_features(file)
-            outcomes[split] = Outcomes(groups=groups, **known)
+            outcomes[split] = Outcomes(groups=groups, about=about, **known)
     return outcomes
 
 

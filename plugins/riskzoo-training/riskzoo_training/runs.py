@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from torch import nn
 
-from riskzoo_assessment import Outcomes, Record, assess
+from riskzoo_assessment import About, Outcomes, Record, assess
 from riskzoo_core import (
     Data,
     Loss,
@@ -69,6 +69,12 @@ class Run:
         """The model's spec, or its class where it was given as an object."""
         return self.config["model"] or type(self.predictor.model).__name__
 
+    @property
+    def about(self) -> About:
+        """The names of its data, target and loss, for a report."""
+        loss, encoder = _spec_that_rebuilds(self.predictor.loss), self.encoder
+        return run_folder.about_run(self.config, self.training, loss, encoder and encoder.to_json())
+
     def assess(self, data: Data) -> None:
         """Add the records of every split: the training risk, the mean, and any accuracy or bias."""
         mean = registry.provided_by("riskzoo-functionals", "mean")
@@ -79,9 +85,10 @@ class Run:
         )
         confidence = self.config["confidence"]
         separate = getattr(registry.as_risk(self.risk), "separate", False)
+        about = self.about
         for name, rows in data.splits.items():
-            if name not in self.outcomes:
-                self.outcomes[name] = self.predictor.outcomes(rows)
+            known = self.outcomes.get(name) or self.predictor.outcomes(rows)
+            self.outcomes[name] = replace(known, about=about)
             if name in run_folder.FEATURES and rows.source is not None:
                 self.outcomes[name] = replace(self.outcomes[name], features=rows.source.features())
             result = assess(

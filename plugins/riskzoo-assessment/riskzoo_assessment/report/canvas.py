@@ -1,14 +1,17 @@
 """Figures in the report's style, on which users' text stays text."""
 
 import io
+import math
 import warnings
 from collections.abc import Sequence
+from textwrap import fill
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.artist import Artist
-from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from riskzoo_core import printable
 
@@ -30,23 +33,49 @@ def new_figure(width: float = 4.6, height: float = 3.1, **subplots: Any) -> tupl
     return figure, axes
 
 
-def literal(text: object) -> str:
+def shortened(text: object, longest: int) -> str:
+    """Write a text on one line, without its middle if it is too long."""
+    plain = " ".join(printable(text).split())
+    if len(plain) > longest:
+        return f"{plain[: longest // 2]}…{plain[1 - longest // 2 :]}"
+    return plain
+
+
+def literal(text: object, width: int = _LONGEST_LABEL, lines: int = 1) -> str:
     r"""Make a label that matplotlib does not typeset as TeX, and that leaves room for the plot.
 
     >>> print(literal("$5 to $10"))
     \$5 to \$10
     """
-    plain = " ".join(printable(text).split())
-    if len(plain) > _LONGEST_LABEL:
-        plain = f"{plain[: _LONGEST_LABEL // 2]}…{plain[1 - _LONGEST_LABEL // 2 :]}"
+    plain = fill(shortened(text, width * lines), width, break_on_hyphens=False)
     return plain.encode(errors="replace").decode().replace("$", r"\$")
 
 
-def add_legend(axes: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None:
-    """Name the series above the plot, where no data can hide behind the names."""
-    labels = [literal(name) for name in names]
-    columns = max(1, 44 // (8 + max(map(len, labels))))
-    axes.figure.legend(handles, labels, loc="outside upper left", frameon=False, ncols=columns)
+def write_ticks(axis: Axis, sign: str = "", factor: float = 1) -> None:
+    """Label an axis briefly, as in ``$150k``. Its values are multiplied by ``factor``."""
+
+    def label(value: float, _: object) -> str:
+        size = abs(value) * factor
+        step = int(math.log10(size) // 3) if 1e4 <= size < 1e15 else 0
+        digits = f"{round(size / 1000**step, 12):.6g}{('', 'k', 'M', 'B', 'T')[step]}"
+        return literal("-" * bool(value < 0) + (digits + sign if sign == "%" else sign + digits))
+
+    axis.set_major_formatter(FuncFormatter(label))
+    if axis.get_scale() == "linear":
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+
+
+def finished(
+    figure: Figure, handles: Sequence[Artist], names: Sequence[object], caption: str
+) -> Figure:
+    """Add the caption, and name the series above the plot, where no data can hide behind them."""
+    if labels := [literal(name, lines=2) for name in names if name is not None]:
+        columns = max(1, 44 // (8 + max(map(len, labels))))
+        figure.legend(handles, labels, loc="outside upper left", frameon=False, ncols=columns)
+        lines = math.ceil(len(labels) / columns) + sum(label.count("\n") for label in labels)
+        figure.set_figheight(figure.get_figheight() + 0.2 * (lines - 1))
+    figure.set_label(caption)
+    return figure
 
 
 def as_svg(figure: Figure) -> bytes:
@@ -55,5 +84,5 @@ def as_svg(figure: Figure) -> bytes:
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "riskzoo"}
     with mpl.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return buffer.getvalue()

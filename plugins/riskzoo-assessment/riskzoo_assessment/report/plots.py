@@ -1,6 +1,5 @@
 """The plots of an assessment."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,71 +7,78 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from riskzoo_assessment.assessing import Assessment, assess
-from riskzoo_assessment.display.conclusions import focus, leading_metrics, ranked
+from riskzoo_assessment.display.conclusions import leading_metrics, ranked
+from riskzoo_assessment.display.units import Units
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, ends_of, has_interval
-from riskzoo_assessment.report.canvas import COLOURS, add_legend, literal, new_figure
+from riskzoo_assessment.report.canvas import COLOURS, finished, literal, new_figure, write_ticks
+from riskzoo_assessment.report.predictions import prediction_figures
+from riskzoo_assessment.report.review import Review
 from riskzoo_assessment.statistics.intervals import critical_value, wilson
 from riskzoo_assessment.statistics.measures import Floats, row_weights
 from riskzoo_assessment.statistics.risks import built_in
 from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_core import numbered
 
-MOST_MODELS = 4
 MOST_GROUPS = 12
 _ALPHAS = (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
-_OPEN = "An interval that runs to the edge is open: the tail is too heavy to bound."
-_PERCENT = "{:g}%".format
+_OPEN = "A range that runs to the edge has no known end."
 
 
 def figures(assessment: Assessment) -> dict[str, Figure]:
-    """Draw what applies of ``distribution``, ``tail``, ``cvar``, ``difference`` and ``groups``.
+    """Draw the report's plots. Of many models, the baseline and the three best others are drawn.
 
-    Of many models, the baseline and the three best others are drawn.
+    They are what applies of ``distribution``, ``tail``, ``cvar``, ``difference``, ``groups``,
+    ``predicted`` and ``calibration``.
     """
-    models = {name: assessment.outcomes[name] for name in shown_models(assessment)}
-    drawn = {}
-    if all(np.abs(rows.losses).max() < 1e150 for rows in models.values()):
-        drawn["distribution"] = _distribution(models)
-        drawn["tail"] = _tail_curves(models, assessment.confidence or 0.95)
-        drawn |= _cvar_curves(models, assessment.confidence or 0.95)
-    if assessment.of().groups:
-        drawn["groups"] = _groups(assessment, list(models))
-    return drawn
+    return review_figures(Review.of(assessment))
 
 
-def shown_models(assessment: Assessment) -> list[Any]:
-    """List the baseline, then the best few others."""
-    models = [row["model"] for row in ranked(assessment, leading_metrics(assessment)[0])]
-    return sorted(models, key=lambda model: model != assessment.baseline)[:MOST_MODELS]
+def review_figures(review: Review) -> dict[str, Figure]:
+    """Draw the plots, with errors in the target's units in place of losses where there are such."""
+    models = {name: review.assessment.outcomes[name] for name in review.shown}
+    confidence, units, drawn = review.assessment.confidence or 0.95, review.units(), {}
+    # Right and wrong labels have no tail to draw.
+    if not review.outcomes.counts_errors and all(
+        np.abs(rows.losses).max() < 1e150 for rows in models.values()
+    ):
+        errors = {
+            name: replace(rows, losses=units.errors(rows.losses)) if units else rows
+            for name, rows in models.items()
+        }
+        drawn["distribution"] = _distribution(errors, units)
+        drawn["tail"] = _tail_curves(errors, units, confidence)
+        drawn |= _cvar_curves(models, units, confidence)
+    if review.outcomes.groups:
+        drawn["groups"] = _groups(review)
+    return drawn | prediction_figures(review)
 
 
-def _distribution(models: dict[Any, Outcomes]) -> Figure:
+def _distribution(models: dict[Any, Outcomes], units: Units | None) -> Figure:
     figure, axes = new_figure()
     low, high, logarithmic = _span(models)
     edges = np.geomspace(low, high, 41) if logarithmic else np.linspace(low, high, 41)
     handles = []
     for rows, colour in zip(models.values(), COLOURS, strict=False):
         values, weights = rows.sign * rows.losses, row_weights(rows)
-        shares = np.histogram(values.clip(low, high), edges, weights=100 * weights / weights.sum())[
-            0
-        ]
+        shares, _ = np.histogram(values.clip(low, high), edges, weights=weights / weights.sum())
         axes.stairs(shares, edges, color=colour, fill=True, alpha=0.15)
         handles.append(axes.stairs(shares, edges, color=colour, linewidth=1.4))
-    noun, nouns = ("score", "scores") if rows.higher_is_better else ("loss", "losses")
+    noun = _noun(models, units)
     axes.set(xlabel=noun, ylabel="share of rows")
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda y, _: _PERCENT(y)))
-    caption = f"How the {nouns} are spread."
+    write_ticks(axes.yaxis, "%", 100)
+    caption = f"How common each size of {noun} is."
     if logarithmic:
         _log_axis(axes, "x")
-        caption += f" The axis is logarithmic, and the first bar holds all smaller {nouns} too."
-    return _finished(figure, handles, list(models), caption)
+        caption += " The axis is logarithmic, and the first bar holds all smaller ones too."
+    write_ticks(axes.xaxis, units.sign if units else "")
+    return finished(figure, handles, list(models), caption)
 
 
-def _tail_curves(models: dict[Any, Outcomes], confidence: float) -> Figure:
+def _tail_curves(models: dict[Any, Outcomes], units: Units | None, confidence: float) -> Figure:
     figure, axes = new_figure()
     low, high, logarithmic = _span(models, start=0.2)
     handles = []
@@ -94,20 +100,21 @@ def _tail_curves(models: dict[Any, Outcomes], confidence: float) -> Figure:
         if freedom > 0:
             band = wilson(shares, size, critical_value((1 - confidence) / 2, freedom))
             axes.fill_between(levels, *band, step="pre", color=colour, alpha=0.18, linewidth=0)
-    noun, bound = ("score", "most") if _are_scores(models) else ("loss", "least")
+    noun, bound = _noun(models, units), "most" if _are_scores(models) else "least"
     axes.set(xlabel=noun, ylabel=f"rows with at {bound} this {noun}", ylim=(0.5 / n, 1.2))
     _log_axis(axes, "y", percent=True)
     if logarithmic:
         _log_axis(axes, "x")
     axes.set_xlim(right=None if logarithmic else high + (high - low) / 20)
-    caption = (
-        "How often a score is this low." if _are_scores(models) else "How often a loss is reached."
-    )
-    caption += " A lower curve is better; bands are pointwise intervals."
-    return _finished(figure, handles, list(models), caption)
+    write_ticks(axes.xaxis, units.sign if units else "")
+    caption = f"How often the {noun} is this bad or worse. A lower curve is better, and a band "
+    caption += "shows how far chance could move each point."
+    return finished(figure, handles, list(models), caption)
 
 
-def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Figure]:
+def _cvar_curves(
+    models: dict[Any, Outcomes], units: Units | None, confidence: float
+) -> dict[str, Figure]:
     names, n = list(models), len(next(iter(models.values())).losses)
     alphas = [alpha for alpha in _ALPHAS if alpha * n >= 10 or alpha >= 0.5]
     risks = [built_in(f"cvar:alpha={alpha}") for alpha in alphas]
@@ -116,10 +123,10 @@ def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Fi
     if _are_scores(models):
         noun, better, good, bad = "score", "Higher", "above", "below"
     records = assess(bare, risks, confidence=confidence).records()
+    level = "error" if units else f"mean {noun}"
     captions = {
-        "cvar": f"The mean {noun} of the worst rows (CVaR), as the tail shrinks. "
-        f"{better} is better. {_OPEN}",
-        "difference": f"The same, minus that of {names[0]}, paired row by row. Where a band lies "
+        "cvar": f"The {level} on ever fewer of the worst rows (CVaR). {better} is better. {_OPEN}",
+        "difference": f"The mean {noun} on those rows, minus that of {names[0]}. Where a band lies "
         f"wholly {good} zero the model is better, and wholly {bad} it worse.",
     }
     drawn = {}
@@ -128,7 +135,7 @@ def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Fi
         (figure, axes), handles, bands = new_figure(), [], {}
         for name, colour in list(zip(names, COLOURS, strict=False))[paired:]:
             rows = [r for r in records if r["model"] == str(name) and ("versus" in r) == paired]
-            value, bands[colour] = _numbers(rows)
+            value, bands[colour] = _numbers(rows, None if paired else units)
             handles += axes.plot(alphas, value, color=colour, marker="o", markersize=3)
         if paired:
             axes.axhline(0, color=COLOURS[0], linewidth=1)
@@ -138,22 +145,23 @@ def _cvar_curves(models: dict[Any, Outcomes], confidence: float) -> dict[str, Fi
             axes.fill_between(alphas, *ends, color=colour, alpha=0.18, linewidth=0)
         _log_axis(axes, "x", percent=True)
         axes.invert_xaxis()
-        axes.set_xlabel("size of the tail, alpha")
-        axes.set_ylabel("difference in CVaR" if paired else f"mean {noun} in the tail")
-        drawn[kind] = _finished(figure, handles, names[paired:], caption)
+        write_ticks(axes.yaxis, units.sign if units and not paired else "")
+        axes.set(xlabel="the worst rows", ylabel=f"difference in mean {noun}" if paired else level)
+        drawn[kind] = finished(figure, handles, names[paired:], caption)
     return drawn
 
 
-def _groups(assessment: Assessment, models: list[Any]) -> Figure:
+def _groups(review: Review) -> Figure:
+    assessment, models = review.assessment, review.shown
     metrics = leading_metrics(assessment)
     metric = next((m for m in metrics if not m.needs_groups), metrics[0])
     rows = {(r["model"], r["group"]): r for r in ranked(assessment, metric, by_group=True)}
-    best = focus(assessment)
-    groups = [group for model, group in rows if model == best][-MOST_GROUPS:]
-    figure, axes = new_figure(height=1.2 + len(groups) * (0.16 + 0.07 * len(models)))
+    units = review.units(metric)
+    groups = [group for model, group in rows if model == review.model][-MOST_GROUPS:]
+    figure, axes = new_figure(height=1.2 + len(groups) * (0.24 + 0.06 * len(models)))
     handles, lines = [], []
     for place, (model, colour) in enumerate(zip(models, COLOURS, strict=False)):
-        value, ends = _numbers([rows[model, group] for group in groups])
+        value, ends = _numbers([rows[model, group] for group in groups], units)
         heights = np.arange(len(groups)) + 0.2 * ((len(models) - 1) / 2 - place)
         lines.append((heights, colour, ends))
         faces = np.where(np.isnan(ends[0]), "white", colour)
@@ -163,19 +171,23 @@ def _groups(assessment: Assessment, models: list[Any]) -> Figure:
         lines, _within(axes, "x", [line[2] for line in lines]), strict=True
     ):
         axes.hlines(heights, *ends, color=colour)
-    axes.set_yticks(range(len(groups)), [literal(group) for group in groups], fontsize=9)
-    axes.set(xlabel=literal(metric.words or metric.name), ylim=(-0.6, len(groups) - 0.4))
+    axes.set_yticks(range(len(groups)), [literal(group, 24, 2) for group in groups], fontsize=9)
+    axes.set_ylim(-0.6, len(groups) - 0.4)
+    figure.supxlabel(literal(review.phrase(metric).removeprefix("the "), 50), fontsize="medium")
     if len(columns := list(assessment.of().groups)) == 1:
-        axes.set_ylabel(literal(columns[0]))
-    axes.locator_params(axis="x", nbins=4)
-    caption = "Groups from the worst down, with intervals. A hollow dot has none. " + _OPEN
-    return _finished(figure, handles, models, caption)
+        axes.set_ylabel(literal(columns[0], 20))
+    write_ticks(axes.xaxis, units.sign if units else "")
+    axes.locator_params(axis="x", nbins=3)
+    caption = "Groups from the worst down. A line shows how far chance could move the value, and "
+    caption += f"a hollow dot has too few rows to say. {_OPEN}"
+    return finished(figure, handles, models, caption)
 
 
-def _numbers(rows: Sequence[Record]) -> tuple[Floats, Floats]:
+def _numbers(rows: Sequence[Record], units: Units | None) -> tuple[Floats, Floats]:
     """Return the values, and the lower and upper ends: infinite if open, NaN with no interval."""
     ends = [ends_of(row) if has_interval(row) else (np.nan, np.nan) for row in rows]
-    return np.array([row["value"] for row in rows], float), np.array(ends).T
+    values, bounds = np.array([row["value"] for row in rows], float), np.array(ends).T
+    return (units.errors(values), units.errors(bounds)) if units else (values, bounds)
 
 
 def _within(axes: Axes, which: str, ends: list[Floats]) -> Floats:
@@ -208,20 +220,9 @@ def _log_axis(axes: Axes, which: str, percent: bool = False) -> None:
     low, high = sorted(axis.get_view_interval())
     axis.set_major_locator(LogLocator(subs=(1, 3) if high < 2e3 * low else (1,), numticks=8))
     axis.set_minor_formatter(NullFormatter())
-    axis.set_major_formatter(FuncFormatter(lambda x, _: _PERCENT(100 * x) if percent else _tick(x)))
+    if percent:
+        write_ticks(axis, "%", 100)
 
 
-def _tick(value: float) -> str:
-    """Write a round number briefly enough for a label at every power of ten.
-
-    >>> [_tick(x) for x in (3e-4, 0.01, 1000, 1e4, 3e7)]
-    ['3e-4', '0.01', '1000', '1e4', '3e7']
-    """
-    return f"{value:g}" if 1e-3 <= value < 1e4 else re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.0e}")
-
-
-def _finished(figure: Figure, handles: list[Any], names: Sequence[Any], caption: str) -> Figure:
-    if list(names) != [None]:
-        add_legend(figure.axes[0], handles, names)
-    figure.set_label(caption)
-    return figure
+def _noun(models: dict[Any, Outcomes], units: Units | None) -> str:
+    return "score" if _are_scores(models) else "error" if units else "loss"

@@ -1,35 +1,63 @@
-"""The sections that a comparison adds to the report of its test rows."""
+"""The report of a comparison: the winner's review, the other candidates, and their training."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from riskzoo_assessment import DisplayCell, DisplayTable, Section, write_report
+from riskzoo_assessment import (
+    Assessment,
+    DisplayCell,
+    DisplayTable,
+    Review,
+    Section,
+    all_pass,
+    as_measure,
+    assess,
+    review_sections,
+    summarise,
+    verdict_of,
+)
+from riskzoo_assessment import write_page as write_sections
 from riskzoo_core import is_matrix
 from riskzoo_experiments.comparison.findings import Findings
-from riskzoo_experiments.comparison.goal import MEAN, TAIL
-from riskzoo_experiments.comparison.text import extent, footnotes, ranking
+from riskzoo_experiments.comparison.goal import MEAN, TAIL, built_in
+from riskzoo_experiments.comparison.standing import Standing
+from riskzoo_experiments.comparison.text import extent, footnotes, listed, ranking
 from riskzoo_experiments.comparison.verdict import verdict
-from riskzoo_experiments.comparison.wording import goal_in_words, number
+from riskzoo_experiments.comparison.wording import goal_in_words, in_words, number, title
 from riskzoo_experiments.report import model_plots
 from riskzoo_training import Run
 
-_MOST_PLOTTED = 16
+_MOST_PLOTTED = 12
 _SETTLED = 0.01
+_FAR_BEHIND = 0.5
+_WINNER = "the winner"
 
 
-def write_page(findings: Findings, path: Path) -> None:
-    """Write the verdict, the comparison's own sections, and then the usual assessment."""
-    write_report(
-        [findings.assessment],
+def write_page(findings: Findings, release: Assessment, path: Path) -> None:
+    """Write the page. ``release`` has the winner's gates and segments."""
+    review, names = _review(findings), _titles(findings)
+    headline, *further = (" ".join(paragraph) for paragraph in verdict(findings))
+    winner = in_words(findings, findings.winner)
+    sentences = [headline] + [f"The winner is {winner}."] * (winner not in headline)
+    if not all_pass(release.gates()):
+        sentences[0] = f"Requirements aside, {headline[0].lower()}{headline[1:]}"
+    target = review.outcomes.about.target
+    lists = [*release.gates_in_words(release.gates()), *release.segments_in_words()]
+    evidence = Section("The evidence", [headline, *further], lists=lists)
+    write_sections(
         path,
-        "Which risk suits this data?",
-        [" ".join(paragraph) for paragraph in verdict(findings)],
-        list(_sections(findings)),
+        "Model comparison" + f" for {target}" * bool(target),
+        summarise(review, sentences, Review(release, _WINNER)),
+        [
+            _candidates(findings, review, names),
+            *review_sections(review, evidence),
+            _training(findings, names),
+        ],
     )
 
 
@@ -42,54 +70,112 @@ def steps_to_converge(run: Run) -> int:
     return int((away.max(initial=0) + 1) * steps // len(history))
 
 
-def _sections(findings: Findings) -> Iterator[Section]:
-    yield _ranking(findings)
-    shown = findings.standings[:_MOST_PLOTTED]
-    pairs = {s.name: [findings.on_test(s.name, m)["value"] for m in (MEAN, TAIL)] for s in shown}
-    points = {name: (x, y) for name, (x, y) in pairs.items() if None not in (x, y)}
-    steps = {s.name: count for s in shown if (count := steps_to_converge(s.run))}
-    trade = "Test rows. No candidate is better on both counts than those on the line."
-    settled = (
-        "Steps until the training objective has settled to 1% of its range. A risk that discounts "
-        "hard rows spends its first steps moving from the mean."
+def _review(findings: Findings) -> Review:
+    """Set the winner beside the user's existing model and ordinary training."""
+    winner = findings.winner
+    metrics = [getattr(each, "risk", each.name) for each in findings.assessment.metrics]
+    rivals = {"your model": findings.existing, "the ordinary model": findings.mean}
+    models = {name: s.tested() for name, s in rivals.items() if s and s is not winner}
+    models[_WINNER] = winner.run.outcomes["test"]
+    return Review(assess(models, metrics, None, findings.confidence, split="test"), _WINNER)
+
+
+def _titles(findings: Findings) -> dict[Standing, str]:
+    """Name everyone readably. Where two names would be the same, their specs are added."""
+    titles = [title(findings, each) for each in findings.everyone]
+    return {
+        each: name + f" ({each.name})" * (titles.count(name) > 1)
+        for each, name in zip(findings.everyone, titles, strict=True)
+    }
+
+
+def _candidates(findings: Findings, review: Review, names: dict[Standing, str]) -> Section:
+    goal, mean, shown = findings.aim, findings.mean, listed(findings)
+    keys = {goal.name: goal.measure} | {x: as_measure(built_in(x)) for x in (TAIL, MEAN)}
+    roles = {findings.unlimited: "best without the limit", mean: "ordinary"}
+    roles |= {each: "collapsed" for each in shown if each.collapsed}
+    roles[findings.winner] = "winner" + ", collapsed" * findings.winner.collapsed
+    labels = {s: names[s] + f" ({roles.get(s)})" * (s in roles) for s in shown}
+    columns: list[list[str | DisplayCell]] = [[labels[each] for each in shown]]
+    for key, measure in keys.items():
+        values = review.write(measure, *(findings.on_test(s.name, key)["value"] for s in shown))
+        marks = [_mark(findings, each, key) for each in shown]
+        columns.append([DisplayCell(x, mark=mark) for x, mark in zip(values, marks, strict=True)])
+    header = ["model: trained for", *(review.phrase(m).removeprefix("the ") for m in keys.values())]
+    text = [
+        f"{extent(findings)} The goal was to {goal_in_words(findings)}. The winner was chosen "
+        "before the test rows were seen. A badge marks a clear difference from ordinary training "
+        "on those rows, and a collapsed model earns none.",
+        *(f"Could not fit {name}. {why[0]}" for name, why in findings.failures.items()),
+    ]
+    table = DisplayTable(header, list(zip(*columns, strict=True)))
+    return Section("The candidates", text, [table], _trade(findings, review, labels))
+
+
+def _mark(findings: Findings, standing: Standing, metric: str) -> str:
+    if standing is findings.mean:
+        return ""
+    mark = verdict_of(findings.on_test(standing.name, metric, findings.mean.name))
+    gave_up = standing.collapsed or standing.name == "constant"
+    return "" if gave_up and mark == "better" else mark
+
+
+def _trade(findings: Findings, review: Review, labels: dict[Standing, str]) -> list[Figure]:
+    """Plot the contenders. A model that is far worse on both counts would squeeze them together."""
+    points, units = {}, review.units()
+    for each in labels:
+        pair = [findings.on_test(each.name, key)["value"] for key in (MEAN, TAIL)]
+        if None not in pair:
+            points[each] = np.array(pair)
+    if findings.winner not in points:
+        return []
+    kept = [findings.winner, findings.mean, findings.existing]
+    limit = points[findings.winner] + _FAR_BEHIND * np.abs(points[findings.winner])
+    near = [s for s, point in points.items() if s in kept or not (point > limit).all()]
+    near = sorted(near, key=lambda each: each not in kept)[:_MOST_PLOTTED]
+    shown = {labels[s]: tuple(units.errors(points[s]) if units else points[s]) for s in near}
+    words = [review.phrase(as_measure(built_in(key))).removeprefix("the ") for key in (MEAN, TAIL)]
+    caption = (
+        "The trade between mean and tail. Lower and further left is better, and no model beats "
+        "those on the line on both counts."
     )
-    figures = [model_plots.trade(points, "worst 10% of losses", trade)] if points else []
-    figures += [model_plots.bars(steps, "steps", settled)] if steps else []
-    yield Section("The trade between mean and tail, and steps to convergence", figures=figures)
-    yield _matrix(findings)
+    caption += " Models that are far behind are only in the table." * (len(near) < len(labels))
+    return [model_plots.trade(shown, words, caption, units.sign if units else "", starred=True)]
+
+
+def _training(findings: Findings, names: dict[Standing, str]) -> Section:
+    shown, figures = findings.standings[:_MOST_PLOTTED], []
+    steps = {names[s]: count for s in shown if (count := steps_to_converge(s.run))}
+    if names[findings.winner] in steps:
+        caption = (
+            "Steps until the training objective has settled to 1% of its range. A risk that "
+            "discounts hard rows spends its first steps moving from the mean."
+        )
+        figures.append(model_plots.bars(steps, "steps", caption))
     data = findings.winner.family.data
     rows = data.splits["train"]
     planar = all(each.family.features == 2 for each in shown) and is_matrix(rows.inputs)
     if data.classes and planar and rows.base is None and not rows.inputs.isnan().any():  # type: ignore[attr-defined]
-        caption = "Training rows over each model's predicted class; paler means less sure."
-        figure = model_plots.boundaries({each.name: each.run for each in shown}, rows, caption)
-        yield Section("Decision boundaries", figures=[figure])
+        caption = "Decision boundaries over the training rows; paler means less sure."
+        figures.append(model_plots.boundaries({names[s]: s.run for s in shown}, rows, caption))
+    header, *ranks = ranking(findings)
+    tables = [DisplayTable(header, ranks, "The ranking by the goal"), _matrix(findings, names)]
+    return Section("Training diagnostics", " ".join(footnotes(findings)), tables, figures, True)
 
 
-def _ranking(findings: Findings) -> Section:
-    header, *rows = ranking(findings)
-    text = [
-        f"{extent(findings)} Goal: {goal_in_words(findings)}.",
-        " ".join(["The winner comes first, chosen on held-out rows alone.", *footnotes(findings)]),
-        *(f"Could not fit {name}. {why[0]}" for name, why in findings.failures.items()),
-    ]
-    return Section("The candidates", text, [DisplayTable(header, rows)])
+def _matrix(findings: Findings, names: dict[Standing, str]) -> DisplayTable:
+    matrix = {each: findings.matrix[each.name] for each in findings.standings}
+    risks, sound = list(matrix[findings.mean]), [each for each in matrix if not each.collapsed]
+    best = {risk: min((matrix[each][risk] for each in sound), default=None) for risk in risks}
 
+    def cell(each: Standing, risk: str) -> DisplayCell:
+        value = matrix[each][risk]
+        lowest = each in sound and math.isfinite(value) and number(value) == number(best[risk])
+        return DisplayCell(number(value), mark="lowest" if lowest else "")
 
-def _matrix(findings: Findings) -> Section:
-    matrix = findings.matrix
-    risks = list(matrix[findings.mean.name])
-    best = {risk: min(values[risk] for values in matrix.values()) for risk in risks}
-
-    def cell(value: float, risk: str) -> DisplayCell:
-        lowest = math.isfinite(value) and number(value) == number(best[risk])
-        return DisplayCell(number(value), mark="best" if lowest else "")
-
-    rows = [[name, *(cell(values[r], r) for r in risks)] for name, values in matrix.items()]
+    rows = [[names[each], *(cell(each, risk) for risk in risks)] for each in matrix]
     # A space lets a long spec wrap, which keeps the columns narrow.
-    header = ["trained on", *(risk.replace(":", ": ") for risk in risks)]
-    return Section(
-        "Training objective against evaluation risk",
-        "Each row is a model, and each column a risk of its test losses. Lower is better.",
-        [DisplayTable(header, rows)],  # type: ignore[arg-type]
-    )
+    header = ["model: trained for", *(risk.replace(":", ": ") for risk in risks)]
+    return DisplayTable(
+        header, rows, "Training objective against evaluation risk, on the test rows"
+    )  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class Comparison(Findings):
         The baseline is the user's existing model, or else the best mean-loss model.
         """
         rival, winner = self.existing or self.mean, self.winner
-        name = "your model" if self.existing else "the mean-loss model"
+        name = "your model" if self.existing else "the ordinary model"
         name = "itself" if rival is winner else name
         models = {name: rival.tested(), "the winner": winner.run.outcomes["test"]}
         goal = as_measure(self.goal)
@@ -69,12 +70,12 @@ class Comparison(Findings):
         """Raise ``RequirementError`` unless the winner passes every requirement."""
         self.release.require(requirements)
 
-    def write_report(self, path: str | Path) -> None:
-        """Write the comparison as one self-contained HTML page."""
+    def write_report(self, path: str | Path, require: Sequence[str] | str = ()) -> None:
+        """Write the comparison as one self-contained HTML page, with any requirements' gates."""
         # Matplotlib is slow to import.
         from riskzoo_experiments.comparison.page import write_page
 
-        write_page(self, Path(path))
+        write_page(self, replace(self.release, requirements=require), Path(path))
 
     def _named(self, records: Iterable[Record]) -> list[Record]:
         """Name the models as the other records do."""

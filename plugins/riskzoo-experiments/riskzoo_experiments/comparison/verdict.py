@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from riskzoo_assessment import Record, reason_of, verdict_of
+from riskzoo_assessment import Record, in_units, reason_of, verdict_of
 from riskzoo_experiments.comparison.consequences import cautions, costs
 from riskzoo_experiments.comparison.findings import Findings
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN
@@ -97,6 +97,9 @@ def _evidence(findings: Findings, rival: Standing) -> Iterator[str]:
         f"On {len(winner.tested().losses):,} test rows, {findings.aim.phrase} is "
         f"{number(after['value'])}, against {number(before['value'])} for "
         f"{in_words(findings, rival)}. That is {_change(findings, winner, rival)}."
+    )
+    yield from in_units(
+        findings.aim.measure, winner.run.outcomes["test"], after["value"], before["value"]
     )
     if seeds > 1:
         yield f"It is better under {_seeds_won(findings, rival)} of {seeds} seeds."

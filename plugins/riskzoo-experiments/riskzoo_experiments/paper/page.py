@@ -11,7 +11,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from riskzoo_assessment import COLOURS, DisplayTable, Section
+from riskzoo_assessment import COLOURS, DisplayTable, Section, Summary
 from riskzoo_assessment import write_page as write_sections
 from riskzoo_core import Data
 from riskzoo_experiments.paper.findings import Findings, ResultTable
@@ -37,7 +37,7 @@ def write_page(
     write_sections(
         path,
         "RiskyZoo, reproduced",
-        conclusions,
+        Summary(conclusions),
         sections,
         "The experiments of Wong et al. (2022). Tables and figures carry the paper's numbers.",
     )
@@ -70,7 +70,7 @@ def _figures(found: Findings) -> Iterator[Figure]:
         }
         points = {row: (x, y) for row, (x, y) in pairs.items() if x is not None and y is not None}
         text = f"Figure {numbers['optimizers']}. Test rows; newton is the exact optimum."
-        yield model_plots.trade(points, found.study.risks["cvar"], text)
+        yield model_plots.trade(points, ("mean loss", found.study.risks["cvar"]), text)
 
 
 def _rows(found: Findings, noise: float | None) -> Data:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from matplotlib.colors import ListedColormap, to_rgb
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from riskzoo_assessment import COLOURS, literal, new_figure
+from riskzoo_assessment import COLOURS, finished, literal, new_figure, write_ticks
 from riskzoo_core import Split
 from riskzoo_training import Run
 
@@ -30,7 +30,7 @@ def panels(titles: list[str], caption: str, **shared: bool) -> tuple[Figure, lis
     for axes in grid.flat[len(titles) :]:
         axes.set_visible(False)
     for axes, title in zip(grid.flat, titles, strict=False):
-        axes.set_title(literal(title), fontsize=9)
+        axes.set_title(literal(title, 26, 2), fontsize=9)
         axes.tick_params(labelsize=8, labelbottom=True)
     return figure, list(grid.flat[: len(titles)])
 
@@ -81,10 +81,10 @@ def boundaries(
 
 def bars(values: Mapping[str, float], label: str, caption: str) -> Figure:
     """Draw one labelled bar for each model, in the order given."""
-    figure, axes = new_figure(height=0.9 + 0.26 * len(values))
+    figure, axes = new_figure(height=0.9 + 0.32 * len(values))
     drawn = axes.barh(range(len(values)), list(values.values()), color=COLOURS[0])
     axes.bar_label(drawn, fmt="{:,.0f}", padding=3, fontsize=9)
-    axes.set_yticks(range(len(values)), [literal(name) for name in values], fontsize=9)
+    axes.set_yticks(range(len(values)), [literal(name, 30, 2) for name in values], fontsize=9)
     axes.invert_yaxis()
     axes.margins(x=0.15)
     axes.set_xlabel(label)
@@ -93,20 +93,33 @@ def bars(values: Mapping[str, float], label: str, caption: str) -> Figure:
     return figure
 
 
-def trade(points: Mapping[str, tuple[float, float]], tail: str, caption: str) -> Figure:
-    """Plot each model's tail against its mean loss, and join those that no other improves on."""
-    figure, axes = new_figure(height=2.9 + 0.1 * len(points))
-    for place, (name, point) in enumerate(points.items()):
-        marker, colour = "os^Dv"[place % 5], COLOURS[place % len(COLOURS)]
-        axes.plot(*point, marker, color=colour, label=literal(name), alpha=0.85)
-    frontier: list[tuple[float, float]] = []
-    for point in sorted(points.values()):
+def trade(
+    points: Mapping[str, Sequence[float]],
+    axis_names: Sequence[str],
+    caption: str,
+    sign: str = "",
+    starred: bool = False,
+) -> Figure:
+    """Plot each model's tail against its mean, and join those that no other improves on.
+
+    Args:
+        sign: The currency or percent sign of both axes.
+        starred: Draw the first model as the winner.
+    """
+    (figure, axes), handles = new_figure(), []
+    for place, point in enumerate(points.values()):
+        marker, size = ("*", 16) if starred and not place else ("os^Dv"[place % 5], 6)
+        colour = COLOURS[(place + starred) % len(COLOURS)]
+        handles += axes.plot(*point, marker, color=colour, markersize=size, alpha=0.85)
+    frontier: list[Sequence[float]] = []
+    for point in sorted(points.values(), key=tuple):
         frontier += [point] if not frontier or point[1] < frontier[-1][1] else []
     axes.plot(*zip(*frontier, strict=True), color="#999", linewidth=1, zorder=1)
-    axes.set(xlabel="mean loss", ylabel=literal(tail))
+    axes.set(xlabel=literal(axis_names[0]), ylabel=literal(axis_names[1], 24, 2))
+    axes.margins(0.1)
     spans = np.array(list(points.values()))
     if (spans > 0).all() and (spans.max(0) > 10 * spans.min(0)).any():
         axes.set(xscale="log", yscale="log")
-    figure.legend(loc="outside upper left", frameon=False, fontsize=9, ncols=2)
-    figure.set_label(caption)
-    return figure
+    for axis in (axes.xaxis, axes.yaxis):
+        write_ticks(axis, sign)
+    return finished(figure, handles, list(points), caption)
