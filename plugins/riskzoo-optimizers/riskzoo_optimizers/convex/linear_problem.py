@@ -23,6 +23,7 @@ SEPARATION_L2 = 1e-4
 _CLEAR_MARGIN = 1e-9
 _ORDINARY_DISTANCE = 6.0
 _WILD_LOSS = 1000
+_WORST_START = 20
 _QUICK_TO_WHITEN = 100
 _LEAST_ROUGH_PENALTY = 1e-6
 _LINKED_OUTPUTS = np.arange(-40.0, 41.0, 2.0)
@@ -175,12 +176,15 @@ class LinearProblem:
 
     @torch.no_grad()
     def start(self) -> Floats | None:
-        """Return the model's own coefficients, if the problem offers them as a start."""
+        """Return the model's own coefficients, if the problem offers them and they are safe."""
         if not self.source.warm_start:
             return None
         weights, bias = self.model.weight.double().cpu().numpy().T, self.model.bias
         intercepts = np.zeros(1) if bias is None else bias.double().cpu().numpy() - self._center
-        return self.loss.scores(self.design.coefficients(weights, intercepts)) / self._scale
+        start = self.loss.scores(self.design.coefficients(weights, intercepts)) / self._scale
+        # Far up the straight part of a loss there is no curvature to guide a Newton step.
+        worst = self.loss.values(self.matrix @ start, self.targets).max()
+        return start if worst <= _WORST_START * abs(self._first_worst) else None
 
     @torch.no_grad()
     def write(self, coefficients: Floats) -> None:

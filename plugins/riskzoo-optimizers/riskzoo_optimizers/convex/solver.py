@@ -64,7 +64,10 @@ class LinearSolver:
         with np.errstate(over="ignore", invalid="ignore"), _one_torch_thread():
             may_saturate = "no_minimum" in traits_of(problem.loss_function)
             report = self._solve_with_wild_rows_nearer(problem) if may_saturate else None
-            return report or self._solve(problem)
+            report = report or self._solve(problem)
+        if problem.warm_start and not report["converged"]:
+            return self.solve(replace(problem, warm_start=False))
+        return report
 
     def _solve(self, problem: Problem) -> dict[str, Any]:
         with suppress(SeparableError):
