@@ -1,11 +1,14 @@
 """Finding rows that are copies of one another, so that cross-validation keeps them together."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core import Rows, is_matrix
+from riskzoo_tables import SparseRows
 
 _ROWS_A_PASS = 4096
 _BY_CHANCE = 0.05
@@ -26,6 +29,8 @@ def find_copies(inputs: Rows, targets: Tensor) -> NDArray[np.int64] | None:
     if not is_matrix(inputs):
         return None
     numbers = np.arange(len(inputs))
+    if isinstance(inputs, SparseRows):
+        inputs = replace(inputs, packed=True)[torch.from_numpy(numbers)]
     hashes = np.concatenate([_hashes(_values(inputs, part)) for part in _passes(numbers)])
     _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
     originals = firsts[codes]
