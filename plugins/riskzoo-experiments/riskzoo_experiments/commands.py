@@ -25,8 +25,9 @@ def compare(
         str | None,
         Option(
             metavar="SPEC",
-            help="A risk, or a metric such as auc [default: cvar:alpha=0.1 for numbers; "
-            "for classes accuracy, the worst group's if there are groups or a rare class].",
+            help="A risk, or a metric such as auc [default: cvar:alpha=0.1 for numbers, or mean "
+            "under a loss for counts or quantiles; for classes accuracy, the worst group's if "
+            "there are groups or a rare class].",
         ),
     ] = None,
     risk: Annotated[
@@ -40,7 +41,8 @@ def compare(
         list[str] | None,
         Option(
             metavar="SPEC",
-            help="A model to try; repeatable [default: linear and boosted; convnet for images].",
+            help="A model to try; repeatable [default: linear and boosted; for images and text, "
+            "linear on a backbone].",
         ),
     ] = None,
     max_mean_increase: Annotated[
@@ -48,7 +50,7 @@ def compare(
         Option(
             metavar="X%",
             help="The most that the goal may add to the mean loss, or none "
-            "[default: 5%; none with --goal].",
+            "[default: 5%; none with --goal, or for the accuracy of images and text].",
         ),
     ] = None,
     threshold: Annotated[
