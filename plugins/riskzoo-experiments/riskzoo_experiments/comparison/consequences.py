@@ -48,7 +48,7 @@ def cautions(findings: Findings) -> Iterator[str]:
     """Name a winner that has collapsed or follows wild targets, and groups that were not judged."""
     winner, goal = findings.winner, findings.aim
     if winner.collapsed:
-        plain = winner is findings.mean
+        plain = winner.label == MEAN
         cause = "the features may hold no signal" if plain else "this goal rewards giving up"
         yield f"It gives nearly the same prediction for every row: {cause}."
     if any(each.is_far_better_on_most_rows(winner) for each in findings.standings):

@@ -217,12 +217,13 @@ def _is_lopsided(loss: Loss | str | None) -> bool:
     Only its mean then gives the total or the quantile that it was chosen for.
     """
     outputs = torch.tensor([[0.25], [0.75]], dtype=torch.float64)
-    losses = registry.as_loss(choose_loss(loss, False))(outputs, outputs.new_full((2,), 0.5))
-    return not losses[0].allclose(losses[1])
-
-
-def _has_images_or_text(data: Data) -> bool:
-    return isinstance(data.encoder, BackboneEncoder) or not is_matrix(data.splits["train"].inputs)
+    function = registry.as_loss(choose_loss(loss, False))
+    try:
+        below, above = function(outputs, outputs.new_full((2,), 0.5))
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        # Training tries a user's loss too, and says what is wrong with it.
+        return False
+    return not below.allclose(above)
 
 
 def _has_rare_class(data: Data) -> bool:
