@@ -14,7 +14,6 @@ from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_core import RiskzooError
 from riskzoo_tables import OrderedColumn, columns
 
-_MOST_CUTS = 64
 _MOST_LEVELS = 200
 _PEEK = 30
 _SECONDS_A_DAY = 86_400
@@ -47,10 +46,10 @@ class BinnedColumn:
         return len(self.levels) + self.open if self.values is None else len(self.cuts) + 2
 
 
-def binned(cells: pd.Series, rows: Codes) -> BinnedColumn | None:
+def binned(cells: pd.Series, rows: Codes, most_cuts: int) -> BinnedColumn | None:
     """Choose bins from the given rows, or return None if they offer no condition."""
     if cells.dtype.kind in "iufmM":
-        return _ordered(cells, *ordered_values(cells.iloc[rows]))
+        return _ordered(cells, *ordered_values(cells.iloc[rows]), most_cuts)
     try:
         codes, distinct = columns.factorized(cells.iloc[rows])
     except RiskzooError:
@@ -60,7 +59,7 @@ def binned(cells: pd.Series, rows: Codes) -> BinnedColumn | None:
             # Most text that is no number fails here, before the whole column is read.
             ordered_values(cells.iloc[rows[np.unique(codes, return_index=True)[1]]])
             values, holds_dates = ordered_values(cells)
-            return _ordered(cells, values[rows], holds_dates)
+            return _ordered(cells, values[rows], holds_dates, most_cuts)
     return _category(cells, codes, distinct)
 
 
@@ -84,14 +83,16 @@ def _may_be_ordered(distinct: pd.Index) -> bool:
     return 2 * with_digits > len(texts) and not any(map(_CODE.fullmatch, texts))
 
 
-def _ordered(cells: pd.Series, searched: NDArray[Any], holds_dates: bool) -> BinnedColumn | None:
+def _ordered(
+    cells: pd.Series, searched: NDArray[Any], holds_dates: bool, most_cuts: int
+) -> BinnedColumn | None:
     ordered = np.sort(searched[np.isfinite(searched)])
     if not len(ordered):
         return None
     marks = ordered[np.append(True, ordered[1:] > ordered[:-1])]
-    if len(marks) > _MOST_CUTS:
+    if len(marks) > most_cuts:
         marks, counts = np.unique(
-            ordered[np.linspace(0, len(ordered) - 1, _MOST_CUTS).astype(int)], return_counts=True
+            ordered[np.linspace(0, len(ordered) - 1, most_cuts).astype(int)], return_counts=True
         )
         # A value that many rows share, such as 0, gets a bin of its own.
         shared = marks[counts > 1]

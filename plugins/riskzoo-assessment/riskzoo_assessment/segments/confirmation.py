@@ -10,14 +10,13 @@ from riskzoo_assessment.statistics.intervals import critical_value
 from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_core import numbered
 
-_MOST_SEARCHED = 100_000
 # Not a seed that users pick, or the division could follow their own random draws.
 _SEED = 20_220_627
 
 
-def divide(n: int, clusters: Codes | None) -> tuple[Codes, Codes]:
-    """Return the rows to search, at most half, and the others. A cluster stays whole."""
-    rng, wanted = np.random.default_rng(_SEED), min(n // 2, _MOST_SEARCHED)
+def divide(n: int, clusters: Codes | None, most: int) -> tuple[Codes, Codes]:
+    """Return the rows to search, half or about ``most``, and the others. Clusters stay whole."""
+    rng, wanted = np.random.default_rng(_SEED), min(n // 2, most)
     if clusters is None:
         searched = rng.permutation(n) < wanted
     else:

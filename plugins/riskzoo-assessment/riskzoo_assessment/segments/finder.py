@@ -1,5 +1,6 @@
 """Proposing segments on some rows, and keeping those that the other rows confirm."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from riskzoo_assessment.statistics.measures import Floats
 from riskzoo_core import numbered
 
 _FEWEST_ROWS = 15
+_MOST_SEARCHED, _MOST_CUTS, _WIDE = 100_000, 64, 60
 _LEAST_SHARE = 0.005
 _MOST_SHARE_FOR_INTERVAL = 0.04
 _SAME_OVERLAP, _WITHIN = 0.5, 0.7
@@ -42,14 +44,19 @@ class Finder:
         n, clusters, weights = len(features), models[0].clusters, models[0].weights
         self.clusters = None if clusters is None else numbered(clusters)
         self.weights = np.ones(n) if weights is None else weights / weights.mean()
-        self.searched, self.confirming = divide(n, self.clusters)
+        # A wide table is searched on fewer rows and at fewer cuts, which bounds time and memory.
+        effort = min(_WIDE / max(features.shape[1], 1), 1)
+        cuts = max(int(_MOST_CUTS * math.sqrt(effort)), 8)
+        self.searched, self.confirming = divide(n, self.clusters, int(_MOST_SEARCHED * effort))
         self.search, size = None, len(self.searched)
         if min(size, len(self.confirming)) < 2 * _FEWEST_ROWS:
             return
         enough = min(wanted * size / len(self.confirming), _MOST_SHARE_FOR_INTERVAL * size)
         fewest = int(max(_FEWEST_ROWS, _LEAST_SHARE * size, enough))
         giveaways, names = Giveaways(models, self.searched), features.columns
-        columns = (binned(features[n], self.searched) for n in names.drop_duplicates(keep=False))
+        columns = (
+            binned(features[n], self.searched, cuts) for n in names.drop_duplicates(keep=False)
+        )
         usable = giveaways.removed_from(filter(None, columns))
         if usable:
             counted = None if weights is None else self.weights[self.searched]
