@@ -37,4 +37,5 @@ def test_a_run_keeps_the_features_of_its_test_rows_and_no_others(tmp_path):
     assert read_outcomes(tmp_path / "run")["test"].features is None
     (tmp_path / "run" / "losses.parquet").unlink()
     assert not list((tmp_path / "run").glob("*.parquet"))
-    pd.testing.assert_frame_equal(load_run(tmp_path / "run").predict(frame), run.predict(frame))
+    load_run(tmp_path / "run").save(tmp_path / "copy")
+    pd.testing.assert_frame_equal(load_run(tmp_path / "copy").predict(frame), run.predict(frame))

@@ -107,7 +107,8 @@ def write_outcomes(folder: Path, outcomes: Mapping[str, Outcomes], inputs: Colle
             used = {*map(name_key, (*inputs, *rows.groups))}
             if kept := [name for name in rows.features if name_key(name) in used]:
                 _write_features(rows.features[kept], folder / FEATURES[split])
-    pq.write_table(pa.concat_tables(tables, promote_options="permissive"), folder / LOSSES)
+    if tables:
+        pq.write_table(pa.concat_tables(tables, promote_options="permissive"), folder / LOSSES)
 
 
 def about_run(

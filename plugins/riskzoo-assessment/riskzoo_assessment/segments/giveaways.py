@@ -80,7 +80,8 @@ class Giveaways:
         known = (*self.labels, *self.losses, *self.targets, *self.predictions)
         return any(_equal(values, other) for other in known) or _counts_rows(column)
 
-    def _likeness(self, values: NDArray[Any]) -> str | None:
+    def _likeness(self, cells: NDArray[Any]) -> str | None:
+        values = cells.astype(np.float64)
         if any(_follows(values, each, 0.25) or _is_part(values, each) for each in self.targets):
             return "a form or a part of the target"
         if any(_is_near(values, losses) for losses in self.losses):
