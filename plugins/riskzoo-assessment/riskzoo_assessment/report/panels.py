@@ -71,7 +71,8 @@ def _gate(review: Review, row: Record, several: bool) -> Point:
     detail, baseline = f"It is {value}", row["baseline"]
     if row["group"] is None or baseline is None:
         text += f" must be at {'most' if at_most else 'least'} {limit}"
-        text += f", a limit set from {base} for {baseline}" * (baseline is not None)
+        if baseline is not None:
+            text += f", {'as' if base == limit else f'a limit set from {base}'} for {baseline}"
     else:
         text += f" must keep to a limit set from that of {baseline},"
         value += f" against {base}, with a limit of {limit}"

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from riskzoo_assessment.assessing import Assessment, assess
-from riskzoo_assessment.display.conclusions import leading_metrics, ranked
+from riskzoo_assessment.display.conclusions import ranked
 from riskzoo_assessment.display.units import Units
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, ends_of, has_interval
@@ -24,7 +24,7 @@ from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_core import numbered
 
 MOST_GROUPS = 12
-_ALPHAS = (1, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
+_ALPHAS = (1, 0.5, 0.2, 0.1, 0.03, 0.01, 0.003, 0.001)
 _OPEN = "A range that runs to the edge has no known end."
 
 
@@ -153,7 +153,7 @@ def _cvar_curves(
 
 def _groups(review: Review) -> Figure:
     assessment, models = review.assessment, review.shown
-    metrics = leading_metrics(assessment)
+    metrics = review.measures
     metric = next((m for m in metrics if not m.needs_groups), metrics[0])
     rows = {(r["model"], r["group"]): r for r in ranked(assessment, metric, by_group=True)}
     units = review.units(metric)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from riskzoo_assessment.assessing import Assessment
 from riskzoo_assessment.display.conclusions import leading_metrics, phrase_of, ranked
+from riskzoo_assessment.display.numerals import write_number
 from riskzoo_assessment.display.units import Units, write_values
 from riskzoo_assessment.goals import as_measure
 from riskzoo_assessment.outcomes import Outcomes
@@ -17,10 +18,15 @@ MOST_MODELS = 4
 
 @dataclass(frozen=True)
 class Review:
-    """An assessment, with the one of its models that is up for a decision."""
+    """An assessment, with the one of its models that is up for a decision.
+
+    Attributes:
+        goal: The name of the measure that the model was chosen by, if any.
+    """
 
     assessment: Assessment
     model: str | None
+    goal: str | None = None
 
     @classmethod
     def of(cls, assessment: Assessment) -> Review:
@@ -48,6 +54,16 @@ class Review:
         """The models that training found collapsed, or that predict one thing for every row."""
         return [name for name, rows in self.assessment.outcomes.items() if _collapsed(rows)]
 
+    @cached_property
+    def measures(self) -> list[Measure]:
+        """The goal, then what a newcomer can read: metrics, scores and errors, and then losses."""
+
+        def place(measure: Measure) -> tuple[bool, bool]:
+            plain = not measure.is_risk or self.outcomes.higher_is_better or self.units(measure)
+            return measure.name != self.goal, not plain
+
+        return sorted(leading_metrics(self.assessment), key=place)
+
     def measure(self, name: str) -> Measure:
         """Find the measure that a record names."""
         return next((m for m in self.assessment.metrics if m.name == name), None) or as_measure(
@@ -66,7 +82,8 @@ class Review:
                 return f"the overall {noun}"
         if " of the worst " in phrase and phrase.endswith("%"):
             return phrase.replace("mean loss", noun).replace(" of the ", " on the ") + " of rows"
-        return f"the error by {phrase}" if self.units(measure) else phrase
+        words = getattr(getattr(measure, "risk", None), "description", measure.name)
+        return f"the error ({words})" if self.units(measure) else phrase
 
     def write(self, measure: Measure, *values: float | None) -> list[str]:
         """Write values that are read together."""
@@ -75,7 +92,7 @@ class Review:
     def level(self, measure: Measure, amount: str) -> str:
         """Give a written value as a result: ``about $1,500 off`` where there are such units."""
         units = self.units(measure)
-        return units.off(amount) if units else amount
+        return units.off(amount) if units and amount != write_number(None) else amount
 
 
 def capitalised(phrase: str) -> str:

@@ -5,7 +5,6 @@ from datetime import date
 from importlib.metadata import version
 from typing import cast
 
-from riskzoo_assessment.display.conclusions import leading_metrics
 from riskzoo_assessment.display.layout import verdict_of
 from riskzoo_assessment.display.units import loss_of
 from riskzoo_assessment.outcomes import Outcomes
@@ -34,7 +33,8 @@ def summarise(review: Review, verdict: Sequence[str] = (), judged: Review | None
     if not verdict and review.model != review.assessment.baseline:
         sentences, tone = _against_baseline(review)
     if gates:
-        answer, tone = gates_verdict(judged, gates)
+        answer, gated = gates_verdict(judged, gates)
+        tone = "unsure" if (tone, gated) == ("bad", "good") else gated
         sentences.insert(0, answer)
         panels = {"Requirements": gate_points(judged, gates)} | panels
     sentences = sentences or [
@@ -58,10 +58,11 @@ def _facts(review: Review) -> Iterator[tuple[str, str]]:
     assessment, rows = review.assessment, review.outcomes
     sources = dict.fromkeys(filter(None, (x.about.data for x in assessment.outcomes.values())))
     yield "Data", ", ".join(sources) or "passed from Python"
-    extent = " ".join(filter(None, [f"{len(rows.losses):,}", assessment.split, "rows"]))
+    count, split = len(rows.losses), assessment.split
+    extent = f"{count:,} {f'{split} ' * (split not in (None, 'data'))}row{'s' * (count > 1)}"
     if rows.clusters is not None:
         extent += f" in {numbered(rows.clusters).max() + 1:,} clusters"
-    yield "Judged on", extent.replace(" data ", " ") + ", weighted" * (rows.weights is not None)
+    yield "Judged on", extent + ", weighted" * (rows.weights is not None)
     if rows.about.target:
         yield "Target", rows.about.target
     yield ("Score" if rows.higher_is_better else "Loss"), _loss(rows) or "as given"
@@ -87,23 +88,17 @@ def _record(review: Review, model: str | None, measure: Measure, paired: bool = 
     )
 
 
-def _measures(review: Review) -> list[Measure]:
-    """Put first what a newcomer can read: errors in the target's units, scores and metrics."""
-    found, scores = leading_metrics(review.assessment), review.outcomes.higher_is_better
-    return sorted(found, key=lambda m: m.is_risk and not (scores or review.units(m)))
-
-
 def _alone(review: Review) -> str:
     if totals := _totals(review):
         return f"The model predicts {totals[0]} of the actual total."
-    measure = _measures(review)[0]
+    measure = review.measures[0]
     (value,) = review.write(measure, _record(review, review.model, measure)["value"])
     return f"{capitalised(review.phrase(measure))} is {value}."
 
 
 def _against_baseline(review: Review) -> tuple[list[str], Tone]:
     name, baseline, count = review.name, review.assessment.baseline, len(review.assessment.outcomes)
-    found = [(review.phrase(m), _record(review, review.model, m, True)) for m in _measures(review)]
+    found = [(review.phrase(m), _record(review, review.model, m, True)) for m in review.measures]
     better, worse = (
         " and ".join([phrase for phrase, row in found if verdict_of(row) == side][:2])
         for side in ("better", "worse")
@@ -135,7 +130,7 @@ def _key_figures(review: Review) -> Iterator[tuple[str, Point]]:
     if totals := _totals(review):
         detail = "".join(f"against {each} for {baseline}" for each in totals[1:])
         yield "Predicted total", Point(f"{totals[0]} of the actual", detail)
-    for measure in _measures(review)[:_MOST_FIGURES]:
+    for measure in review.measures[:_MOST_FIGURES]:
         records = [_record(review, model, measure) for model in models]
         label = review.phrase(measure).removeprefix("the ")
         label, first, outcome = label[0].upper() + label[1:], records[0], ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from riskzoo_assessment import (
     Assessment,
     DisplayCell,
     DisplayTable,
+    Outcomes,
     Review,
     Section,
     all_pass,
@@ -40,7 +42,9 @@ _WINNER = "the winner"
 
 def write_page(findings: Findings, release: Assessment, path: Path) -> None:
     """Write the page. ``release`` has the winner's gates and segments."""
-    review, names = _review(findings), _titles(findings)
+    rows = release.of(_WINNER).described(collapsed=findings.winner.collapsed)
+    release = replace(release, outcomes={**release.outcomes, _WINNER: rows})
+    review, names = _review(findings, rows), _names(findings)
     headline, *further = (" ".join(paragraph) for paragraph in verdict(findings))
     winner = in_words(findings, findings.winner)
     sentences = [headline] + [f"The winner is {winner}."] * (winner not in headline)
@@ -70,32 +74,43 @@ def steps_to_converge(run: Run) -> int:
     return int((away.max(initial=0) + 1) * steps // len(history))
 
 
-def _review(findings: Findings) -> Review:
-    """Set the winner beside the user's existing model and ordinary training."""
-    winner = findings.winner
-    metrics = [getattr(each, "risk", each.name) for each in findings.assessment.metrics]
+def _review(findings: Findings, rows: Outcomes) -> Review:
+    """Set the winner beside the user's existing model and ordinary training, or else a constant."""
+    winner, goal = findings.winner, findings.aim.name
     rivals = {"your model": findings.existing, "the ordinary model": findings.mean}
     models = {name: s.tested() for name, s in rivals.items() if s and s is not winner}
-    models[_WINNER] = winner.run.outcomes["test"]
-    return Review(assess(models, metrics, None, findings.confidence, split="test"), _WINNER)
+    constant = next(each for each in findings.references if each.name == "constant")
+    models = models or {"a constant guess": constant.tested()}
+    models[_WINNER] = rows
+    # A classifier that hedges wins on the tail of its losses, which would only confuse.
+    left_out = TAIL if winner.predictor.classes and goal != TAIL else None
+    metrics = [
+        getattr(m, "risk", m.name) for m in findings.assessment.metrics if m.name != left_out
+    ]
+    return Review(assess(models, metrics, None, findings.confidence, split="test"), _WINNER, goal)
 
 
-def _titles(findings: Findings) -> dict[Standing, str]:
-    """Name everyone readably. Where two names would be the same, their specs are added."""
-    titles = [title(findings, each) for each in findings.everyone]
-    return {
-        each: name + f" ({each.name})" * (titles.count(name) > 1)
-        for each, name in zip(findings.everyone, titles, strict=True)
-    }
+def _names(findings: Findings) -> dict[Standing, str]:
+    """Name everyone readably, with their role. Where two titles are the same, specs are added."""
+    titles = {each: title(findings, each) for each in findings.everyone}
+    names = {}
+    for each, name in titles.items():
+        roles = {
+            each.name: [*titles.values()].count(name) > 1,
+            "winner": each is findings.winner,
+            "ordinary": each is findings.mean,
+            "best without the limit": each is findings.unlimited is not findings.winner,
+            "collapsed": each.collapsed,
+        }
+        held = ", ".join(role for role, holds in roles.items() if holds)
+        names[each] = f"{name} ({held})" if held else name
+    return names
 
 
 def _candidates(findings: Findings, review: Review, names: dict[Standing, str]) -> Section:
-    goal, mean, shown = findings.aim, findings.mean, listed(findings)
+    goal, shown = findings.aim, listed(findings)
     keys = {goal.name: goal.measure} | {x: as_measure(built_in(x)) for x in (TAIL, MEAN)}
-    roles = {findings.unlimited: "best without the limit", mean: "ordinary"}
-    roles |= {each: "collapsed" for each in shown if each.collapsed}
-    roles[findings.winner] = "winner" + ", collapsed" * findings.winner.collapsed
-    labels = {s: names[s] + f" ({roles.get(s)})" * (s in roles) for s in shown}
+    labels = {each: names[each] for each in shown}
     columns: list[list[str | DisplayCell]] = [[labels[each] for each in shown]]
     for key, measure in keys.items():
         values = review.write(measure, *(findings.on_test(s.name, key)["value"] for s in shown))
@@ -165,12 +180,12 @@ def _training(findings: Findings, names: dict[Standing, str]) -> Section:
 
 def _matrix(findings: Findings, names: dict[Standing, str]) -> DisplayTable:
     matrix = {each: findings.matrix[each.name] for each in findings.standings}
-    risks, sound = list(matrix[findings.mean]), [each for each in matrix if not each.collapsed]
-    best = {risk: min((matrix[each][risk] for each in sound), default=None) for risk in risks}
+    risks = list(matrix[findings.mean])
+    best = {risk: min(values[risk] for values in matrix.values()) for risk in risks}
 
     def cell(each: Standing, risk: str) -> DisplayCell:
         value = matrix[each][risk]
-        lowest = each in sound and math.isfinite(value) and number(value) == number(best[risk])
+        lowest = math.isfinite(value) and number(value) == number(best[risk])
         return DisplayCell(number(value), mark="lowest" if lowest else "")
 
     rows = [[names[each], *(cell(each, risk) for risk in risks)] for each in matrix]
