@@ -111,6 +111,13 @@ def test_every_ranked_linear_model_has_converged():
     assert goal_score(TAIL, ours) == pytest.approx(goal_score(TAIL, exact), rel=1e-3)
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_nearly_perfect_model_beats_the_constant_on_few_test_rows(seed):
+    frame = load_breast_cancer(as_frame=True).data.rename(columns={"mean radius": "y"})
+    result = compare(table(frame), None, ["mean"], "linear", l2=0, seed=seed)
+    assert result.verdict.startswith("Use the ordinary linear model.")
+
+
 def test_a_network_named_after_a_risk_was_trained_on_it():
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 3, 600)

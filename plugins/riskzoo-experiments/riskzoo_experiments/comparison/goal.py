@@ -226,6 +226,10 @@ def _is_lopsided(loss: Loss | str | None) -> bool:
     return not below.allclose(above)
 
 
+def _has_images_or_text(data: Data) -> bool:
+    return isinstance(data.encoder, BackboneEncoder) or not is_matrix(data.splits["train"].inputs)
+
+
 def _has_rare_class(data: Data) -> bool:
     """Whether some class has under half of an even share, so that accuracy would overlook it."""
     if data.classes is None:

@@ -80,8 +80,12 @@ def _beats(findings: Findings, baseline: Standing) -> bool:
 
 def _held_out_rows_settle(findings: Findings, baseline: Standing) -> bool:
     """The constant played no part in the choice, so these rows may judge if the others cannot."""
-    unsettled = reason_of(_difference(findings, findings.winner, baseline))
-    return bool(unsettled and baseline.name == "constant" and findings.winner.is_ahead_of(baseline))
+    if baseline.name != "constant":
+        return False
+    ours, theirs = (findings.aim.score(each.tested()) for each in (findings.winner, baseline))
+    # A few test rows can leave even a manifold lead within the interval.
+    too_few = reason_of(_difference(findings, findings.winner, baseline)) or 0 <= 2 * ours < theirs
+    return bool(too_few and findings.winner.is_ahead_of(baseline))
 
 
 def _change(findings: Findings, model: Standing, baseline: Standing) -> str:
