@@ -107,7 +107,7 @@ def cases() -> Iterator[Case]:
             job, "20,000 rows, 20 features", partial(solve, x, y, solver="prospect"), rounds=1
         )
     x, y = rows("logistic", 10_000, 2_000)
-    job = f"newton by L-BFGS, {CVAR}, logistic loss, l2 0.01"
+    job = f"newton by conjugate gradients, {CVAR}, logistic loss, l2 0.01"
     yield Case(job, "10,000 rows, 2,000 features", partial(solve, x, y, l2=0.01), rounds=1)
     for name, x, y in real_tables() if "RISKZOO_DATA" in os.environ else ():
         for risk in ("mean", "cvar:alpha=0.5", CVAR):

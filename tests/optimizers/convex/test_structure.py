@@ -100,3 +100,14 @@ def test_a_start_that_gets_a_wild_row_wrong_is_not_taken():
     problem.inputs[0] = torch.tensor([-50.0, 50.0, 0.0])
     warm = solve(replace(problem, warm_start=True))
     assert warm == solve(problem)
+
+
+@pytest.mark.parametrize("risk", ["mean", "cvar:alpha=0.5"])
+def test_more_classes_than_features_give_the_optimum_of_the_whole_hessian(risk):
+    random = np.random.default_rng(0)
+    y = np.arange(200) % 10
+    problem = problem_of(
+        random.normal(size=(200, 2)) + random.normal(size=(10, 2))[y], y, risk, 0.01
+    )
+    found = solve(problem, "newton:method=cg,tol=1e-8")["objective"]
+    assert found == pytest.approx(solve(problem)["objective"], rel=2e-8)

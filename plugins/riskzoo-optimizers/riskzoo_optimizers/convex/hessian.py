@@ -36,34 +36,35 @@ class Hessian:
         """The features of the rows that have weight."""
         return self.problem.rough_matrix.take(self.point.projection.rows)
 
-    @cached_property
-    def _pooled_slopes(self) -> Floats:
-        return self.point.slopes.take(self._places, 0)
-
     def __matmul__(self, step: Floats) -> Floats:
-        change = self.matrix @ step
+        change, slopes = self.matrix @ step, self.point.slopes
         bent = self.point.derivatives.times_hessian(change)
         bent *= self.point.weights[:, None]
         if len(self._places):
-            rises = np.einsum("ij,ij->i", self._pooled_slopes, change.take(self._places, 0))
+            rises = np.einsum("ij,ij->i", slopes, change).take(self._places)
             means = np.add.reduceat(self._shares * rises, self._bounds[:-1])
-            flows = self._flows * (rises - means.repeat(np.diff(self._bounds)))
-            bent[self._places] += flows[:, None] * self._pooled_slopes
+            flows = self._for_each_row(self._flows * (rises - means.repeat(np.diff(self._bounds))))
+            bent += np.multiply(flows[:, None], slopes, out=change)
         return self.matrix.pull_back(bent) + self.problem.penalties * step
 
     def row_diagonals(self) -> Floats:
         """Return the diagonal of the Hessian in the scores of the rows that have weight."""
         diagonals = self.point.derivatives.diagonal() * self.point.weights[:, None]
-        flows = self._flows * (1 - self._shares)
-        diagonals[self._places] += flows[:, None] * np.square(self._pooled_slopes)
+        if len(self._places):
+            flows, slopes = self._for_each_row(self._flows * (1 - self._shares)), self.point.slopes
+            diagonals += np.einsum("i,ij,ij->ij", flows, slopes, slopes)
         return diagonals
+
+    def _for_each_row(self, of_pooled_rows: Floats) -> Floats:
+        values = np.zeros(len(self.point.weights))
+        values[self._places] = of_pooled_rows
+        return values
 
     def written_out(self) -> Floats:
         """Return the whole matrix for dense features, taken score by score."""
         point, features, rows = self.point, self.problem.matrix.dense, self.point.projection.rows
         (width, outputs), slopes = self.problem.shape, point.slopes
-        flows = np.zeros(len(slopes))
-        flows[self._places] = self._flows
+        flows = self._for_each_row(self._flows)
         blocks = np.zeros((outputs, width, outputs * width))
         for i, unit in enumerate(np.eye(outputs)):
             second = point.derivatives.times_hessian(np.ones_like(slopes) * unit)[:, i:]
@@ -80,7 +81,7 @@ class Hessian:
         if outputs > 1:
             hessian = np.triu(hessian) + np.triu(hessian, 1).T
         hessian.flat[:: len(hessian) + 1] += np.tile(self.problem.design.penalties, outputs)
-        factors = np.sqrt(self._flows * self._shares)[:, None] * self._pooled_slopes
+        factors = np.sqrt(self._flows * self._shares)[:, None] * slopes.take(self._places, 0)
         for pools in chunks(len(self._bounds) - 1, len(hessian)):
             edges = self._bounds[pools.start : pools.stop + 1]
             part, edges = slice(edges[0], edges[-1]), edges - edges[0]

@@ -18,7 +18,9 @@ from riskzoo_tables import SparseRows, as_dense
 
 _ALWAYS_NEWTON = 500
 _MOST_HESSIAN_WORK = 2e10
-_ROUGH, _USUAL, _FINE = 1e-3, 1e-5, 1e-8
+_QUICKER_BY_CG = 250
+_TOLERANCES = {"newton": 1e-8, "cg": 1e-5, "lbfgs": 1e-5}
+_VISIBLE, _ROUGH = 1e-4, 1e-3
 _MOST_ROUNDS = 100
 _MOST_PROOFS = 20
 _FINEST_ACCURACY = 1e-15
@@ -33,7 +35,7 @@ class Newton(LinearSolver):
 
     Args:
         tol: The duality gap at which to stop, as a share of the objective, from 1e-10. By default
-            1e-8, or 1e-5 where there are too many features or classes for a Hessian.
+            1e-8, or 1e-4 for a very large model; 1e-5 if you choose `cg` or `lbfgs` yourself.
         method: `newton`; or `cg` or `lbfgs`, which form no whole Hessian and take at most
             `--epochs` steps. `auto` takes `cg` for sparse features and for many coefficients.
     """
@@ -61,13 +63,13 @@ class Newton(LinearSolver):
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         source, method = linear.source, self._method(linear.source)
-        descent = NewtonDescent()
+        descent, tol = NewtonDescent(), _TOLERANCES[method]
+        if self.method == "auto":
+            tol = _TOLERANCES["newton"] if _is_small(source) else _VISIBLE
         if method != "newton":
             kind = IterativeDescent if method == "cg" else QuasiNewtonDescent
-            descent = kind(linear, source.epochs)
-        small = method == "newton" or (self.method == "auto" and _is_small(source))
-        tol = self.tol or (_ROUGH if source.rough else _FINE if small else _USUAL)
-        certificate = Certificate(linear, tol)
+            descent = kind(linear, None if tol == _TOLERANCES["newton"] else source.epochs)
+        certificate = Certificate(linear, self.tol or (_ROUGH if source.rough else tol))
         _close_gap(linear, descent, certificate)
         advice = "A larger l2 makes the problem easier."
         if method != "newton" and descent.steps >= descent.budget:
@@ -78,14 +80,21 @@ class Newton(LinearSolver):
     def _method(self, problem: Problem) -> str:
         if self.method != "auto":
             return self.method
-        sparse = isinstance(problem.inputs, SparseRows)
-        return "newton" if _is_small(problem) and not sparse else "cg"
+        # Without a penalty the whole Hessian is the safer way, as the optimum may lie far off.
+        quicker = isinstance(problem.inputs, SparseRows) or (
+            problem.l2 > 0 and _coefficients(problem) > _QUICKER_BY_CG
+        )
+        return "newton" if _is_small(problem) and not quicker else "cg"
+
+
+def _coefficients(problem: Problem) -> int:
+    model = cast(nn.Linear, problem.model)
+    return (model.in_features + 1) * max(model.out_features - 1, 1)
 
 
 def _is_small(problem: Problem) -> bool:
     """Whether the whole Hessian is affordable."""
-    model = cast(nn.Linear, problem.model)
-    size = (model.in_features + 1) * max(model.out_features - 1, 1)
+    size = _coefficients(problem)
     return size <= _ALWAYS_NEWTON or size**2 * (len(problem) + size) <= _MOST_HESSIAN_WORK
 
 

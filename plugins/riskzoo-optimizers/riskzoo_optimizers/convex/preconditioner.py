@@ -36,11 +36,12 @@ class Preconditioner:
         self._fits = scores * (dense + len(self._levels)) * dense <= _MOST_CELLS
         self._joint = np.concatenate([np.arange(dense), dense + self._others])
         self._blocks: list[Callable[[Floats], Floats]] = []
+        self._inverses: Floats | None = None
         self._diagonal, self.damping = np.ones(problem.shape), 0.0
 
     @property
     def is_factorised(self) -> bool:
-        return bool(self._blocks)
+        return bool(self._blocks) or self._inverses is not None
 
     def price(self, rows: Matrix) -> float:
         """Return how many products with the Hessian of these rows cost as much as the factors."""
@@ -61,15 +62,20 @@ class Preconditioner:
         self.damping = _DAMPING * float(diagonal.mean() + np.linalg.norm(hessian.point.gradient))
         ridge = penalties[:, 0] + self.damping
         self._diagonal = diagonal + ridge[:, None]
-        if factorise:
+        if factorise and rows.sparse is None and self._dense < weights.shape[1]:
+            # So many small blocks are quicker to invert and to apply all at once.
+            self._inverses = np.linalg.inv(rows.grams(weights) + np.diag(ridge))
+        elif factorise:
             each = zip(rows.grams(weights), weights.T, self._diagonal[self._levels].T, strict=True)
             self._blocks = [self._factorised(rows, ridge, *parts) for parts in each]
 
     def apply(self, gradient: Floats) -> Floats:
         """Multiply by the inverse."""
         step = gradient / self._diagonal
-        covered = np.concatenate([self._joint, self._levels])
-        if self._blocks:
+        if self._inverses is not None:
+            step = (self._inverses @ gradient.T[:, :, None])[:, :, 0].T
+        elif self._blocks:
+            covered = np.concatenate([self._joint, self._levels])
             columns = zip(self._blocks, gradient[covered].T, strict=True)
             step[covered] = np.transpose([solve(column) for solve, column in columns])
         if self.problem.loss.has_free_shift:
