@@ -166,3 +166,15 @@ def test_a_missing_input_is_not_called_a_wrong_name():
     encoder = TableEncoder.fit(pd.DataFrame({"a": [1, 2], "b": [4, 3], "y": [0.5, 2]}), "y")
     with pytest.raises(RiskzooError, match=r"has no column 'b'\. It is an input of the model"):
         encoder.inputs(pd.DataFrame({"a": [1]}))
+
+
+@pytest.mark.parametrize(
+    ("values", "task", "message"),
+    [
+        (np.arange(50) / 4, "classification", "50 different amounts, but classification"),
+        (["f", "m"] * 25, "regression", "holds 'f', but regression and losses such as"),
+    ],
+)
+def test_a_target_of_the_wrong_kind_points_to_the_loss(values, task, message):
+    with pytest.raises(RiskzooError, match=message):
+        TableEncoder.fit(pd.DataFrame({"x": np.arange(50), "y": values}), "y", task=task)

@@ -55,7 +55,7 @@ def _among(frame: pd.DataFrame, name: str, values: Sequence[str]) -> NDArray[np.
     present = np.unique(found).tolist()
     levels = columns.positions(as_frame({name: values}), name, present)
     if levels.min() < 0:
-        raise unknown(f"value of {name!r}:", values[levels.argmin()], present)
+        raise unknown(f"value of {name!r}:", values[int(levels.argmin())], present)
     return np.isin(found, [present[level] for level in levels])
 
 

@@ -81,7 +81,7 @@ class TableEncoder:
         taken = [] if base is None else base_model.base_columns(frame, base, classes)
         if target in taken:
             raise RiskzooError(f"The target {target!r} cannot be the --base too.")
-        roles = {}
+        roles: dict[str, Any] = {}
         for role, name in (("weight", weight), ("exposure", exposure)):
             if name is not None:
                 taken.append(name := columns.find_column(frame, name))

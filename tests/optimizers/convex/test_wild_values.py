@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from optimizers.convex.problems import objective_of, outputs_of, problem_of
+from optimizers.convex.problems import objective_of, outputs_of, problem_of, rows
 
-from riskzoo_core import OptimizerPlan
+from riskzoo_core import OptimizerPlan, registry
 
 ROBUST = ["trimmed:alpha=0.25", "inverted_cvar:alpha=0.75", "entropic:t=-0.1"]
 SLOPES = np.array([30.0, -20, 10, 50])
@@ -131,3 +131,13 @@ def test_wild_features_on_both_sides_cost_only_the_column_that_is_wrong():
     problem = problem_of(x, y)
     solve(problem), solve(expected)
     torch.testing.assert_close(outputs_of(problem)[2:], outputs_of(expected), atol=1e-3, rtol=0)
+
+
+def test_a_penalised_classifier_under_a_robust_risk_ignores_flipped_labels():
+    x, y = rows(2, 400)
+    flipped = np.where(x[:, 0] > np.quantile(x[:, 0], 0.85), 1, y)
+    accuracies = {}
+    for risk in ("mean", "inverted_cvar:alpha=0.75"):
+        registry.get("lbfgs").solve(problem := problem_of(x, flipped, risk, 0.01))
+        accuracies[risk] = (problem.model(problem.inputs).argmax(1).numpy() == y).mean()
+    assert accuracies["inverted_cvar:alpha=0.75"] > max(accuracies["mean"], 0.9)

@@ -45,7 +45,7 @@ class Hessian:
             means = np.add.reduceat(self._shares * rises, self._bounds[:-1])
             flows = self._for_each_row(self._flows * (rises - means.repeat(np.diff(self._bounds))))
             bent += np.multiply(flows[:, None], slopes, out=change)
-        return self.matrix.pull_back(bent) + self.problem.penalties * step
+        return np.asarray(self.matrix.pull_back(bent) + self.problem.penalties * step)
 
     def row_diagonals(self) -> Floats:
         """Return the diagonal of the Hessian in the scores of the rows that have weight."""

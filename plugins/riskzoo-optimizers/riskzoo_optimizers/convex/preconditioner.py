@@ -64,7 +64,7 @@ class Preconditioner:
         self._diagonal = diagonal + ridge[:, None]
         if factorise and rows.sparse is None and self._dense < weights.shape[1]:
             # So many small blocks are quicker to invert and to apply all at once.
-            self._inverses = np.linalg.inv(rows.grams(weights) + np.diag(ridge))
+            self._inverses = np.asarray(np.linalg.inv(rows.grams(weights) + np.diag(ridge)))
         elif factorise:
             each = zip(rows.grams(weights), weights.T, self._diagonal[self._levels].T, strict=True)
             self._blocks = [self._factorised(rows, ridge, *parts) for parts in each]
