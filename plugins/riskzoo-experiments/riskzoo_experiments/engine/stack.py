@@ -31,6 +31,7 @@ def can_stack(trial: Trial) -> bool:
         and trial.optimizer == registry.provided_by("riskzoo-optimizers", "first_order")
         and _PLAIN_DESCENT.items() <= vars(settings).items()
         and rows
+        and isinstance(rows.inputs, Tensor)
         and is_matrix(rows.inputs)
         and (settings.batch_size or 0) >= len(rows)
         and settings.epochs
