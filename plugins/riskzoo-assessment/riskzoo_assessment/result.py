@@ -87,10 +87,11 @@ class Results:
     def groups_differ(self, metric: Measure, model: str | None) -> bool:
         """Whether the groups differ by more than chance explains.
 
-        For a risk a permutation test decides, and for a metric the interval of the gap.
+        For a risk a permutation test decides. Rows that have weights cannot be swapped, so for them
+        and for a metric the interval of the gap does.
         """
         key = metric.name, model
-        if not isinstance(metric, RiskMeasure):
+        if not isinstance(metric, RiskMeasure) or self.of(model).weights is not None:
             return any((r["metric"], r["model"]) == key and (r["low"] or 0) > 0 for r in self._gaps)
         if key not in self._tested:
             self._tested[key] = groups_differ(metric, self.of(model), 1 - (self.confidence or 0.95))

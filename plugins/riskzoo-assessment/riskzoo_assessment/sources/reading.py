@@ -256,7 +256,7 @@ def _under_loss(rows: Outcomes, loss: str | None) -> Outcomes:
     else:
         raise RiskzooError(f"The run kept no probabilities, so --loss {loss} needs --data.")
     for _, wrong, reason in unsuitable_rows(loss, targets):
-        raise RiskzooError(f"A target of the run is {targets[wrong][0]:g}, and {reason}")
+        raise RiskzooError(f"A target of the run is {targets.numpy()[wrong][0]:g}, and {reason}")
     losses = loss_of_predictions(loss, predictions, targets).numpy()
     return replace(rows, losses=losses).described(loss=loss)
 

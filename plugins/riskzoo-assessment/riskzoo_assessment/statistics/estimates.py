@@ -159,7 +159,7 @@ def obstacle(risk: RiskMeasure, sample: ScoreSet, value: float) -> str | None:
     side = -1 if "risk_seeking" in risk.traits else 1
     ordered_weights = np.ones(n) if sample.ordered_weights is None else sample.ordered_weights
     edge = np.searchsorted(ordered_weights[::-side].cumsum(), tail * n - 1e-6)
-    inside = side * sample.scores >= side * sample.ordered[::-side][min(edge, n - 1)]
+    inside = side * sample.scores >= side * sample.ordered[::-side][min(int(edge), n - 1)]
     if weights is not None and (
         np.count_nonzero(inside) < FEWEST_ROWS
         or effective_size(weights[inside]) < _FEWEST_CLUSTERS_IN_TAIL
@@ -176,7 +176,7 @@ def _of_two_values(
 ) -> Estimate:
     """The risk is a function of one share, so it inherits that share's interval, kinks and all."""
     (low, high), n = support, len(sample.scores)
-    share = sample.mean(1.0 * (sample.scores > low))
+    share = sample.mean((sample.scores > low).astype(float))
     size, freedom = sample.independent_rows(low)
 
     def along_interval(significance: float) -> Floats:

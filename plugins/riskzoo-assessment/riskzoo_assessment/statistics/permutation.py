@@ -8,7 +8,7 @@ import numpy as np
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS, estimate
 from riskzoo_assessment.statistics.intervals import critical_value
-from riskzoo_assessment.statistics.measures import Codes, row_weights
+from riskzoo_assessment.statistics.measures import Codes
 from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_core import intersect, numbered
@@ -27,12 +27,8 @@ def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) ->
         each = (replace(outcomes, groups=dict([column])) for column in outcomes.groups.items())
         return any(groups_differ(risk, one, significance / len(outcomes.groups)) for one in each)
     groups = intersect(outcomes.groups)[0]
-    large = np.bincount(groups)[groups] >= outcomes.min_group_size
-    rows = np.flatnonzero(large & (row_weights(outcomes) > 0))
-    if not len(rows):
-        return False
-    groups, weights = groups[rows], row_weights(outcomes)[rows]
-    sample = ScoreSet(risk.scores(outcomes)[rows], weights=weights)
+    rows = np.flatnonzero(np.bincount(groups)[groups] >= outcomes.min_group_size)
+    groups, sample = groups[rows], ScoreSet(risk.scores(outcomes)[rows])
     with np.errstate(all="ignore"):
         influence = estimate(risk, sample).influence
     terms = influence.terms() if influence else sample.scores
@@ -41,13 +37,11 @@ def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) ->
     # Unclipped, one wild value would hide every real difference.
     clipped = min(2 * int(groups.max() + 1), len(terms) // 50)
     terms = terms.clip(*np.sort(terms)[[clipped, -1 - clipped]])
-    terms = (terms - sample.mean(terms)) / (np.ptp(terms) or 1)
-    # A group's own scale of weights says nothing about its losses.
-    weights = weights / np.bincount(groups, weights)[groups] * np.bincount(groups)[groups]
+    terms = (terms - terms.mean()) / (np.ptp(terms) or 1)
     units = np.arange(len(terms))
     if outcomes.clusters is not None:
         units = numbered(numbered(outcomes.clusters[rows]) * (groups.max() + 1) + groups)
-    totals, sizes = np.bincount(units, weights * terms), np.bincount(units, weights)
+    totals, sizes = np.bincount(units, terms), np.bincount(units).astype(float)
     labels = np.empty(len(totals), np.int64)
     labels[units] = groups
     judged = np.bincount(labels) >= FEWEST_ROWS

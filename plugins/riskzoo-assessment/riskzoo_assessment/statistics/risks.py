@@ -92,9 +92,9 @@ class RiskMeasure(Measure):
 
     def weights(self, outcomes: Outcomes) -> Floats:
         """Return how much each row counts in the value."""
-        rows, *sample = self._counted(outcomes)
+        rows, scores, groups, weights = self._counted(outcomes)
         found = np.zeros(len(outcomes.losses))
-        np.add.at(found, rows, self.slopes(*sample))
+        np.add.at(found, rows, self.slopes(scores, groups, weights))
         return found
 
     def repeats(self, weights: Floats) -> Codes:

@@ -102,7 +102,7 @@ class ScoreSet:
         if not spread.error > 0:
             # No row shows how alike a cluster's rows are, so they count as copies.
             units = np.arange(n) if self.clusters is None else self.clusters
-            return effective_size(1.0 * np.bincount(units, self.weights)), spread.freedom
+            return effective_size(np.bincount(units, self.weights).astype(float)), spread.freedom
         return min(self.size, n / spread.inflation**2), spread.freedom
 
 

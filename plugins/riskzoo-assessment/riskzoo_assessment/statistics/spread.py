@@ -43,29 +43,15 @@ class Spread:
         n = len(terms)
         if weights is None:
             terms = terms - terms.mean()
-            rows = cls._of_deletions(terms, n - 1)
-            if clusters is None:
-                return rows
-            plain, weights = rows.error, np.ones(n)
+            rows, weights = cls._of_deletions(terms, n - 1), np.ones(n)
         else:
             terms = terms - np.average(terms, weights=weights) if np.ptp(terms) else 0 * terms
-            plain = math.sqrt(np.sum(weights * terms * terms) / (n * (n - 1)))
-            standard = terms / (plain * math.sqrt(n) or 1)
-            usual_skew = (
-                np.mean(weights * standard * standard * standard)
-                * np.sum(weights**3)
-                / np.sum(weights**2) ** 1.5
-            )
-            terms = terms * weights
-            rows = cls._of_deletions(terms / (n - weights), 1)
+            rows, terms = cls._of_weighted(terms, weights), terms * weights
         if clusters is None:
-            freedom = _cluster_freedom(weights, weights * weights)
-            # Where the heavy rows happen to be ordinary ones, the skew is understated. Go halfway
-            # to the skew that weights which are unrelated to the terms would give.
-            halfway = float(np.clip((rows.skew + usual_skew) / 2, -1, 1))
-            skew = max(rows.skew, halfway) if usual_skew > 0 else min(rows.skew, halfway)
-            return cls(rows.error, skew, freedom, rows.error / plain if plain else 1.0)
-        sizes, squares, totals = (np.bincount(clusters, x) for x in (weights, weights**2, terms))
+            return rows
+        sizes, squares, totals = (
+            np.bincount(clusters, x).astype(float) for x in (weights, weights**2, terms)
+        )
         if len(sizes) < 2 or not rows.error > 0:
             return cls(0.0 if rows.error == 0 else math.nan, 0.0, len(sizes) - 1)
         error = cls._of_deletions(totals / (n - sizes), 1).error
@@ -81,7 +67,29 @@ class Spread:
         if allows_for_skew:
             # The allowance does part of the job, so go halfway to the figure for independent rows.
             freedom = math.sqrt(freedom * _cluster_freedom(sizes, squares))
-        return cls(error, float(np.clip(skew, -1, 1)), freedom, error / plain)
+        inflation = rows.inflation * error / rows.error
+        return cls(error, float(np.clip(skew, -1, 1)), freedom, inflation)
+
+    @classmethod
+    def _of_weighted(cls, terms: Floats, weights: Floats) -> "Spread":
+        """Measure the weighted mean, which is 0, of independent terms.
+
+        A sample in which the heavy rows happen to be ordinary ones understates the skew. So the
+        skew grows as the weights get less even, and goes at least halfway to that of weights which
+        are unrelated to the terms. Both amounts were set by simulation: see docs/metrics.md.
+        """
+        n, squares = len(terms), weights * weights
+        rows = cls._of_deletions(weights * terms / (n - weights), 1)
+        if not rows.error > 0:
+            return rows
+        deviation = math.sqrt(np.mean(weights * terms * terms))
+        standard = terms / deviation
+        unrelated = np.mean(weights * standard * standard * standard)
+        unrelated *= np.sum(squares * weights) / np.sum(squares) ** 1.5
+        skews = rows.skew * (1.5 - 0.5 / squares.mean()), (rows.skew + unrelated) / 2
+        skew = float(np.clip(max(skews) if unrelated > 0 else min(skews), -1, 1))
+        inflation = rows.error * math.sqrt(n - 1) / deviation
+        return cls(rows.error, skew, _cluster_freedom(weights, squares), inflation)
 
     @classmethod
     def _of_deletions(cls, changes: Floats, divisor: float) -> "Spread":

@@ -166,8 +166,9 @@ class Tabulation:
 
     def _samples(self, outcomes: Outcomes) -> list[ScoreSet]:
         scores, weights = RiskMeasure.scores(outcomes), outcomes.weights
-        counted, known = scores[self.parts[0]], (None, WHOLE_LINE, False)
+        known: tuple[Interval | None, Interval, bool] = None, WHOLE_LINE, False
         if self.significance is not None:
+            counted = scores[self.parts[0]]
             limits = possible_range(counted, self.max_loss)
             known = two_values(counted), limits, is_light_tailed(outcomes)
         return [

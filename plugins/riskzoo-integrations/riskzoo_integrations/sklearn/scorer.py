@@ -118,7 +118,7 @@ def _regression_losses(loss: str, predicted: Any, truth: Any, exposure: Any) -> 
         loss, predictions if factors is None else predictions * factors, targets
     )
     if (wrong := predictions.isfinite() & losses.isnan()).any():
-        value = float(predictions[wrong][0])
+        value = float(predictions.numpy()[wrong][0])
         raise RiskzooError(f"The {loss} loss cannot score the prediction {value:g}.")
     return losses.numpy()
 
