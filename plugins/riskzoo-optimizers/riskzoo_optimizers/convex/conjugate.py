@@ -37,10 +37,11 @@ class ConjugateGradients:
             return step
         hessian, preconditioner = Hessian(point, fixed_weights), self._preconditioner
         price = preconditioner.price(hessian.matrix)
-        if price < _CHEAP or not preconditioner.is_factorised:
-            preconditioner.update(hessian, factorise=price < _CHEAP)
-            self._renewed_at = self.products if price < _CHEAP else self._renewed_at
-        fresh, direction, size, first = price < _CHEAP, step, 0.0, 0.0
+        if fresh := price < _CHEAP:
+            self._renewed_at = self.products
+        if fresh or not preconditioner.is_factorised:
+            preconditioner.update(hessian, factorise=fresh)
+        direction, size, first = step, 0.0, 0.0
         for _ in range(_MOST_PRODUCTS):
             if not fresh and self.products - self._renewed_at > price:
                 preconditioner.update(hessian, factorise=True)

@@ -36,7 +36,6 @@ class NewtonDescent:
         usual_steps: The steps that a smoothing of a well-chosen width takes.
     """
 
-    method = "newton"
     usual_steps = 5
 
     def __init__(self) -> None:
@@ -73,7 +72,6 @@ class NewtonDescent:
 class IterativeDescent(NewtonDescent):
     """The same with steps that conjugate gradients find roughly."""
 
-    method = "cg"
     usual_steps = 8
 
     def __init__(self, problem: LinearProblem, budget: int | None) -> None:
@@ -94,7 +92,6 @@ class IterativeDescent(NewtonDescent):
 class QuasiNewtonDescent(IterativeDescent):
     """The same by L-BFGS."""
 
-    method = "lbfgs"
     usual_steps = 40
 
     def minimize(self, point: Point, accuracy: float) -> tuple[Point, bool]:

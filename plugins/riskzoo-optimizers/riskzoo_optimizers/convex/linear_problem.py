@@ -25,7 +25,7 @@ _ORDINARY_DISTANCE = 6.0
 _WILD_LOSS = 1000
 _WORST_START = 20
 _QUICK_TO_WHITEN = 100
-_LEAST_ROUGH_PENALTY = 1e-6
+_LEAST_PENALTY, _LEAST_ROUGH_PENALTY = 1e-13, 1e-6
 _LINKED_OUTPUTS = np.arange(-40.0, 41.0, 2.0)
 
 
@@ -78,7 +78,7 @@ class LinearProblem:
         self._center, self._scale, self.unit = center, scale, scale ** (self.loss.degree or 0)
         l2 = SEPARATION_L2 if separable else source.l2 * scale**2 / self.unit
         few = dense_columns(self._inputs).shape[1] <= _QUICK_TO_WHITEN * len(self.loss.basis) ** 0.5
-        whiten = few or not (method == "cg" and l2)
+        whiten = few or not (method == "cg" and l2 > _LEAST_PENALTY)
         self.design = build_design(
             self._inputs, self.robust_masses, bias, l2, l2_on_standardized=separable, whiten=whiten
         )
@@ -169,7 +169,7 @@ class LinearProblem:
             lengths = (np.linalg.norm(each[chosen]) for each in (coefficients, step))
             return float(np.linalg.norm(slope[chosen]) * (sum(lengths) + 1))
 
-        held = self.design.penalties > 0
+        held = self.design.penalties > _LEAST_PENALTY
         charge = float((np.square(slope[held]) / self.penalties[held]).sum()) / 2
         charge += by_distance(~held)
         return min(charge, by_distance(slice(None))) if self.design.is_white else charge

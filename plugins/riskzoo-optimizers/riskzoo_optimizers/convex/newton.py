@@ -104,7 +104,7 @@ def _close_gap(linear: LinearProblem, descent: NewtonDescent, certificate: Certi
     coefficients, tol, proofs = certificate.best, certificate.aim, 0
     scores = losses = None
     accuracy = tol if linear.spectrum.is_mean else 1e-2
-    if (descent.method, linear.loss.degree) == ("newton", 2):
+    if linear.loss.degree == 2 and not isinstance(descent, IterativeDescent):
         accuracy = math.inf  # One step solves least squares.
     if (start := linear.start()) is not None:
         certificate.offer(start, linear.objective(start))
