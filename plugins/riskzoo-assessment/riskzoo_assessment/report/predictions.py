@@ -112,7 +112,7 @@ def _binned(rows: Outcomes) -> list[Floats]:
     edges = np.quantile(predicted[weights > 0], np.linspace(0, 1, _BINS + 1)[1:-1])
     bins = np.searchsorted(edges, predicted)
     totals = np.bincount(bins, weights)
-    sums = (np.bincount(bins, weights * each) for each in (predicted, rows.targets))
+    sums = (np.bincount(bins, weights * each) for each in (predicted, np.asarray(rows.targets)))
     return [each[totals > 0] / totals[totals > 0] for each in sums]
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from datetime import date
 from importlib.metadata import version
-from typing import cast
 
 from riskzoo_assessment.display.layout import verdict_of
 from riskzoo_assessment.display.units import loss_of
@@ -29,7 +28,8 @@ def summarise(review: Review, verdict: Sequence[str] = (), judged: Review | None
     """
     judged = judged or review
     panels, gates = segment_panels(judged), judged.assessment.gates()
-    sentences, tone = list(verdict), cast(Tone, "")
+    sentences = list(verdict)
+    tone: Tone = ""
     if not verdict and review.model != review.assessment.baseline:
         sentences, tone = _against_baseline(review)
     if gates:

@@ -10,6 +10,7 @@ from riskzoo_assessment.display.units import write_rounded
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.report.canvas import shortened
 from riskzoo_assessment.report.review import Review
+from riskzoo_assessment.statistics.metrics import classes_of, places_in
 
 _ROWS = 10
 _MOST_FEATURES = 20
@@ -27,8 +28,12 @@ def worst_rows(review: Review) -> DisplayTable:
         columns["actual"], columns["predicted"] = (
             [_target(each, rows) for each in column] for column in (rows.targets, rows.predictions)
         )
-    if rows.probabilities is not None:
-        columns["its chance"] = [f"{row.max():.1%}" for row in rows.probabilities]
+    if rows.probabilities is not None and rows.targets is not None:
+        actual = places_in(rows.targets, classes_of(rows))
+        chances = rows.probabilities[np.arange(len(places)), actual]
+        columns["chance given to the actual"] = [
+            f"{100 * chance:.2g}%" if chance < 0.1 else f"{chance:.0%}" for chance in chances
+        ]
     if units:
         columns["error"] = [units.write([loss])[0] for loss in rows.losses]
     elif rows.probabilities is None and not rows.counts_errors:

@@ -188,9 +188,9 @@ def _matrix(findings: Findings, names: dict[Standing, str]) -> DisplayTable:
         lowest = math.isfinite(value) and number(value) == number(best[risk])
         return DisplayCell(number(value), mark="lowest" if lowest else "")
 
-    rows = [[names[each], *(cell(each, risk) for risk in risks)] for each in matrix]
+    rows: list[list[str | DisplayCell]] = [
+        [names[each], *(cell(each, risk) for risk in risks)] for each in matrix
+    ]
     # A space lets a long spec wrap, which keeps the columns narrow.
     header = ["model: trained for", *(risk.replace(":", ": ") for risk in risks)]
-    return DisplayTable(
-        header, rows, "Training objective against evaluation risk, on the test rows"
-    )  # type: ignore[arg-type]
+    return DisplayTable(header, rows, "Training objective against evaluation risk, on test rows")
