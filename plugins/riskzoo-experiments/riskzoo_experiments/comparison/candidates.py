@@ -95,6 +95,9 @@ def default_risks(
         losses: Those of a mean-loss model, whose scale sets the parameters that have units.
     """
     rows = data.splits["train"]
+    if data.classes and goal.needs_groups and _only_validation_has_groups(data):
+        # No risk of the training rows can aim at those groups.
+        return []
     if data.classes:
         # Cross-entropy is in nats whatever the data, so these parameters need no scaling.
         stressing, robust = ["entropic:t=0.5", "mean_variance:c=0.5"], ["entropic:t=-1"]
@@ -135,6 +138,12 @@ def last_layer_candidates(data: Data, goal: Goal) -> list[Candidate]:
     if frozen and judging is not train and _has_groups_within_classes(judging):
         found.append(replace(Candidate.of(built_in(BALANCED)), pools=True))
     return found
+
+
+def _only_validation_has_groups(data: Data) -> bool:
+    train, judging = data.splits["train"], data.splits.get("validation", data.splits["train"])
+    within = [_has_groups_within_classes(rows) for rows in (train, judging)]
+    return is_matrix(train.inputs) and within == [False, True]
 
 
 def _has_groups_within_classes(rows: Split) -> bool:

@@ -27,7 +27,15 @@ from riskzoo_experiments.comparison.judge import Judge
 from riskzoo_experiments.comparison.pooling import pooled
 from riskzoo_experiments.engine.trial import Trial
 from riskzoo_gradients import choose_device
-from riskzoo_training import BackboneEncoder, Fold, Run, Settings, make_folds, takes_weights
+from riskzoo_training import (
+    BackboneEncoder,
+    Fold,
+    Run,
+    Settings,
+    find_copies,
+    make_folds,
+    takes_weights,
+)
 
 _HELD_OUT = 0.2
 _AMPLE_ROWS_A_FEATURE = 30
@@ -205,7 +213,10 @@ class Family:
         """Folds within a ``validation`` split, over which its groups are spread evenly."""
         rows = self.data.splits["validation"]
         groups = intersect(rows.groups)[0]
-        return make_folds(len(rows), self.settings.seed, clusters=rows.clusters, classes=groups)
+        clusters = (
+            find_copies(rows.inputs, rows.targets) if rows.clusters is None else rows.clusters
+        )
+        return make_folds(len(rows), self.settings.seed, clusters=clusters, classes=groups)
 
     @cached_property
     def _pooled_data(self) -> Data:

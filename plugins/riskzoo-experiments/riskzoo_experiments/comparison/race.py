@@ -18,6 +18,7 @@ from riskzoo_experiments.comparison.candidates import (
 from riskzoo_experiments.comparison.family import Family, Tuning
 from riskzoo_experiments.comparison.standing import Standing, mean_loss
 from riskzoo_experiments.comparison.tuning import Tuner
+from riskzoo_training import BackboneEncoder
 
 _USUAL_CANDIDATES = 5
 
@@ -57,6 +58,9 @@ def train_candidates(
             candidates = list_candidates(data, tried, optimizers)[1:]
         l2 = first[0].tuning.l2
         search = family.has_few_rows or l2 > family.first_penalties[0]
+        if goal.needs_groups and isinstance(family.data.encoder, BackboneEncoder):
+            # Few rows decide what is learnt of a small group, whatever penalty suited the mean.
+            l2, search = max(l2, family.first_penalties[0]), True
         free = family.is_linear and not (risks or optimizers)
         further = last_layer_candidates(family.data, goal) if free else []
         standings += [*first, *tuner.tune(family, [*candidates, *further], l2, search, first[0])]
