@@ -72,8 +72,9 @@ class Run:
     @property
     def about(self) -> About:
         """The names of its data, target and loss, for a report."""
-        loss, encoder = _spec_that_rebuilds(self.predictor.loss), self.encoder
-        return run_folder.about_run(self.config, self.training, loss, encoder and encoder.to_json())
+        loss = _spec_that_rebuilds(self.predictor.loss)
+        encoder = self.encoder.to_json() if self.encoder else None
+        return run_folder.about_run(self.config, self.training, loss, encoder)
 
     def assess(self, data: Data) -> None:
         """Add the records of every split: the training risk, the mean, and any accuracy or bias."""

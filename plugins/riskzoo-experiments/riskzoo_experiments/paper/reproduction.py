@@ -64,9 +64,9 @@ class Reproduction:
         """Write the tables and the figures as one HTML page."""
         from riskzoo_experiments.paper.page import write_page
 
-        write_page(
-            self.findings, self.sections, [*self._conclusions(), *self.failures()], Path(path)
-        )
+        # The first line is the page's headline, which the key to the marks should not be.
+        lines = sorted([*self._conclusions(), *self.failures()], key=KEY.__eq__)
+        write_page(self.findings, self.sections, lines, Path(path))
 
     def __repr__(self) -> str:
         return "\n".join([*map(as_text, self.sections), *self._conclusions()])
