@@ -27,14 +27,13 @@ def test_a_comparison_and_its_run_are_reported_in_the_targets_units(cli, tmp_pat
     assert (stored.about.target, stored.about.unit) == ("cost", "€")
 
 
-def test_a_collapsed_candidate_gets_no_green_badge_for_its_tail(tmp_path):
-    result = compare("noisy_labels_shift", risks=["cvar:alpha=0.1"], model="linear", l2=0.01)
-    collapsed = next(each for each in result.standings if each.collapsed)
-    assert (
-        verdict_of(result.on_test(collapsed.name, "cvar:alpha=0.1", result.mean.name)) == "better"
-    )
-    result.write_report(tmp_path / "page.html")
-    rows = re.findall("<tr.*?</tr>", (tmp_path / "page.html").read_text("utf-8"))
-    named = [row for row in rows if "collapsed)" in row]
-    assert named
-    assert not any('class="better"' in row for row in named)
+def test_a_collapsed_winner_gets_no_green_badge_for_its_tail(tmp_path):
+    tail = "cvar:alpha=0.1"
+    result = compare("minority_group", tail, [tail], "linear", l2=0, validation=0.2)
+    assert verdict_of(result.on_test(result.winner.name, tail, result.mean.name)) == "better"
+    for each in result.standings:
+        each.run.training["collapsed"] = each is not result.mean
+    result.write_report(tmp_path / "page.html", f"{tail}<=baseline")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert all(part in page for part in ("The winner has collapsed", "collapsed)", "Passes"))
+    assert not re.search('class="(good|better)"', page)

@@ -50,6 +50,13 @@ def write_page(findings: Findings, release: Assessment, path: Path) -> None:
     sentences = [headline] + [f"The winner is {winner}."] * (winner not in headline)
     if not all_pass(release.gates()):
         sentences[0] = f"Requirements aside, {headline[0].lower()}{headline[1:]}"
+    if (goal := findings.aim).leaves_out_rows:
+        (value,) = review.write(
+            goal.measure, findings.on_test(findings.winner.name, goal.name)["value"]
+        )
+        sentences.append(
+            f"Among groups large enough to judge, {review.phrase(goal.measure)} is {value}."
+        )
     target = review.outcomes.about.target
     lists = [*release.gates_in_words(release.gates()), *release.segments_in_words()]
     evidence = Section("The evidence", [headline, *further], lists=lists)
