@@ -12,6 +12,8 @@ from riskzoo_assessment import goal_score
 from riskzoo_core import traits_of
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.family import Family, Tuning
+from riskzoo_experiments.comparison.goal import Goal
+from riskzoo_experiments.comparison.judge import Judge
 from riskzoo_experiments.comparison.standing import Standing
 from riskzoo_experiments.comparison.variants import at_given_threshold
 from riskzoo_experiments.engine.grid import Progress, run_grid
@@ -79,7 +81,9 @@ class Tuner:
                 # A model that takes many small steps costs too much to search over.
                 solved = "epochs" not in tried[0].run.training
                 if search and solved and family.is_linear and not self.l2:
-                    tried += self._search(candidate, min(tried, key=_merit))
+                    tried += _worth_taking(
+                        start := min(tried, key=_merit), self._search(candidate, start)
+                    )
                 best.append(_best_setting(candidate, tried))
         return best
 
@@ -159,6 +163,18 @@ def _starting(
     if not (convex and near and near.family.is_linear and near.runs[0].training.get("converged")):
         return trials
     return [replace(each, start=run.predictor) for each, run in zip(trials, cycle(near.runs))]
+
+
+def _worth_taking(start: Standing, searched: Sequence[Standing]) -> list[Standing]:
+    """Keep a weaker penalty only if it clearly helps, as too little costs more than too much."""
+    own = Judge.of(Goal(start.candidate and start.candidate.risk), start.family.held_rows)
+    return [
+        each
+        for each in searched
+        if each.tuning.l2 > start.tuning.l2
+        or own.is_ahead(each.held, start.held)
+        or each.is_ahead_of(start)
+    ]
 
 
 def _best_setting(candidate: Candidate, tried: Sequence[Standing]) -> Standing:
