@@ -31,6 +31,8 @@ from riskzoo_experiments.comparison.goal import MIN_GROUP_SIZE
 
 WITHOUT_WORST, TRIMMED = "inverted_cvar:alpha=0.95", "trimmed:alpha=0.1"
 TAIL, WORST = "cvar:alpha=0.1", "worst_group_accuracy"
+# On a busy machine, LightGBM's threads mostly wait for one another.
+PEER = {"verbose": -1, "n_jobs": 1}
 
 
 def show(*cells) -> None:
@@ -71,7 +73,7 @@ def tail(names) -> None:
     rows = []
     for name in names or NUMBERS:
         table = load(name)
-        unit = tail_and_mean(predictions(LGBMRegressor(verbose=-1), table), table)
+        unit = tail_and_mean(predictions(LGBMRegressor(**PEER), table), table)
         default, named = (compare(table.dataset(), goal) for goal in (None, TAIL))
         ours = {each.name: each for each in default.standings}
         shown = ours["mean"], ours["boosted mean"], default.winner, named.winner, default.mean
@@ -101,7 +103,7 @@ def reweighted_lightgbm(table):
     def fitted(rows, leaves, rounds):
         sizes = rows.groupby([table.group, table.target], observed=True)[table.target]
         weights = 1 / sizes.transform("size").clip(lower=MIN_GROUP_SIZE)
-        model = LGBMClassifier(num_leaves=leaves, n_estimators=rounds, verbose=-1)
+        model = LGBMClassifier(num_leaves=leaves, n_estimators=rounds, **PEER)
         return model.fit(table.features(rows), rows[table.target], weights / weights.mean())
 
     held = np.arange(len(table.train)) % 5 == 0
@@ -124,7 +126,7 @@ def groups(names) -> None:
         table = load(name)
         default, named = (compare(table.dataset(by_group=True), goal) for goal in (None, WORST))
         mean = next(each for each in default.standings if each.name == "boosted mean")
-        found = [predictions(LGBMClassifier(verbose=-1), table), reweighted_lightgbm(table)]
+        found = [predictions(LGBMClassifier(**PEER), table), reweighted_lightgbm(table)]
         found += [s.tested().predictions.astype(int) for s in (mean, default.winner, named.winner)]
         show(name, table.group, *(worst_accuracy(each, table.test, table) for each in found))
 
@@ -138,7 +140,7 @@ def noise(names) -> None:
         if name in CLASSES:
             goals, unit = [None], "share wrong"
             spoiled = given.mask(rng.random(len(given)) < 0.2, 1 - given)
-            peers = {each: LGBMClassifier(objective=each, verbose=-1) for each in ["binary"]}
+            peers = {each: LGBMClassifier(objective=each, **PEER) for each in ["binary"]}
         else:
             goals, unit = [WITHOUT_WORST, TRIMMED], "squared"
             spoiled = given + (rng.random(len(given)) < 0.05) * 10 * given.std()
@@ -160,7 +162,7 @@ class Scaled:
     """LightGBM under one of its objectives, on the target divided by a scale."""
 
     def __init__(self, objective: str, scale: float) -> None:
-        self.model, self.scale = LGBMRegressor(objective=objective, verbose=-1), scale
+        self.model, self.scale = LGBMRegressor(objective=objective, **PEER), scale
 
     def fit(self, features, targets) -> None:
         self.model.fit(features, targets / self.scale)
@@ -207,7 +209,7 @@ def losses(names) -> None:
         sizes, exposure = (
             rows[table.exposure] if table.exposure else None for rows in (train, test)
         )
-        peer = LGBMRegressor(verbose=-1, **{"objective": loss} | options)
+        peer = LGBMRegressor(**PEER, **{"objective": loss} | options)
         peer.fit(
             table.features(train), train[table.target] / (1 if sizes is None else sizes), sizes
         )
@@ -237,11 +239,9 @@ def small(names) -> None:
             table = divided(frame, "target", is_test=np.arange(len(frame)) % 5 == fold)
             result, truth = compare(table.dataset(task=task)), table.test.target
             if task == "regression":
-                peer = metrics.mean_squared_error(
-                    truth, predictions(LGBMRegressor(verbose=-1), table)
-                )
+                peer = metrics.mean_squared_error(truth, predictions(LGBMRegressor(**PEER), table))
             else:
-                predictions(model := LGBMClassifier(verbose=-1), table)
+                predictions(model := LGBMClassifier(**PEER), table)
                 peer = metrics.log_loss(truth, model.predict_proba(table.features(table.test)))
             shown = "mean", "boosted mean", result.winner.name
             found.append([peer, *(result.on_test(each, "mean")["value"] for each in shown)])
