@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from riskzoo_assessment import Assessment, Outcomes, Record, as_measure, assess, record
-from riskzoo_core import RiskFunctional
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, built_in
 from riskzoo_experiments.comparison.standing import Standing
 
@@ -41,7 +40,8 @@ class Findings:
         return self.standings[0]
 
     @property
-    def goal(self) -> RiskFunctional | str:
+    def goal(self) -> Any:
+        """The risk or the metric, or its spec."""
         return self.aim.given
 
     @property

@@ -15,10 +15,9 @@ from riskzoo_core import RiskzooError, atomic, registry, require_replaceable
 from riskzoo_functionals import as_predictions
 from riskzoo_models.boosting.export.model_text import Term, line, model_text, terms_of
 from riskzoo_models.boosting.model import Boosted
-from riskzoo_training import Run, load_run
+from riskzoo_training import BackboneEncoder, Run, load_run
 
 _INPUTS, _SCRIPT = "inputs.json", "predict.py"
-_INVERSE_LINKS = {"identity": torch.clone, "log": torch.exp, "log1p": torch.expm1}
 
 
 def export_lightgbm(run: Run | str | Path, out: str | Path, overwrite: bool = False) -> None:
@@ -47,7 +46,7 @@ def _describe_inputs(run: Run, model: Boosted) -> dict[str, Any]:
     if encoder is None:
         count = run.config["model_context"]["in_features"]
         columns = [{"name": f"x{place}", "kind": "number"} for place in range(count)]
-    elif not encoder.native or getattr(encoder, "backbones", ()):
+    elif not encoder.native or isinstance(encoder, BackboneEncoder):
         raise RiskzooError("This run's inputs are made by code that LightGBM does not have.")
     else:
         columns = [
@@ -72,8 +71,9 @@ def _describe_inputs(run: Run, model: Boosted) -> dict[str, Any]:
 def _link(run: Run) -> str:
     """Recognise the loss's link by its values."""
     outputs, loss = torch.linspace(-2, 2, 9, dtype=torch.float64), run.predictor.loss
-    for name, inverse in _INVERSE_LINKS.items():
-        if as_predictions(loss, outputs).allclose(inverse(outputs)):
+    known = {"identity": outputs, "log": outputs.exp(), "log1p": outputs.expm1()}
+    for name, predictions in known.items():
+        if as_predictions(loss, outputs).allclose(predictions):
             return name
     raise RiskzooError(f"LightGBM does not have the link of the loss {registry.spec_of(loss)}.")
 
