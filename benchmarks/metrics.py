@@ -23,7 +23,7 @@ def cases() -> Iterator[Case]:
         "false_positive_rate": false_positive_rate,
     }
     rng = np.random.default_rng(0)
-    # No interval could come from five resamples. They keep the peer's time near a minute.
+    # No interval could come from five resamples. Each more costs the peer many seconds.
     for n, resamples in [(10_000, 100), (1_000_000, 5)]:
         shares = expit(rng.normal(-1, 1.5, n))
         targets, labels = (rng.random(n) < shares).astype(int), (shares > 0.5).astype(int)
