@@ -48,6 +48,9 @@ def of_counts(a: Estimate, b: Estimate) -> Callable[[float], Interval]:
     """Bound ``a - b`` where the errors come from counts, and so move in steps."""
     assert a.influence
     assert b.influence
+    if any(each.value in each.bounds(0.025) for each in (a, b)):
+        # A value at its limit, as of a tail that holds only errors, does not move with the other.
+        return partial(combined, a, b)
     return partial(combined, a, b, correlation=_correlation(a.influence, b.influence))
 
 
