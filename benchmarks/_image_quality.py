@@ -62,7 +62,7 @@ def cleanlab_order(inputs: np.ndarray, labels: np.ndarray, c: float) -> tuple[np
 
 
 def labels() -> None:
-    """Precision at the true count, and the estimated count. cleanlab also gets its best penalty."""
+    """Precision at the true count, and the estimated count. cleanlab also gets a strong penalty."""
     truth = load_data(FEATURES, None, (), None, 0).splits["train"].targets.numpy()
     for seed in SEEDS:
         data = load_data(FEATURES, None, [NOISE], None, seed)
