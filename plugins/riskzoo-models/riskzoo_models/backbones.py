@@ -154,7 +154,7 @@ class _Encoder(nn.Module):
         ).to(device)
         encoder = network.get_encoder() if network.config.is_encoder_decoder else network
         states: Tensor = encoder(**tokens).last_hidden_state
-        counts = tokens["attention_mask"][..., None]
+        counts: Tensor = tokens["attention_mask"][..., None]
         return (states * counts).sum(1) / counts.sum(1)
 
     def save(self, folder: Path) -> None:

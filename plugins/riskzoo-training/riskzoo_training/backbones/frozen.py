@@ -60,7 +60,7 @@ class Frozen:
     def width(self) -> int:
         """Count the features of a made-up item."""
         item = "a" if self.backbone.reads == "text" else read_image(np.zeros((32, 32), np.uint8))
-        return self._forward([self.backbone.prepare(item)], torch.device("cpu")).shape[1]
+        return len(self._forward([self.backbone.prepare(item)], torch.device("cpu"))[0])
 
     def features(self, items: Sequence[Item], device: str, place: Callable[[int], str]) -> Tensor:
         """Return a row of features for each item, on the CPU.
