@@ -21,6 +21,7 @@ from riskzoo_optimizers.convex.solver import LinearSolver
 _MOST_STEPS = 2000
 _MEMORY = 30
 _ROUGH = 1e-3
+_LOCAL_ENOUGH = 1e-7
 _MOST_KINK_WORK = 1e8
 _SHARPNESS = (1e1, 1e2, 1e3, 1e4, 1e5)
 
@@ -36,7 +37,8 @@ class LBFGS(LinearSolver):
     and a classifier starts from the mean. Unlike ``newton`` it proves nothing about its result.
 
     Args:
-        tol: It stops once a step gains less than this share of the objective.
+        tol: It stops once a step gains less than this share of the objective. A classifier under
+            a risk that plays down hard examples stops at 1e-7 at the latest.
     """
 
     traits = frozenset({"takes_exposure", "takes_sparse"})
@@ -108,7 +110,7 @@ class _Search:
             tol *= self.linear.ordinary_share
             point = self._convex_start(tol)
         elif not _predicts_numbers(self.problem):
-            point = self._annealed_start()
+            point, tol = self._annealed_start(), max(tol, _LOCAL_ENOUGH)
         else:
             found = (self._descend(self.risk, start, _ROUGH**2) for start in self._robust_starts())
             point = min(found, key=self.value)
