@@ -80,6 +80,8 @@ class Tuner:
             if tried := [each for each in found if each.candidate is candidate]:
                 # A model that takes many small steps costs too much to search over.
                 solved = "epochs" not in tried[0].run.training
+                # So does a robust classifier on a small table, which converges slowly.
+                solved &= not (candidate.is_robust and family.data.classes and family.is_small)
                 if search and solved and family.is_linear and not self.l2:
                     tried += _worth_taking(
                         start := min(tried, key=_merit), self._search(candidate, start)
