@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from riskzoo_core import Data, RiskFunctional
+from riskzoo_core import Data, RiskFunctional, traits_of
 from riskzoo_training import Predictor, Run, Settings, fit
 
 
@@ -46,9 +46,10 @@ class Trial:
         settings, data = replace(self.settings, **changes), self.data
         if self.rows is not None:
             data = replace(data, splits={"train": data.splits["train"].take(self.rows)})
-        return fit(
-            data, self.risk, self.optimizer, deepcopy(self.model), settings, start=self.start
-        )
+        # A risk that is not convex spends most of its steps on digits that no fold can show.
+        rough = self.rows is not None and "convex" not in traits_of(self.risk)
+        model = deepcopy(self.model)
+        return fit(data, self.risk, self.optimizer, model, settings, start=self.start, rough=rough)
 
     def finish(self, run: Run) -> Run:
         """Score the splits that are asked for, and free the device for the next model."""
