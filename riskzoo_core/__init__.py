@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         optimizer_options,
     )
     from riskzoo_core.config import read_config
-    from riskzoo_core.data import Data, Rows, Split, is_matrix, split_rows
+    from riskzoo_core.data import Data, Rows, Split, is_matrix
     from riskzoo_core.discovery import cause
     from riskzoo_core.errors import (
         DivergedError,
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
         unknown,
     )
     from riskzoo_core.files import atomic, require_replaceable
-    from riskzoo_core.groups import MAX_GROUPS, intersect, members, numbered, separate
     from riskzoo_core.hookspecs import hookimpl
     from riskzoo_core.options import option
     from riskzoo_core.protocols import (
@@ -63,7 +62,6 @@ else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
-    "MAX_GROUPS",
     "Data",
     "DivergedError",
     "Loss",
@@ -94,15 +92,12 @@ __all__ = [
     "format_spec",
     "has_plain_step",
     "hookimpl",
-    "intersect",
     "is_matrix",
     "lazy_names",
     "load_run",
-    "members",
     "missing_groups",
     "model_factory",
     "model_preprocessing",
-    "numbered",
     "optimizer_options",
     "option",
     "options",
@@ -116,8 +111,6 @@ __all__ = [
     "registry",
     "require_gradient",
     "require_replaceable",
-    "separate",
-    "split_rows",
     "takes",
     "tell",
     "to_json",

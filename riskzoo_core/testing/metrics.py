@@ -36,10 +36,8 @@ def weights_repeat_rows(spec: str) -> None:
 
 
 def prefers_the_truth(spec: str) -> None:
-    metric, values = (
-        registry.resolve(spec, "metrics"),
-        [_value(spec, _rows(spec, x)) for x in (0, 1)],
-    )
+    metric = registry.resolve(spec, "metrics")
+    values = [_value(spec, _rows(spec, noise)) for noise in (0, 1)]
     sign, ideal = 1 - 2 * ("higher_is_better" in traits_of(metric)), getattr(metric, "ideal", None)
     right, guessed = (sign * x if ideal is None else abs(x - ideal) for x in values)
     require(right < guessed, "guesses do no worse than the truth; see the trait higher_is_better")

@@ -11,7 +11,7 @@ from scipy import stats
 from riskzoo_assessment.goals import goal_score
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_core import RiskzooError, assess
-from riskzoo_core.groups import intersect
+from riskzoo_functionals import intersect
 
 RNG = np.random.default_rng(0)
 OLD = RNG.exponential(size=600)

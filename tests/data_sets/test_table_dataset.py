@@ -5,6 +5,7 @@ import torch
 
 from riskzoo_core import RiskzooError, registry
 from riskzoo_datasets.table import Table
+from riskzoo_training import with_validation
 
 
 @pytest.fixture
@@ -178,7 +179,7 @@ def test_a_wrong_weight_or_exposure_is_named(tmp_path, row, message):
 def test_a_split_by_time_validates_forward_too(people, column, start):
     people = people.assign(day=[f"15/06/{y}" for y in people["year"]])
     people = people.assign(month=[f"{y}-06" for y in people["year"]])
-    data = Table(people, "y", split_by=column, test_from=start).load(0).with_validation(0.2, 0)
+    data = with_validation(Table(people, "y", split_by=column, test_from=start).load(0), 0.2, 0)
     years = {name: set(people["year"][rows.ids]) for name, rows in data.splits.items()}
     assert years == {"train": {2020}, "validation": {2021}, "test": {2022}}
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from riskzoo_core import Data, RiskzooError, Split
-from riskzoo_training import best_constant, make_folds
+from riskzoo_training import best_constant, make_folds, with_validation
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -39,7 +39,7 @@ def test_few_rows_give_few_folds_and_one_is_refused():
 
 def test_validation_rows_are_the_latest():
     rows = Split(torch.zeros(10, 1), torch.zeros(10), times=np.arange(10.0)[::-1])
-    splits = Data({"train": rows}).with_validation(0.3, 0).splits
+    splits = with_validation(Data({"train": rows}), 0.3, 0).splits
     assert splits["validation"].times.tolist() == [9, 8, 7]
 
 

@@ -9,7 +9,8 @@ from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record
 from riskzoo_assessment.statistics.metrics import MetricMeasure
 from riskzoo_assessment.statistics.tabulation import tabulate
-from riskzoo_core import RiskzooError, numbered
+from riskzoo_core import RiskzooError
+from riskzoo_functionals import numbered
 
 
 def calibration_curve(

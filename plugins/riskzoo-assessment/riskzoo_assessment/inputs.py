@@ -10,7 +10,8 @@ from torch import Tensor
 
 import riskzoo_tables
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_core import RiskzooError, numbered
+from riskzoo_core import RiskzooError
+from riskzoo_functionals import numbered
 
 
 class RowsDifferError(RiskzooError):

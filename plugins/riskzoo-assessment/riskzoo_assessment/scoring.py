@@ -11,8 +11,8 @@ from riskzoo_assessment.inputs import as_array, as_numbers
 from riskzoo_assessment.outcomes import About, Outcomes
 from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_assessment.statistics.metrics import class_named, places_in
-from riskzoo_core import RiskzooError, numbered
-from riskzoo_functionals import choose_loss
+from riskzoo_core import RiskzooError
+from riskzoo_functionals import choose_loss, numbered
 
 LEAST_PROBABILITY = 1e-15
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from riskzoo_core import Data, RiskzooError, Split, split_rows
+from riskzoo_core import Data, RiskzooError, Split
 from riskzoo_datasets.division import Choice, choose_rows, times_if_forward
 from riskzoo_datasets.identifiers import id_columns, warn_of_counters
 from riskzoo_tables import (
@@ -22,7 +22,7 @@ from riskzoo_tables import (
     read_groups,
     with_edges,
 )
-from riskzoo_training import for_images_and_text
+from riskzoo_training import for_images_and_text, split_rows
 
 _SAVED_INDEX = "Unnamed: 0"
 _SPLITS = ("train", "validation", "test")

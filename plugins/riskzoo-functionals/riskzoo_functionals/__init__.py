@@ -6,6 +6,7 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_functionals.arguments import number
+    from riskzoo_functionals.group_labels import MAX_GROUPS, intersect, members, numbered, separate
     from riskzoo_functionals.grouped import group_codes
     from riskzoo_functionals.losses.choice import choose_loss
     from riskzoo_functionals.losses.derivatives import loss_derivatives
@@ -24,18 +25,23 @@ else:
     __getattr__, __dir__ = lazy_names(globals())
 
 __all__ = [
+    "MAX_GROUPS",
     "WithExposure",
     "as_outputs",
     "as_predictions",
     "choose_loss",
     "cvar_level",
     "group_codes",
+    "intersect",
     "is_mean",
     "log_exposure",
     "loss_derivatives",
     "loss_of_predictions",
+    "members",
     "number",
+    "numbered",
     "repeat_counts",
     "require_log_link",
+    "separate",
     "unsuitable_rows",
 ]

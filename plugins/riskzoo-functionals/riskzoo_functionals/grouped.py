@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from riskzoo_core import RiskzooError, intersect, separate
+from riskzoo_core import RiskzooError
 from riskzoo_functionals.batch import (
     Batch,
     Dim,
@@ -22,6 +22,7 @@ from riskzoo_functionals.batch import (
     widest_float,
 )
 from riskzoo_functionals.closed_form import differentiate
+from riskzoo_functionals.group_labels import intersect, separate
 from riskzoo_functionals.risk import COHERENT, Risk
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from riskzoo_core import Problem, RiskzooError, numbered, separate
-from riskzoo_functionals import number
+from riskzoo_core import Problem, RiskzooError
+from riskzoo_functionals import number, numbered, separate
 from riskzoo_optimizers.requirements import declared_options, group_shares, specialist_rating
 from riskzoo_optimizers.sampling import Sampling
 from riskzoo_optimizers.stochastic import tiny

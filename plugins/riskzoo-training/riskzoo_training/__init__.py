@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from riskzoo_training.cross_fitting import held_out_outputs
     from riskzoo_training.fitting import fit
     from riskzoo_training.folds import Fold, make_folds
+    from riskzoo_training.holding_out import split_rows, with_validation
     from riskzoo_training.last_layer import refit_last_layer
     from riskzoo_training.loading import fingerprint, load_data
     from riskzoo_training.predictor import Predictor
@@ -61,11 +62,13 @@ __all__ = [
     "read_tensors",
     "refit_last_layer",
     "require_free",
+    "split_rows",
     "takes_weights",
     "train",
     "trainable_parameters",
     "unfit_probabilities",
     "weighted_risk",
     "with_backbone",
+    "with_validation",
     "write_tensors",
 ]

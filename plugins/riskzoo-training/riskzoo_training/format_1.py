@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from riskzoo_core import Data, RiskzooError, intersect, registry
+from riskzoo_core import Data, RiskzooError, registry
+from riskzoo_functionals import intersect
 from riskzoo_training.loading import as_bytes
 from riskzoo_training.runs import Run
 from riskzoo_training.settings import Settings

@@ -9,18 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_core import (
-    MAX_GROUPS,
     Data,
     Loss,
     RiskzooError,
     ShiftDataset,
     Split,
-    intersect,
     model_preprocessing,
     registry,
 )
-from riskzoo_functionals import unsuitable_rows
+from riskzoo_functionals import MAX_GROUPS, intersect, unsuitable_rows
 from riskzoo_tables import SparseRows
+from riskzoo_training.holding_out import with_validation
 
 _FILES_A_PASS = 64
 
@@ -68,7 +67,7 @@ def load_data(
             intersect(rows.groups, MAX_GROUPS)
     if validation and "validation" in loaded.splits:
         raise RiskzooError("The data has its own validation rows, so leave out --validation.")
-    return loaded.with_validation(validation, seed) if validation else loaded
+    return with_validation(loaded, validation, seed) if validation else loaded
 
 
 def require_suitable(name: str, rows: Split, loss: Loss | str) -> None:

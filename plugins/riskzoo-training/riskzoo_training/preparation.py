@@ -24,6 +24,7 @@ from riskzoo_core import (
 from riskzoo_functionals import group_codes, log_exposure
 from riskzoo_gradients import keep_on
 from riskzoo_tables import as_dense
+from riskzoo_training.holding_out import with_validation
 from riskzoo_training.outliers import WILD
 from riskzoo_training.predictor import Predictor, for_one_unit
 from riskzoo_training.risk_state import load_risk_state, risk_state
@@ -163,7 +164,7 @@ def _with_held_out_rows(data: Data, predictor: Predictor, settings: Settings) ->
         return data
     independent = len(rows if rows.clusters is None else np.unique(rows.clusters))
     share = settings.holdout_for(len(rows)) if independent >= _FEWEST_CLUSTERS else 0
-    return data.with_validation(share, settings.seed) if share else data
+    return with_validation(data, share, settings.seed) if share else data
 
 
 def _is_network(predictor: Predictor, rows: Split) -> bool:

@@ -16,8 +16,7 @@ from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
 from riskzoo_assessment.statistics.measures import Floats, Measure, row_weights
 from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.score_set import two_values
-from riskzoo_core import intersect, numbered
-from riskzoo_functionals import is_mean
+from riskzoo_functionals import intersect, is_mean, numbered
 
 _MOST_COMPARED = 4
 _MOST_METRICS = 3

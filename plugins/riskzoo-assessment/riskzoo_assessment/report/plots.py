@@ -21,7 +21,7 @@ from riskzoo_assessment.statistics.intervals import critical_value, wilson
 from riskzoo_assessment.statistics.measures import Floats, row_weights
 from riskzoo_assessment.statistics.risks import built_in
 from riskzoo_assessment.statistics.score_set import ScoreSet
-from riskzoo_core import numbered
+from riskzoo_functionals import numbered
 
 MOST_GROUPS = 12
 _ALPHAS = (1, 0.5, 0.2, 0.1, 0.03, 0.01, 0.003, 0.001)

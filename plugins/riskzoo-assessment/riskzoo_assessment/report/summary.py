@@ -13,7 +13,7 @@ from riskzoo_assessment.report.panels import gate_points, gates_verdict, segment
 from riskzoo_assessment.report.review import Review, capitalised
 from riskzoo_assessment.statistics.measures import Measure
 from riskzoo_assessment.statistics.metrics import MetricMeasure
-from riskzoo_core import numbered
+from riskzoo_functionals import numbered
 
 _MOST_FIGURES = 4
 _TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}

@@ -8,7 +8,7 @@ from riskzoo_assessment.segments.search import Mask
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
 from riskzoo_assessment.statistics.intervals import critical_value
 from riskzoo_assessment.statistics.measures import Codes, Floats
-from riskzoo_core import numbered
+from riskzoo_functionals import numbered
 
 # Not a seed that users pick, or the division could follow their own random draws.
 _SEED = 20_220_627

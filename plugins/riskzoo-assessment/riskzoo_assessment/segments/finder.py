@@ -14,7 +14,7 @@ from riskzoo_assessment.segments.confirmation import divide, stands_out, tamed
 from riskzoo_assessment.segments.giveaways import Giveaways
 from riskzoo_assessment.segments.search import Mask, Search
 from riskzoo_assessment.statistics.measures import Floats
-from riskzoo_core import numbered
+from riskzoo_functionals import numbered
 
 _FEWEST_ROWS = 15
 _MOST_SEARCHED, _MOST_CUTS, _WIDE = 100_000, 64, 60

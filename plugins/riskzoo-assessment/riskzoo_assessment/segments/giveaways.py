@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.segments.binning import BinnedColumn
 from riskzoo_assessment.statistics.measures import Codes, Floats
-from riskzoo_core import numbered
+from riskzoo_functionals import numbered
 from riskzoo_tables import columns
 
 _RESULT_NAME = re.compile(

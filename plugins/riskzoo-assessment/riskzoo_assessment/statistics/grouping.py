@@ -6,7 +6,8 @@ import numpy as np
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.statistics.measures import Codes, Floats
-from riskzoo_core import MAX_GROUPS, RiskzooError, intersect, members, separate
+from riskzoo_core import RiskzooError
+from riskzoo_functionals import MAX_GROUPS, intersect, members, separate
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_assessment.statistics.metrics import MetricMeasure, subset
 from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_assessment.statistics.tails import Tail
-from riskzoo_core import Predictions, numbered
+from riskzoo_core import Predictions
+from riskzoo_functionals import numbered
 
 _MOST_BLOCKS = 100
 

@@ -10,7 +10,8 @@ import riskzoo_tables
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.statistics.grouping import Grouping
 from riskzoo_assessment.statistics.measures import Codes, Measure, row_weights
-from riskzoo_core import Predictions, RiskzooError, numbered, registry, traits_of, unknown
+from riskzoo_core import Predictions, RiskzooError, registry, traits_of, unknown
+from riskzoo_functionals import numbered
 
 PROVIDER = "riskzoo-assessment"
 

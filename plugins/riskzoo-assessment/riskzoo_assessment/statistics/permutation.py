@@ -11,7 +11,7 @@ from riskzoo_assessment.statistics.intervals import critical_value
 from riskzoo_assessment.statistics.measures import Codes
 from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.score_set import ScoreSet
-from riskzoo_core import intersect, numbered
+from riskzoo_functionals import intersect, numbered
 
 _EXCEEDANCES = 5
 _MOST_SHUFFLES = 5000

@@ -21,7 +21,8 @@ from riskzoo_assessment.statistics.metrics import MetricMeasure, subset
 from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.score_set import ScoreSet, possible_range, two_values
 from riskzoo_assessment.statistics.tails import is_light_tailed
-from riskzoo_core import missing_groups, numbered
+from riskzoo_core import missing_groups
+from riskzoo_functionals import numbered
 
 
 def tabulate(

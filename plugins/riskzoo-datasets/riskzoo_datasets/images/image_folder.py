@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from riskzoo_core import Data, RiskzooError, split_rows
+from riskzoo_core import Data, RiskzooError
 from riskzoo_datasets.images.base import ImageDataset, folder_names, listing_of
 from riskzoo_datasets.images.files import by_class, subfolders
+from riskzoo_training import split_rows
 
 MAX_SIZE = 2048
 

@@ -18,7 +18,6 @@ from riskzoo_core import (
     RiskzooError,
     Split,
     format_spec,
-    intersect,
     is_matrix,
     missing_groups,
     parameters_of,
@@ -27,6 +26,7 @@ from riskzoo_core import (
     traits_of,
 )
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN, TAIL, Goal, built_in, plain_name
+from riskzoo_functionals import intersect
 from riskzoo_training import BackboneEncoder
 
 MAX_MODELS = 10_000

@@ -11,21 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riskzoo_core import (
-    Data,
-    Split,
-    intersect,
-    is_matrix,
-    model_factory,
-    parse_spec,
-    registry,
-    traits_of,
-)
+from riskzoo_core import Data, Split, is_matrix, model_factory, parse_spec, registry, traits_of
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.goal import Goal
 from riskzoo_experiments.comparison.judge import Judge
 from riskzoo_experiments.comparison.pooling import pooled
 from riskzoo_experiments.engine.trial import Trial
+from riskzoo_functionals import intersect
 from riskzoo_gradients import choose_device
 from riskzoo_training import (
     BackboneEncoder,
@@ -35,6 +27,7 @@ from riskzoo_training import (
     find_copies,
     make_folds,
     takes_weights,
+    with_validation,
 )
 
 _HELD_OUT = 0.2
@@ -204,7 +197,7 @@ class Family:
             return [make_folds(len(rows), seed, **order)[: self.most_folds] for seed in seeds]
         numbered = Data({"train": replace(rows, inputs=torch.empty(len(rows), 0), ids=None)})
         cuts = [
-            numbered.with_validation(self.validation or _HELD_OUT, seed).splits for seed in seeds
+            with_validation(numbered, self.validation or _HELD_OUT, seed).splits for seed in seeds
         ]
         return [[Fold(cut["train"].ids, cut["validation"].ids)] for cut in cuts]  # type: ignore[arg-type]
 

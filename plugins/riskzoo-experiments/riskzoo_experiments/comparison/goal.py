@@ -13,18 +13,8 @@ import torch
 from numpy.typing import NDArray
 
 from riskzoo_assessment import Measure, Outcomes, as_measure
-from riskzoo_core import (
-    Data,
-    Loss,
-    RiskFunctional,
-    RiskzooError,
-    Split,
-    intersect,
-    is_matrix,
-    registry,
-    separate,
-)
-from riskzoo_functionals import choose_loss
+from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, is_matrix, registry
+from riskzoo_functionals import choose_loss, intersect, separate
 from riskzoo_training import BackboneEncoder
 
 MEAN, BALANCED, TAIL = "mean", "group_balanced", "cvar:alpha=0.1"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riskzoo_core.errors import RiskzooError
+from riskzoo_core import RiskzooError
 
 MAX_GROUPS = 10_000
 """The most groups that an assessment reports on."""
