@@ -85,7 +85,7 @@ def _bands(frame: pd.DataFrame, name: str, rule: str) -> NDArray[np.str_]:
         texts = list(map(column.write, edges))
         between = [f"{low} to {below} {high}" for low, high in pairwise(texts)]
         names = [f"{below} {texts[0]}", *between, f"{texts[-1]} {above}"]
-    return np.array([*names, columns.MISSING])[codes]
+    return np.asarray(np.array([*names, columns.MISSING])[codes])
 
 
 def _quantiles(column: OrderedColumn, rule: str) -> list[float]:

@@ -117,8 +117,8 @@ def _regression_losses(loss: str, predicted: Any, truth: Any, exposure: Any) -> 
     losses = loss_of_predictions(
         loss, predictions if factors is None else predictions * factors, targets
     )
-    if (wrong := predictions.isfinite() & losses.isnan()).any():
-        value = float(predictions.numpy()[wrong][0])
+    if (unscored := predictions.isfinite() & losses.isnan()).any():
+        value = float(predictions[unscored][0])
         raise RiskzooError(f"The {loss} loss cannot score the prediction {value:g}.")
     return losses.numpy()
 

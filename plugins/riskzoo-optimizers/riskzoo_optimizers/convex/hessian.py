@@ -49,7 +49,7 @@ class Hessian:
 
     def row_diagonals(self) -> Floats:
         """Return the diagonal of the Hessian in the scores of the rows that have weight."""
-        diagonals = self.point.derivatives.diagonal() * self.point.weights[:, None]
+        diagonals: Floats = self.point.derivatives.diagonal() * self.point.weights[:, None]
         if len(self._places):
             flows, slopes = self._for_each_row(self._flows * (1 - self._shares)), self.point.slopes
             diagonals += np.einsum("i,ij,ij->ij", flows, slopes, slopes)
