@@ -97,7 +97,7 @@ def compare(
     from riskzoo_experiments.comparison import search
     from riskzoo_experiments.engine.grid import on_cluster
 
-    # A misspelt requirement is named before any training.
+    # A misspelt requirement is named before the data is read.
     as_requirements(require or ())
     with destination as out, on_cluster(scheduler), progress_bar("Training") as advance:
         comparison = search.compare(
@@ -108,6 +108,7 @@ def compare(
             max_mean_increase=max_mean_increase,
             threshold=threshold,
             min_group_size=min_group_size,
+            require=require or (),
             optimizers=optimizer or (),
             l2=l2,
             lr=lr,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from riskzoo_assessment import Measure, Outcomes, as_measure
+from riskzoo_assessment import Measure, Outcomes, as_measure, as_requirements
 from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Split, is_matrix, registry
 from riskzoo_functionals import choose_loss, intersect, separate
 from riskzoo_training import BackboneEncoder
@@ -119,6 +119,13 @@ class Goal:
         """Of the first two classes, count those whose mistakes it minds at equal probabilities."""
         right, *wrong = (self.measure.score(_made_up(classes, True, each)) for each in (-1, 0, 1))
         return sum(each > right for each in wrong)
+
+    def check_requirements(self, requirements: Sequence[str] | str, data: Data) -> None:
+        """Refuse a requirement that the winner's test rows could not be judged by."""
+        rows = _made_up(data.classes, bool(self.prepared(data).splits["test"].groups))
+        for each in as_requirements(requirements):
+            each.check_suits(rows, models=2)
+            each.measure.score(rows)
 
     def prepared(self, data: Data) -> Data:
         """Add the classes to the groups if they count apart, and are not there already."""

@@ -48,6 +48,7 @@ def compare(
     max_mean_increase: float | str | None = None,
     threshold: float | None = None,
     min_group_size: int = MIN_GROUP_SIZE,
+    require: Sequence[str] | str = (),
     optimizers: Sequence[str] = (),
     l2: Sequence[float] | float | None = None,
     lr: Sequence[float] | float | None = None,
@@ -76,6 +77,8 @@ def compare(
             ``"5%"``, ``0.05`` or ``"none"``. By default 5%, and no limit if a goal is named.
         threshold: Predict the second of two classes from this probability on.
         min_group_size: A group with fewer training rows does not count in the goal.
+        require: Requirements that you will pass to the result's ``gates`` or ``require``. One
+            that does not suit the data is refused before any training. They affect no choice.
         optimizers: Train each risk with each of these.
         l2, lr: The values over which every candidate is tuned, the baselines included.
         seeds: How often each model is validated and trained, each time with other folds, first
@@ -120,6 +123,7 @@ def compare(
     if goal is None and first.classes and any(map(infers_groups, optimizers)):
         goal = "worst_group_accuracy"
     aim = Goal.of(goal, first, settings.loss, max_mean_increase, threshold, min_group_size)
+    aim.check_requirements(require, first)
     origin = {"data": registry.spec_of(data), "shifts": list(shifts), "validation": validation}
     origin["goal"] = aim.name
     tuner, families = Tuner(penalties, rates, {}, store, jobs, progress), []
