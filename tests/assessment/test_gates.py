@@ -145,3 +145,34 @@ def test_require_raises_unless_all_pass():
 def test_a_wrong_requirement_is_bad_input(text, message):
     with pytest.raises(RiskzooError, match=message):
         assess(np.arange(100.0)).gates(text)
+
+
+@pytest.mark.parametrize("risk", ["mean", "cvar:alpha=0.1"])
+def test_a_difference_from_constant_losses_has_the_other_interval(risk):
+    models = {"flat": np.full(500, 5.0), "new": np.random.default_rng(0).exponential(size=500)}
+    result = assess(models, risk)
+    _, own, paired = result.records()
+    assert [paired["low"], paired["high"]] == pytest.approx([own["low"] - 5, own["high"] - 5])
+    assert statuses(result, f"{risk}<=baseline", f"{risk}<=baseline-90%") == ["passes", "fails"]
+    assert statuses(assess(models, risk, baseline="new"), f"{risk}<=baseline") == ["fails"]
+    both = assess(models | {"new": np.ones(500)}, risk)
+    assert statuses(both, f"{risk}<=baseline") == ["undecided"]
+
+
+def test_a_bound_is_written_apart_from_its_limit():
+    losses = stats.norm.ppf((np.arange(400) + 0.5) / 400)
+    low = assess(losses).gates("mean<=-1")[0]["low"]
+    with pytest.raises(RequirementError, match=r"it is at least 0\.2002\."):
+        assess(losses - low + 0.2002).require("mean<=0.2")
+
+
+def test_no_rows_are_asked_for_where_too_few_of_them_count():
+    result = assess(targets=np.arange(200) < 5, predictions=np.arange(200) < 7)
+    (row,) = result.gates("recall>=0.5")
+    assert (row["status"], row["rows_needed"]) == ("undecided", None)
+
+
+def test_a_group_of_no_weight_is_ignored():
+    losses, groups = np.random.default_rng(0).uniform(size=600), np.arange(600) % 3
+    result = assess(losses, groups=groups, weights=(groups > 0) * 1.0)
+    assert statuses(result, "mean<=0.6 for every group", "worst_group<=0.6") == ["passes"] * 2

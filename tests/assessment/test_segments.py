@@ -263,3 +263,12 @@ def test_segments_say_what_they_need():
     result = assess(np.arange(100.0), groups=[0, 1] * 50, features={"x": range(100)})
     with pytest.raises(RiskzooError, match="worst_group"):
         result.segments("worst_group")
+
+
+def test_another_score_of_the_same_answers_is_no_condition(caplog):
+    rng = np.random.default_rng(0)
+    right = rng.random(2000) < 0.6
+    features = pd.DataFrame({"acc_norm": (right ^ (rng.random(2000) < 0.15)) * 1.0})
+    features["length"] = rng.integers(9, size=2000)
+    assert assess(right * 1.0, higher_is_better=True, features=features).segments() == []
+    assert "another score: 'acc_norm'" in caplog.text

@@ -17,7 +17,7 @@ def write_number(value: float | None, digits: int = 4, scale: float | None = Non
     """
     if value is None or not math.isfinite(value):
         return "undefined"
-    size = abs(scale or value)
+    size, value = abs(scale or value), value + 0.0
     if size and not 1e-4 <= size < 1e6:
         mantissa, _, exponent = f"{value:.{digits - 1}e}".partition("e")
         return f"{mantissa}e{int(exponent)}" if value else "0"
@@ -34,17 +34,31 @@ def write_record(row: Mapping[str, Any]) -> tuple[str, str, str]:
     """
     value, (low, high) = row["value"], ends_of(row)
     if value is None or not has_interval(row):
-        return write_number(value, 3 if reason_of(row) else 4), "", ""
+        return write_number(value, *precision_of(row)), "", ""
+    middle, below, above = (
+        str(x) if math.isinf(x) else write_number(x, *precision_of(row)) for x in (value, low, high)
+    )
+    return middle, below, above
+
+
+def precision_of(row: Mapping[str, Any]) -> tuple[int, float | None]:
+    """Return the digits and the scale to write a record with. They tell it from any ``limit``."""
+    value, (low, high) = row["value"], ends_of(row)
+    if value is None or not has_interval(row):
+        return 3 if reason_of(row) else 4, None
     half_width = min(value - low, high - value) or high - low
     half_width = half_width if math.isfinite(half_width) else 0.0
     scale, digits = max(abs(value), half_width), 3
     if half_width > 1e-12 * scale:
         needed = math.floor(math.log10(scale)) - math.floor(math.log10(half_width)) + 1
         digits = min(max(digits, needed), _MOST_DIGITS)
-    middle, below, above = (
-        str(x) if math.isinf(x) else write_number(x, digits, scale) for x in (value, low, high)
-    )
-    return middle, below, above
+    if (limit := row.get("limit")) is not None:
+        others = [x for x in (value, low, high) if not math.isclose(x, limit)]
+        while digits < _MOST_DIGITS and write_number(limit, digits, scale) in (
+            write_number(x, digits, scale) for x in others
+        ):
+            digits += 1
+    return digits, scale
 
 
 def write_share(share: float) -> str:

@@ -172,18 +172,18 @@ def _as_record(
     limit = side * requirement.amount
     if chief.baseline_value is not None:
         limit += chief.baseline_value + side * requirement.share * abs(chief.baseline_value)
-    low, high = sorted(side * (limit + end) for end in chief.ends)
+    low, high = sorted(side * (limit + end) + 0.0 for end in chief.ends)
     name, undecided = REQUIREMENT + requirement.text, chief.status == "undecided"
-    row = record(model, split, chief.group, name, side * chief.value, low, high, n=chief.n)
+    row = record(model, split, chief.group, name, side * chief.value + 0.0, low, high, n=chief.n)
     fraction = requirement.measure.tail_fraction
     return row | {
         "requirement": requirement.text,
         "measure": requirement.measure.name,
         "status": chief.status,
-        "limit": defined(side * limit),
+        "limit": defined(side * limit + 0.0),
         "baseline_value": None
         if chief.baseline_value is None
-        else defined(side * chief.baseline_value),
+        else defined(side * chief.baseline_value + 0.0),
         "rows_needed": _rows_needed(chief, significance, fraction) if undecided else None,
         "reason": chief.reason if undecided else None,
         "groups": len(checks) if requirement.every_group else None,
@@ -203,7 +203,9 @@ def _rows_needed(check: _Check, significance: float, tail_fraction: float) -> in
         caution = 1 + critical_value(1 - _CHANCE_OF_DECIDING) / critical_value(significance)
         rows = check.n * (caution * reach / check.excess) * (caution * reach / check.excess)
     elif re.fullmatch("too few rows( in tail)?", check.reason or ""):
-        rows = max(FEWEST_ROWS / tail_fraction, check.n + 1)
+        # If there are that many, too few of them count, as only positive rows do for recall.
+        if (rows := FEWEST_ROWS / tail_fraction) < check.n + 1e-6:
+            return None
     else:
         return None
     if not rows < 1e15:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from riskzoo_assessment.display.numerals import write_number, write_record
+from riskzoo_assessment.display.numerals import precision_of, write_number, write_record
 from riskzoo_assessment.records import Record
 
 
@@ -47,7 +47,9 @@ def gate_line(row: Record, subject: str) -> str:
     value, low, high = write_record(row)
     text = f"{subject[0].upper()}{subject[1:]} is {value}"
     if row["baseline"] is not None:
-        base, limit = (_alike(row, key) for key in ("baseline_value", "limit"))
+        base, limit = (
+            write_number(row[key], *precision_of(row)) for key in ("baseline_value", "limit")
+        )
         text += f" against {base} for {row['baseline']}, which makes the limit {limit}"
     if row["status"] == "undecided":
         text += f". {doubt(row, low, high)}"
@@ -75,12 +77,3 @@ def doubt(row: Record, low: str, high: str) -> str:
         amount = f"at least {needed:,}" if reason else f"about {needed:,}"
         text += f" It would take {amount} rows, and there are {row['n']:,}."
     return text
-
-
-def _alike(row: Record, key: str) -> str:
-    """Write another of a gate's numbers with the digits of its value."""
-    if row[key] is None or row["value"] is None:
-        return write_number(row[key], 3)
-    shift = row[key] - row["value"]
-    ends = {end: None if row[end] is None else row[end] + shift for end in ("low", "high")}
-    return write_record({"value": row[key], **ends})[0]

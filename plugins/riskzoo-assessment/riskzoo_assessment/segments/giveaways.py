@@ -19,6 +19,11 @@ _RESULT_NAME = re.compile(
     r"|(.*[_ .])?(pred|prediction|proba|logit|residual)s?"
     r"|loss(es)?|target|y_true|y_hat|correct|Unnamed: \d+"
 )
+# An evaluation log holds several scores of the same answers, which need not agree.
+_SCORE_NAME = re.compile(
+    r"(?i)(.*_)?(acc|accuracy|exact_match|f1|reward|bleu|chrf|rouge\w*|perplexity)(_.*)?"
+    r"|score|em|mcc|passed|pass@\d+|is_correct|success"
+)
 _SAMPLE = 3000
 _MOST_NAMED_LEVELS = 50
 _AGREEMENT = 0.99
@@ -37,6 +42,7 @@ class Giveaways:
     def __init__(self, models: Sequence[Outcomes], rows: Codes) -> None:
         self.places = np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]
         self.rows = rows[self.places]
+        self.of_scores = models[0].higher_is_better
         self.losses = [each.sign * each.losses[self.rows] for each in models]
         self.labels = self._taken([each.ids for each in models] + [models[0].clusters])
         self.labels += self._taken([models[0].weights])
@@ -59,7 +65,9 @@ class Giveaways:
         for column in candidates:
             if self._is_known(column):
                 continue
-            if column.values is not None and (what := self._likeness(column.values[self.places])):
+            if self.of_scores and _SCORE_NAME.fullmatch(str(column.cells.name)):
+                alike.setdefault("another score", []).append(repr(column.cells.name))
+            elif column.values is not None and (what := self._likeness(column.values[self.places])):
                 alike.setdefault(what, []).append(repr(column.cells.name))
             else:
                 kept.append(column)

@@ -1,6 +1,7 @@
 """The difference of two models' estimates, which were made on the same rows in the same order."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,9 @@ _ROUNDING = 1e-6
 def difference(risk: RiskMeasure, a: Estimate, b: Estimate) -> Estimate:
     """Estimate ``a - b``. Pairing the rows removes what the two errors have in common."""
     value, limits = a.value - b.value, (a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])
+    if (a.constant and b.interval) or (b.constant and a.interval):
+        a, b = map(_exact_if_constant, (a, b))
+        return Estimate(value, partial(combined, a, b))
     if not (a.influence and b.influence):
         return Estimate(value, reason=a.reason or b.reason)
     if a.influence.stepwise or b.influence.stepwise:
@@ -57,6 +61,10 @@ def of_counts(a: Estimate, b: Estimate) -> Callable[[float], Interval]:
 def combined(a: Estimate, b: Estimate, significance: float, correlation: float = 0.0) -> Interval:
     """Bound ``a - b`` from the two estimates' own intervals."""
     return subtract(a.value, a.bounds(significance), b.value, b.bounds(significance), correlation)
+
+
+def _exact_if_constant(one: Estimate) -> Estimate:
+    return replace(one, interval=lambda _: (one.value, one.value)) if one.constant else one
 
 
 def _counting(first: Floats, second: Floats) -> NDArray[np.bool_]:

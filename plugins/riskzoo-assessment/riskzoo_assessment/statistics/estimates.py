@@ -57,6 +57,7 @@ class Estimate:
         limits: The range in which the true value can lie.
         direction: For a difference in a metric that has an ideal value: 1 if the higher value is
             the better, -1 if the lower is, and 0 if that is not known.
+        constant: All the scores are equal, so the value adds no error to a difference.
     """
 
     value: float
@@ -65,6 +66,7 @@ class Estimate:
     influence: Influence | None = None
     limits: Interval = WHOLE_LINE
     direction: int = 0
+    constant: bool = False
 
     def bounds(self, significance: float) -> Interval:
         """Return the interval within the limits, or the whole line where there is none."""
@@ -99,9 +101,9 @@ def from_spread(risk: RiskMeasure, value: float, spread: Spread, influence: Infl
     sample = influence.sample
     if not math.isfinite(spread.error):
         return Estimate(value, reason="error is not finite")
-    if spread.error <= 1e-14 * abs(value):
-        return Estimate(value, reason="losses are tied")
     n, ordered = len(sample.scores), sample.ordered
+    if (constant := bool(ordered[0] == ordered[-1])) or spread.error <= 1e-14 * abs(value):
+        return Estimate(value, reason="losses are tied", constant=constant)
     if is_rare(np.count_nonzero(ordered != ordered[n // 2]), n):
         return Estimate(value, reason="rests on a few rows")
     tail, floor = sample.tail.through(influence.slopes), float(ordered[0])

@@ -24,7 +24,7 @@ class Grouping:
 
     @classmethod
     def of(cls, outcomes: Outcomes, separately: bool = False) -> "Grouping":
-        """Intersect the group columns, or take each by itself."""
+        """Intersect the group columns, or take each by itself. A group of no weight is none."""
         columns, n = outcomes.groups, len(outcomes.losses)
         if not columns:
             return cls([], [], [])
@@ -35,15 +35,17 @@ class Grouping:
             codes, names = intersect(columns, MAX_GROUPS)
             parts = members(codes)
         groups = dict(zip(names, parts, strict=True))
+        if (weights := outcomes.weights) is not None and weights.any():
+            groups = {name: rows for name, rows in groups.items() if weights[rows].any()}
         large = {
             name: rows for name, rows in groups.items() if len(rows) >= outcomes.min_group_size
         }
         if not large:
             raise RiskzooError(
                 f"No group has the minimum size of {outcomes.min_group_size:,} rows. The largest "
-                f"has {max(map(len, parts)):,}."
+                f"has {max(map(len, groups.values())):,}."
             )
-        return cls([*large], [*large.values()], [name for name in names if name not in large])
+        return cls([*large], [*large.values()], [name for name in groups if name not in large])
 
     def counted(self, weights: Floats | None) -> tuple[Codes, Codes]:
         """Return each group's rows in turn, without those of no weight, and the group of each."""
