@@ -176,3 +176,15 @@ def test_a_group_of_no_weight_is_ignored():
     losses, groups = np.random.default_rng(0).uniform(size=600), np.arange(600) % 3
     result = assess(losses, groups=groups, weights=(groups > 0) * 1.0)
     assert statuses(result, "mean<=0.6 for every group", "worst_group<=0.6") == ["passes"] * 2
+
+
+def test_a_perfect_score_passes_as_a_share_does():
+    (row,) = assess(np.ones(100), higher_is_better=True).gates("mean>=0.9")
+    assert row["status"] == "passes"
+    assert row["low"] == pytest.approx(100 / (100 + stats.norm.isf(0.04) ** 2))
+
+
+@pytest.mark.parametrize(("errors", "status"), [(1, "undecided"), (20, "passes")])
+def test_a_model_without_errors_is_not_better_by_one_row(errors, status):
+    result = assess({"old": (np.arange(100) < errors) * 1.0, "new": np.zeros(100)})
+    assert statuses(result, "mean<=baseline") == [status]

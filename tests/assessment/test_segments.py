@@ -272,3 +272,10 @@ def test_another_score_of_the_same_answers_is_no_condition(caplog):
     features["length"] = rng.integers(9, size=2000)
     assert assess(right * 1.0, higher_is_better=True, features=features).segments() == []
     assert "another score: 'acc_norm'" in caplog.text
+
+
+def test_bands_of_the_target_and_whole_errors_are_no_conditions():
+    rng = np.random.default_rng(0)
+    price, guess = rng.lognormal(10, 0.5, (2, 2000)).round()
+    features = pd.DataFrame({"band": pd.qcut(price, 4).astype(str), "miss": price - guess})
+    assert assess(targets=price, predictions=guess + 0.5, features=features).segments() == []

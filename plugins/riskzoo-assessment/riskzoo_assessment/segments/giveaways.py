@@ -65,9 +65,7 @@ class Giveaways:
         for column in candidates:
             if self._is_known(column):
                 continue
-            if self.of_scores and _SCORE_NAME.fullmatch(str(column.cells.name)):
-                alike.setdefault("another score", []).append(repr(column.cells.name))
-            elif column.values is not None and (what := self._likeness(column.values[self.places])):
+            if what := self._likeness(column):
                 alike.setdefault(what, []).append(repr(column.cells.name))
             else:
                 kept.append(column)
@@ -88,17 +86,22 @@ class Giveaways:
         known = (*self.labels, *self.losses, *self.targets, *self.predictions)
         return any(_equal(values, other) for other in known) or _counts_rows(column)
 
-    def _likeness(self, cells: NDArray[Any]) -> str | None:
-        values = cells.astype(np.float64)
+    def _likeness(self, column: BinnedColumn) -> str | None:
+        if self.of_scores and _SCORE_NAME.fullmatch(str(column.cells.name)):
+            return "another score"
+        if column.values is None:
+            banded = any(_are_bands(column.bins[self.places], each) for each in self.targets)
+            return "a form or a part of the target" if banded else None
+        values = column.values[self.places].astype(np.float64)
         if any(_follows(values, each, 0.25) or _is_part(values, each) for each in self.targets):
             return "a form or a part of the target"
         if any(_is_near(values, losses) for losses in self.losses):
             return "another model's loss"
+        if any(_follows(v, losses, 0.95) for losses in self.losses for v in (values, abs(values))):
+            return "a form of the loss"
         # A whole number, such as the delay at departure, may be a fair guess but is no prediction.
         if not (np.floor(values) < values).any():
             return None
-        if any(_follows(v, losses, 0.95) for losses in self.losses for v in (values, abs(values))):
-            return "a form of the loss"
         if any(_is_near(values, predictions) for predictions in self.predictions):
             return "another model's prediction"
         return None
@@ -135,6 +138,13 @@ def _follows(values: Floats, other: Floats, untied: float) -> bool:
     signs = (first * second)[known := ~np.isnan(first * second)]
     telling, least = np.count_nonzero(signs), untied * np.count_nonzero(second[known])
     return bool(telling >= max(least, _FEWEST_PAIRS) and abs(signs.sum()) > _AGREEMENT * telling)
+
+
+def _are_bands(levels: Codes, values: Floats) -> bool:
+    """Whether each level holds its own range of the values, and enough rows show it."""
+    sizes = np.unique(levels, return_counts=True)[1]
+    changes = np.count_nonzero(np.diff(levels[values.argsort()]))
+    return bool(changes < len(sizes) and len(levels) - sizes.max() >= _FEWEST_PAIRS)
 
 
 def _is_part(values: Floats, totals: Floats) -> bool:

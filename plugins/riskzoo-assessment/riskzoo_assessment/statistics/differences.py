@@ -18,7 +18,10 @@ _ROUNDING = 1e-6
 def difference(risk: RiskMeasure, a: Estimate, b: Estimate) -> Estimate:
     """Estimate ``a - b``. Pairing the rows removes what the two errors have in common."""
     value, limits = a.value - b.value, (a.limits[0] - b.limits[1], a.limits[1] - b.limits[0])
-    if (a.constant and b.interval) or (b.constant and a.interval):
+    if (a.constant or b.constant) and (varying := a.influence or b.influence):
+        ordered = varying.sample.ordered
+        if is_rare(np.count_nonzero(ordered != ordered[len(ordered) // 2]), len(ordered)):
+            return Estimate(value, reason="too few rows differ")
         a, b = map(_exact_if_constant, (a, b))
         return Estimate(value, partial(combined, a, b))
     if not (a.influence and b.influence):

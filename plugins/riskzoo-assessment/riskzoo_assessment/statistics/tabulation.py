@@ -171,7 +171,10 @@ class Tabulation:
         if self.significance is not None:
             counted = scores[self.parts[0]]
             limits = possible_range(counted, self.max_loss)
-            known = two_values(counted), limits, is_light_tailed(outcomes)
+            # A score of 1 on every row is a share of right answers that has no wrong one.
+            perfect = outcomes.higher_is_better and (counted == -1).all()
+            support = (-1.0, 0.0) if perfect else two_values(counted)
+            known = support, limits, is_light_tailed(outcomes)
         return [
             ScoreSet(scores[rows], clusters, *known, None if weights is None else weights[rows])
             for rows, clusters in zip(self.parts, self.clusters, strict=True)
