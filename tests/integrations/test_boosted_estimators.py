@@ -109,3 +109,9 @@ def test_exposure_multiplies_a_predicted_rate(estimator):
     model.fit(x, rng.poisson(years * (1 + 3 * x[:, 0])), exposure=years)
     assert model.predict([[0], [1]]) == pytest.approx([1, 4], rel=0.1)
     assert model.predict([[1]], exposure=[0.5]) == pytest.approx(model.predict([[1]]) / 2)
+
+
+def test_a_missing_time_is_refused():
+    x = np.arange(40.0)
+    with pytest.raises(ValueError, match="times has a missing value"):
+        BoostedRiskRegressor().fit(x[:, None], x, times=np.where(x == 3, np.nan, x))

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from scipy import special
@@ -74,6 +75,8 @@ class _BoostedEstimator(BaseEstimator):  # type: ignore[misc]
         """
         features, targets = self._features(X, reset=True), self._targets(y)
         check_consistent_length(features, targets, clusters, times)
+        if times is not None and pd.isna(column_or_1d(times)).any():
+            raise RiskzooError("times has a missing value, so that row cannot be put in order.")
         if len(targets) < 2:
             raise RiskzooError("Cross-fitting needs 2 rows or more, and there is only 1 sample.")
         risk = or_own("riskzoo-functionals", "mean", self.risk)
