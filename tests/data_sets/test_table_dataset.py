@@ -196,6 +196,17 @@ def test_given_validation_rows_never_inform_preprocessing(people, way):
     assert max(number.high for number in data.encoder.numbers) < 100
 
 
+def test_the_test_rows_cannot_be_the_validation_rows(people, tmp_path):
+    people.to_csv(path := tmp_path / "people.csv", index=False)
+    for source, test, validation in [
+        (path, None, path),
+        (people, None, people),
+        (people[:40], people[40:], people[40:].copy()),
+    ]:
+        with pytest.raises(RiskzooError, match="holds the test rows"):
+            Table(source, "y", test=test, validation_file=validation).load(0)
+
+
 def test_the_edges_of_bands_come_from_the_training_rows(people):
     data = Table(people, "y", groups="y:quantiles=2", split_by="person", test_from=10).load(0)
     assert data.encoder.groups == ("y:15",)

@@ -168,7 +168,23 @@ class Table:
         train = as_frame(self.path, self.encoding, text=as_written)
         given = {"validation": self.validation_file, "test": self.test}
         others = {name: as_frame(s, self.encoding) for name, s in given.items() if s is not None}
+        if "validation" in others and self._validates_on_test_rows(others):
+            raise RiskzooError(
+                "--validation-file holds the test rows, which must take no part in any choice. "
+                "Give it other rows, or leave it out."
+            )
         return {"train": train, **others}
+
+    def _validates_on_test_rows(self, others: dict[str, pd.DataFrame]) -> bool:
+        """Whether the validation table is the very table that the test rows come from."""
+        if "test" in others:
+            return bool(others["validation"].equals(others["test"]))
+        if not (self.test_fraction or "test" in self._choices()):
+            return False
+        first, second = self.path, self.validation_file
+        if isinstance(first, str) and isinstance(second, str):
+            return Path(first).resolve() == Path(second).resolve()
+        return isinstance(first, pd.DataFrame) and bool(first.equals(second))
 
     def _unassigned(self, frame: pd.DataFrame) -> list[str]:
         """Return the columns that have no role, and may therefore be features."""
