@@ -16,6 +16,7 @@ from riskzoo_experiments.comparison.candidates import (
     require_few,
 )
 from riskzoo_experiments.comparison.family import Family, Tuning
+from riskzoo_experiments.comparison.goal import MEAN
 from riskzoo_experiments.comparison.standing import Standing, mean_loss
 from riskzoo_experiments.comparison.tuning import Tuner
 from riskzoo_training import BackboneEncoder
@@ -58,6 +59,8 @@ def train_candidates(
             candidates = list_candidates(data, tried, optimizers)[1:]
         l2 = first[0].tuning.l2
         search = family.has_few_rows or l2 > family.first_penalties[0]
+        # Where the mean is the goal, the default risks only show the trade, at the mean's penalty.
+        search &= bool(risks) or goal.name != MEAN or any(each.is_robust for each in candidates)
         if goal.needs_groups and isinstance(family.data.encoder, BackboneEncoder):
             # Few rows decide what is learnt of a small group, whatever penalty suited the mean.
             l2, search = max(l2, family.first_penalties[0]), True

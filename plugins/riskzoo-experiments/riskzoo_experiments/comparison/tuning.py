@@ -105,7 +105,9 @@ class Tuner:
 
     def _search(self, candidate: Candidate, start: Standing) -> list[Standing]:
         tried: list[Standing] = []
-        for way in (1, -1):
+        # A fit that ran out of steps would fare worse still under a weaker penalty.
+        converged = all(run.training.get("converged", True) for run in start.runs)
+        for way in (1, -1) if converged else (1,):
             last, power = start, round(math.log10(start.tuning.l2)) + way
             while power in _PENALTY_POWERS:
                 step = [(candidate, replace(start.tuning, l2=10.0**power))]
