@@ -207,6 +207,21 @@ def test_the_penalty_is_followed_to_its_optimum_and_shown():
     assert "Tuning chose l2=10 " in " ".join(str(result).split())
 
 
+def test_no_penalty_is_searched_for_risks_that_only_show_the_trade():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(120, 20))
+    result = compare(halves(x, x[:, 0] + rng.exponential(2, 120)), "mean", model="linear")
+    assert len(result.standings) > 1
+    assert {each.tuning.l2 for each in result.standings} == {result.mean.tuning.l2}
+
+
+def test_a_base_that_the_loss_does_not_allow_is_named_by_its_row():
+    frame = pd.DataFrame({"x": np.arange(50.0), "y": np.arange(50) % 30, "old": 1.0})
+    frame.loc[37, "old"] = -0.5
+    with pytest.raises(RiskzooError, match=r"Row 37 of the \w+ split has the --base -0.5"):
+        train(table(frame, base="old"), loss="poisson")
+
+
 def test_a_base_is_a_baseline_that_the_winner_must_beat(cli, tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"site": rng.choice(["a", "b"], 4000), "x": rng.normal(size=4000)})

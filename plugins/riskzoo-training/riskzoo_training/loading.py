@@ -17,7 +17,7 @@ from riskzoo_core import (
     model_preprocessing,
     registry,
 )
-from riskzoo_functionals import MAX_GROUPS, intersect, unsuitable_rows
+from riskzoo_functionals import MAX_GROUPS, as_outputs, intersect, unsuitable_rows
 from riskzoo_tables import SparseRows
 from riskzoo_training.holding_out import with_validation
 
@@ -71,7 +71,7 @@ def load_data(
 
 
 def require_suitable(name: str, rows: Split, loss: Loss | str) -> None:
-    """Refuse a split's first bad weight, or first target or exposure that the loss cannot take."""
+    """Refuse a split's first bad weight, or a target, exposure or base that the loss rejects."""
     faults = list(unsuitable_rows(loss, rows.targets, rows.exposure))
     if rows.weights is not None:
         if (wrong := (~rows.weights.isfinite() | (rows.weights < 0)).cpu().numpy()).any():
@@ -79,6 +79,13 @@ def require_suitable(name: str, rows: Split, loss: Loss | str) -> None:
         elif not rows.weights.any():
             raise RiskzooError(f"Every weight of the {name} split is 0, so no row would count.")
     columns = {"target": rows.targets, "exposure": rows.exposure, "weight": rows.weights}
+    if rows.base is not None and rows.targets.is_floating_point():
+        columns["--base"] = base = rows.base.double().reshape(-1)
+        # A prediction of 0 is always taken, as the least that the loss allows.
+        if (wrong := (~as_outputs(loss, base).isfinite() & (base != 0)).cpu().numpy()).any():
+            faults.append(
+                ("--base", wrong, f"the {registry.spec_of(loss)} loss does not allow it.")
+            )
     for role, wrong, reason in faults:
         if role == "target" and rows.source is not None:
             rows.source.refuse_target(wrong, reason)
