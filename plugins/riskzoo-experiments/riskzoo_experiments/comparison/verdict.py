@@ -123,6 +123,8 @@ def _evidence(findings: Findings, rival: Standing) -> Iterator[str]:
 
 def _against(findings: Findings, baseline: Standing) -> str:
     outcome = "beats" if _beats(findings, baseline) else "does not clearly beat"
+    if verdict_of(_difference(findings, findings.winner, baseline)) == "worse":
+        outcome = "is clearly worse than"
     difference = _change(findings, findings.winner, baseline)
     return f"It {outcome} {in_words(findings, baseline)}: {difference}."
 
