@@ -78,6 +78,16 @@ def test_a_plain_run_is_one_file_that_lightgbm_reads(cli, tmp_path, monkeypatch)
         export_lightgbm(train("minority_group", "mean"), "other")
 
 
+def test_a_run_on_a_built_in_dataset_fills_blanks_alike(tmp_path):
+    run = train("minority_group", "mean", model=QUICK)
+    export_lightgbm(run, tmp_path / "trees")
+    names = list(run.encoder.columns)
+    new = pd.DataFrame(np.random.default_rng(0).normal(size=(20, len(names))), columns=names)
+    new.iloc[:3, 0] = np.nan
+    found = runpy.run_path(tmp_path / "trees/predict.py")["predict"](new)
+    pd.testing.assert_frame_equal(found, run.predict(new), rtol=1e-6, check_dtype=False)
+
+
 def test_numbers_that_training_spelt_otherwise_are_never_misread(tmp_path):
     lines = [f"1.{k:03},5;{k % 50}%;{k},25" for k in range(200)]
     (tmp_path / "rows.csv").write_text("\n".join(["cost;share;y", *lines]))

@@ -46,11 +46,11 @@ def _describe_inputs(run: Run, model: Boosted) -> dict[str, Any]:
     if encoder is None:
         count = run.config["model_context"]["in_features"]
         columns = [{"name": f"x{place}", "kind": "number"} for place in range(count)]
-    elif not encoder.native or isinstance(encoder, BackboneEncoder):
+    elif isinstance(encoder, BackboneEncoder) or encoder.feature_names != encoder.columns:
         raise RiskzooError("This run's inputs are made by code that LightGBM does not have.")
     else:
         columns = [
-            *map(asdict, encoder.numbers),
+            *(asdict(n) | ({"fill": None} if encoder.native else {}) for n in encoder.numbers),
             *({"name": c.name, "kind": "category", "levels": c.levels} for c in encoder.categories),
         ]
     base = asdict(encoder.amount) if encoder and encoder.amount else {}

@@ -38,7 +38,10 @@ def predict(frame: pd.DataFrame) -> pd.DataFrame:
 
 def input_matrix(frame: pd.DataFrame, inputs: dict[str, Any]) -> Any:
     """Return the table's columns as numbers, then any base, then the features of two columns."""
-    columns = [encoded(frame[each["name"]], each) for each in inputs["columns"]]
+    columns = []
+    for each in inputs["columns"]:
+        values, fill = encoded(frame[each["name"]], each), each.get("fill")
+        columns.append(values if fill is None else np.where(np.isnan(values), fill, values))
     columns += list(base(frame, inputs).T) if inputs["base"] else []
     columns += [paired(columns[p["first"]], columns[p["second"]], p) for p in inputs["pairs"]]
     return np.column_stack(columns)
