@@ -23,7 +23,7 @@ def quick(data, *arguments, **options):
 
 
 def alarms(run):
-    """A robust risk makes even a useful model overconfident, and the note on that is no alarm."""
+    """A risk can bend the probabilities of a useful model too, so that note is no alarm."""
     return [note for note in run.notes if "bent the probabilities" not in note]
 
 
@@ -44,7 +44,7 @@ def accuracy(run):
     ],
 )
 def test_cvar_on_noisy_labels_says_that_a_constant_is_best(optimizer, model):
-    (note,) = quick(clusters(2, 2000, noise=0.2), "cvar:alpha=0.1", optimizer, model).notes
+    (note,) = alarms(quick(clusters(2, 2000, noise=0.2), "cvar:alpha=0.1", optimizer, model))
     assert "a constant is the best model" in note
     assert "Try a larger alpha" in note
 

@@ -117,12 +117,14 @@ def test_few_or_equal_rows_still_make_one_graph(n):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in kilobytes")
 def test_marginal_dro_trains_on_100_000_rows_in_under_2_gb():
     script = """
-import resource, torch
+import torch
 from riskzoo_core import Data, Split, train
 x = torch.randn(100_000, 20, generator=torch.Generator().manual_seed(0))
 data = Data({"train": Split(x, x.sum(1) + x[:, 0].relu())})
 run = train(data, "cvar", "marginal_dro", epochs=2, confidence=None, device="cpu")
-print(run.outcomes["train"].losses.mean(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+# getrusage would count the peak of the process that started this one.
+peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+print(run.outcomes["train"].losses.mean(), peak)
 """
     loss, kilobytes = subprocess.check_output([sys.executable, "-c", script]).split()
     assert float(loss) < 0.2
