@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.descent import capped
 from riskzoo_optimizers.convex.kinks import follow_kinks
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
+from riskzoo_optimizers.convex.quasi_newton import run_lbfgs
 from riskzoo_optimizers.convex.solver import LinearSolver
 
 _MOST_STEPS = 2000
@@ -188,9 +188,7 @@ class _Search:
             length = float(np.linalg.norm(point)) or 1.0
             options = {"maxcor": _MEMORY, "maxls": 50, "ftol": tol, "gtol": 0}
             options |= {"maxiter": self.budget - self.steps, "maxfun": 50 * self.budget}
-            result = scipy.optimize.minimize(
-                relative, point.ravel() / length, jac=True, method="L-BFGS-B", options=options
-            )
+            result = run_lbfgs(relative, point.ravel() / length, options)
             self.steps += max(result.nit, 1)
             gain = value / size - result.fun
             if gain > 0:

@@ -10,6 +10,7 @@ from riskzoo_optimizers.convex.arrays import Floats, cholesky
 from riskzoo_optimizers.convex.conjugate import ConjugateGradients
 from riskzoo_optimizers.convex.hessian import Hessian
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
+from riskzoo_optimizers.convex.quasi_newton import run_lbfgs
 from riskzoo_optimizers.convex.smoothing import Point
 
 _MOST_TRIALS = 30
@@ -105,9 +106,7 @@ class QuasiNewtonDescent(IterativeDescent):
         steepest = math.sqrt(accuracy * abs(point.weighted) / point.coefficients.size)
         most = min(_LONG_ROUND * self.usual_steps, self.budget - self.steps)
         options = {"maxcor": _MEMORY, "maxiter": most, "ftol": 0, "gtol": steepest, "maxls": 40}
-        result = scipy.optimize.minimize(
-            evaluate, point.coefficients.ravel(), jac=True, method="L-BFGS-B", options=options
-        )
+        result = run_lbfgs(evaluate, point.coefficients.ravel(), options)
         self.steps += result.nit
         return Point(objective, result.x.reshape(shape)), result.nit < most
 
