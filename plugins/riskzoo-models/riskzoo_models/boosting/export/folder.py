@@ -43,6 +43,7 @@ def export_lightgbm(run: Run | str | Path, out: str | Path, overwrite: bool = Fa
 
 def _describe_inputs(run: Run, model: Boosted) -> dict[str, Any]:
     encoder, predictor = run.encoder, run.predictor
+    columns: list[dict[str, Any]]
     if encoder is None:
         count = run.config["model_context"]["in_features"]
         columns = [{"name": f"x{place}", "kind": "number"} for place in range(count)]
