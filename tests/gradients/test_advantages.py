@@ -82,7 +82,11 @@ def test_a_tail_of_exactly_one_episode_still_learns():
     assert advantages("cvar:alpha=0.25", [4, 0, 6, 9]).tolist() == pytest.approx([2, -6, 2, 2])
 
 
-@pytest.mark.parametrize("risk", ["cvar:alpha=0.4", "evar:alpha=0.7", own_mean_deviation], ids=str)
+@pytest.mark.parametrize(
+    "risk",
+    ["cvar:alpha=0.4", "evar:alpha=0.7", own_mean_deviation],
+    ids=lambda risk: getattr(risk, "__name__", None),
+)
 def test_dim_and_mask_equal_one_call_for_each_group(risk):
     generator = torch.Generator().manual_seed(1)
     rewards = torch.randn(9, 4, dtype=torch.float64, generator=generator)
