@@ -50,7 +50,9 @@ OTHERS = [
 
 
 @pytest.mark.parametrize(
-    "risk", [*built_in(), *OTHERS, own_mean_deviation, OwnThreshold()], ids=str
+    "risk",
+    [*built_in(), *OTHERS, own_mean_deviation, OwnThreshold()],
+    ids=lambda risk: getattr(risk, "__name__", None),
 )
 def test_the_exact_gradient_of_a_bandit(risk):
     function, shares = registry.as_risk(risk), COUNTS.double() / COUNTS.sum()
