@@ -98,7 +98,7 @@ def suits(risk, optimizer, model, kind):
     if (optimizer, kind) == ("marginal_dro", "images"):
         return False
     if optimizer == "lbfgs" and risk in ("trimmed", "inverted_cvar", "doro"):
-        return kind == "numbers"
+        return kind == "numbers"  # Classes need a penalty, which the refused cases lack.
     return optimizer in ("auto", "first_order", "rolling") or risk in ACCEPTED[optimizer]
 
 
@@ -125,7 +125,7 @@ def test_every_pair_trains_or_is_refused_with_those_that_do(optimizer, model, ki
             with pytest.raises(
                 UnsuitableError, match=r"It \w+ .*These optimizers do: .*first_order"
             ):
-                quick(data, risk, optimizer, model, epochs=2, batch_size=40)
+                quick(data, risk, optimizer, model, epochs=2, batch_size=40, l2=0)
 
 
 @slow
