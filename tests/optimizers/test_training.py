@@ -115,7 +115,7 @@ def suits(risk, optimizer, model, kind):
 )
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_pair_trains_or_is_refused_with_those_that_do(optimizer, model, kind):
-    data = small(kind)
+    data, penalty = small(kind), {"l2": 0} if optimizer == "lbfgs" else {}
     for risk in built_in("functionals"):
         if suits(risk, optimizer, model, kind):
             run = quick(data, risk, optimizer, model, epochs=2, batch_size=40)
@@ -125,7 +125,7 @@ def test_every_pair_trains_or_is_refused_with_those_that_do(optimizer, model, ki
             with pytest.raises(
                 UnsuitableError, match=r"It \w+ .*These optimizers do: .*first_order"
             ):
-                quick(data, risk, optimizer, model, epochs=2, batch_size=40, l2=0)
+                quick(data, risk, optimizer, model, epochs=2, batch_size=40, **penalty)
 
 
 @slow
