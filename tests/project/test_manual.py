@@ -10,7 +10,7 @@ import pytest
 from project.optional import skip_without_optional_libraries
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SOURCES = [*ROOT.glob("riskzoo_core/**/*.py"), *ROOT.glob("plugins/*/riskzoo_*/**/*.py")]
 
 
