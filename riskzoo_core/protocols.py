@@ -1,6 +1,6 @@
 """What a component must offer. Components match by shape and inherit from nothing.
 
-docs/plugins.md lists what each kind may offer beyond this, and the traits that it may declare.
+docs/reference/plugins.md lists what else each kind may offer, and the traits it may declare.
 """
 
 from __future__ import annotations

@@ -19,8 +19,12 @@ def module_name(file):
     return ".".join(parts[2:] if parts[0] == "plugins" else parts).removesuffix(".__init__")
 
 
+def page_name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_the_snippets_of_a_page_run(page, cli, tmp_path, monkeypatch, fresh_registry):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
@@ -36,7 +40,7 @@ def test_the_snippets_of_a_page_run(page, cli, tmp_path, monkeypatch, fresh_regi
                 assert result.exit_code == 0, f"riskzoo {line}: {result.stderr}"
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=page_name)
 def test_links_lead_to_files(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
