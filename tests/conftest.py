@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import simulated_gpu
 import torch
 from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
@@ -24,9 +25,31 @@ torch.set_num_threads(1)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--simulate-gpu", action="store_true", help="run on tests/simulated_gpu.py")
+
+
+def pytest_configure(config):
+    if config.getoption("--simulate-gpu"):
+        simulated_gpu.install()
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    simulated = item.config.getoption("--simulate-gpu") and "gpu" in item.fixturenames
+    if item.get_closest_marker("gpu") and not (simulated or torch.cuda.is_available()):
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def gpu(request):
+    """The name of the GPU. A test marked ``gpu`` that does not ask for it needs real CUDA."""
+    return simulated_gpu.NAME if request.config.getoption("--simulate-gpu") else "cuda"
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, gpu):
+    """Runs a test on the CPU and on the GPU."""
+    return gpu if request.param == "gpu" else "cpu"
 
 
 @pytest.fixture

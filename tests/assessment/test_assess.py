@@ -35,9 +35,9 @@ def test_any_array_of_losses_is_accepted(convert):
 
 
 @pytest.mark.gpu
-def test_losses_and_groups_may_be_on_a_gpu():
-    losses = torch.tensor(OLD, device="cuda", requires_grad=True)
-    found = assess(losses, groups=torch.arange(600, device="cuda") % 2)
+def test_losses_and_groups_may_be_on_a_gpu(gpu):
+    losses = torch.tensor(OLD, device=gpu, requires_grad=True)
+    found = assess(losses, groups=torch.arange(600, device=gpu) % 2)
     assert found.records() == assess(OLD, groups=np.arange(600) % 2).records()
 
 

@@ -42,9 +42,9 @@ def test_a_criterion_that_averages_is_refused(problem):
 
 
 @pytest.mark.gpu
-def test_batches_follow_the_network_to_its_device(problem):
+def test_batches_follow_the_network_to_its_device(problem, gpu):
     network, rows, losses, _ = problem
-    result = assess(network.cuda(), loader=DataLoader(rows, 16), criterion=CRITERION)
+    result = assess(network.to(gpu), loader=DataLoader(rows, 16), criterion=CRITERION)
     assert result.of().losses == pytest.approx(losses.numpy(), abs=1e-4)
 
 

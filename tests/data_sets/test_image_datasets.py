@@ -176,7 +176,6 @@ def test_the_real_cifar_copy_trains_with_noisy_labels(data_dir):
     assert run.outcomes["test"].correct.mean() > 0.25
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_augmentation_gives_every_shift_and_mirror_image(device):
     torch.manual_seed(0)
     image = torch.arange(128.0, device=device).reshape(1, 2, 8, 8)

@@ -179,9 +179,7 @@ def test_a_configured_backend_is_used(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_a_stack_on_cuda_matches_the_cpu():
+def test_a_stack_on_a_gpu_matches_the_cpu(gpu):
     data = make_data(3)
-    on_cpu, on_cuda = (
-        trial(data, "worst_group", 1e-3, device=device) for device in ("cpu", "cuda")
-    )
-    assert_same(*run_grid([on_cuda, on_cpu]).values())
+    on_cpu, on_gpu = (trial(data, "worst_group", 1e-3, device=device) for device in ("cpu", gpu))
+    assert_same(*run_grid([on_gpu, on_cpu]).values())

@@ -19,7 +19,6 @@ def test_a_row_may_belong_to_two_groups():
 
 @on_both_paths
 @pytest.mark.parametrize(("name", "reduce"), [("worst_group", max), ("group_balanced", np.mean)])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_each_attribute_is_taken_by_itself(path, name, reduce, device):
     rng = np.random.default_rng(0)
     losses, groups = rng.normal(size=(5, 30)), rng.integers(3, size=(30, 4))

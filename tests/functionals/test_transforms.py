@@ -3,6 +3,7 @@
 import pytest
 import torch
 from functionals.zoo import EVERY, build, value_and_gradient
+from simulated_gpu import never_waiting
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
@@ -87,13 +88,13 @@ def test_autocast_and_inference_mode_change_nothing(spec):
 
 @pytest.mark.gpu
 @every_risk
-def test_cuda_matches_the_cpu_without_waiting(spec):
-    risk, losses = build(spec, 12, "cuda"), LOSSES.cuda()
-    for weights in (None, WEIGHTS.cuda()):
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            found = value_and_gradient(risk, losses, weights=weights, dim=1)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        expected = value_and_gradient(build(spec, 12), LOSSES, weights=weights, dim=1)
+def test_a_gpu_matches_the_cpu_without_waiting(spec, gpu):
+    risk, losses = build(spec, 12, gpu), LOSSES.to(gpu)
+    for columns in ({}, {"weights": WEIGHTS}, {"mask": WEIGHTS > 0}):
+        moved = {name: values.to(gpu) for name, values in columns.items()}
+        with never_waiting(gpu):
+            found = value_and_gradient(risk, losses, dim=1, **moved)
+        expected = value_and_gradient(build(spec, 12), LOSSES, dim=1, **columns)
         assert_close(found, expected, check_device=False)
+        # Columns that are still on the CPU follow the losses.
+        assert_close(value_and_gradient(build(spec, 12), losses, dim=1, **columns), found)

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from components import built_in
 from torch import nn
 
 from riskzoo_core import RiskzooError, advantages, registry, traits_of
@@ -33,13 +34,9 @@ class OwnThreshold(nn.Module):
         return self.level + mean_of((losses - self.level).relu(), weights) / 0.2
 
 
-def built_in():
-    names = [
-        entry.name for entry in registry.entries("functionals") if entry.distribution != "local"
-    ]
-    return [name for name in names if "quantile" not in traits_of(registry.get(name))]
-
-
+BUILT_IN = [
+    name for name in built_in("functionals") if "quantile" not in traits_of(registry.get(name))
+]
 OTHERS = [
     "cvar:alpha=0.3",
     "evar:alpha=0.5",
@@ -51,7 +48,7 @@ OTHERS = [
 
 @pytest.mark.parametrize(
     "risk",
-    [*built_in(), *OTHERS, own_mean_deviation, OwnThreshold()],
+    [*BUILT_IN, *OTHERS, own_mean_deviation, OwnThreshold()],
     ids=lambda risk: getattr(risk, "__name__", None),
 )
 def test_the_exact_gradient_of_a_bandit(risk):
@@ -148,8 +145,8 @@ def test_bad_input_is_refused_and_equal_rewards_are_not():
 
 
 @pytest.mark.gpu
-def test_cuda_gives_the_same_advantages():
+def test_a_gpu_gives_the_same_advantages(gpu):
     rewards = torch.randn(4, 32)
     for risk in ("cvar:alpha=0.25", "evar", own_mean_deviation):
-        found = advantages(risk, rewards.cuda(), dim=1)
-        torch.testing.assert_close(found, advantages(risk, rewards, dim=1).cuda())
+        found = advantages(risk, rewards.to(gpu), dim=1)
+        torch.testing.assert_close(found, advantages(risk, rewards, dim=1).to(gpu))

@@ -15,6 +15,7 @@ from gradients.problems import (
     ours,
     rows,
 )
+from simulated_gpu import never_waiting
 from torch import nn
 
 from riskzoo_core import backward, registry
@@ -22,23 +23,23 @@ from riskzoo_core import backward, registry
 pytestmark = pytest.mark.gpu
 
 
-def rows_on_the_card(count):
-    return [part.cuda() for part in rows(count)]
+def rows_on(device, count):
+    return [part.to(device) for part in rows(count)]
 
 
 @pytest.mark.parametrize("size", [None, 7])
-def test_every_risk_has_the_single_pass_gradient(size):
-    model, (x, y) = network().cuda(), rows_on_the_card(45)
+def test_every_risk_has_the_single_pass_gradient(size, gpu):
+    model, (x, y) = network().to(gpu), rows_on(gpu, 45)
     for risk in every_risk():
-        columns = {name: values.cuda() for name, values in columns_for(risk, 45).items()}
+        columns = {name: values.to(gpu) for name, values in columns_for(risk, 45).items()}
         expected = ordinary(risk, model, cross_entropy, x, y, **columns)
         with as_if_large():
             for _ in range(2):
                 assert_same(ours(risk, model, cross_entropy, x, y, size, **columns), expected)
 
 
-def test_dropout_and_batch_norm_are_replayed():
-    model, (x, y) = network(nn.BatchNorm1d(16), nn.Dropout()).cuda(), rows_on_the_card(48)
+def test_dropout_and_batch_norm_are_replayed(gpu):
+    model, (x, y) = network(nn.BatchNorm1d(16), nn.Dropout()).to(gpu), rows_on(gpu, 48)
     plain = deepcopy(model)
     torch.manual_seed(0)
     value = registry.get("cvar")(cross_entropy(torch.cat([plain(p) for p in x.split(8)]), y))
@@ -49,7 +50,7 @@ def test_dropout_and_batch_norm_are_replayed():
 
 
 def test_half_precision_with_a_scaler_drops_rows():
-    model, (x, y) = network().float().cuda(), rows_on_the_card(40)
+    model, (x, y) = network().float().cuda(), rows_on("cuda", 40)
     scaler = torch.amp.GradScaler(init_scale=256)
     with torch.autocast("cuda", torch.float16):
         _, expected = ordinary("cvar", model, cross_entropy, x.float(), y)
@@ -59,15 +60,12 @@ def test_half_precision_with_a_scaler_drops_rows():
     torch.testing.assert_close(found / 256, expected, rtol=0.02, atol=0.005)
 
 
-def test_the_ordinary_step_never_waits_for_the_card():
-    model, (x, y) = network().cuda(), rows_on_the_card(40)
+def test_the_ordinary_step_never_waits_for_the_card(gpu):
+    model, (x, y) = network().to(gpu), rows_on(gpu, 40)
     backward("cvar", model, cross_entropy, x, y)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with never_waiting(gpu):
         value = backward("cvar", model, cross_entropy, x, y)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert value.is_cuda
+    assert value.device.type == gpu
 
 
 def test_memory_follows_the_micro_batch():

@@ -68,7 +68,6 @@ def step_like_the_ordinary(model, sizes, device="cpu"):
     return sum(seen)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("sizes", [16, 8, [7, 6, 3]], ids=str)
 @pytest.mark.parametrize("layers", [*SKIPPING, *KEEPING])
 def test_the_gradient_and_the_random_state_are_those_of_the_ordinary_step(layers, sizes, device):

@@ -227,9 +227,9 @@ def test_a_backbone_must_suit_a_column(metadata, text_backbone, backbone):
 
 
 @pytest.mark.gpu
-def test_a_card_gives_the_same_features(metadata, backbone, text_backbone, cache):
+def test_a_card_gives_the_same_features(metadata, backbone, text_backbone, cache, gpu):
     found = []
-    for device in ("cpu", "cuda"):
+    for device in ("cpu", gpu):
         dataset = table(metadata, [backbone, text_backbone], texts="site")
         dataset.feature_device = device
         found.append(dataset.load(0).splits["train"].inputs)
@@ -238,8 +238,8 @@ def test_a_card_gives_the_same_features(metadata, backbone, text_backbone, cache
         } == {device}
         shutil.rmtree(cache)
     torch.testing.assert_close(*found, atol=1e-2, rtol=1e-2)
-    train(dataset, l2=0.1, device="cuda", out="run")
-    assert len(load_run("run", device="cuda").predict(metadata)) == 20
+    train(dataset, l2=0.1, device=gpu, out="run")
+    assert len(load_run("run", device=gpu).predict(metadata)) == 20
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 from optimizers.methods import GROUPS, OPTIONS, ROWS, X, Y, batches, build, run, weigh
+from simulated_gpu import never_waiting
 
 from riskzoo_core import RiskOptimizer, RiskzooError, across_ranks, registry
 from riskzoo_core.errors import DivergedError
@@ -146,19 +147,16 @@ def test_after_the_first_step_nothing_is_read_from_the_device(name):
 
 @pytest.mark.gpu
 @every_method
-def test_cuda_agrees_with_the_cpu_and_never_waits(name):
-    w, method = build(name, "cuda")
+def test_a_gpu_agrees_with_the_cpu_and_never_waits(name, gpu):
+    w, method = build(name, gpu)
     torch.testing.assert_close(
         run(w, method, range(5)).cpu(), run(*build(name), range(5)), atol=1e-3, rtol=0
     )
-    assert all(value.is_cuda for value in method.state.values())
-    losses, rows = torch.rand(50, device="cuda"), torch.arange(50, device="cuda")
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    assert all(value.device.type == gpu for value in method.state.values())
+    losses, rows = torch.rand(50, device=gpu), torch.arange(50, device=gpu)
+    with never_waiting(gpu):
         for _ in batches(method, range(20)):
             method.objective(losses, rows)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 @every_method

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from components import built_in
 from optimizers.problems import as_problem, classification, regression
 
 from riskzoo_core import Data, RiskzooError, Split, registry, train
@@ -33,10 +34,6 @@ ACCEPTED = {
     "group_dro": {"worst_group"},
     "tilted": {"entropic"},
 }
-
-
-def built_in(kind):
-    return [e.name for e in registry.entries(kind) if str(e.target).startswith("riskzoo_")]
 
 
 def small(kind, rows=120, unit=1.0):

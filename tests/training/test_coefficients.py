@@ -26,7 +26,6 @@ def test_an_exact_rule_is_given_in_the_users_units(rows):
     assert found["(intercept)"] + found["site=a"] == pytest.approx(500, rel=1e-5)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_the_coefficients_give_the_predictions(rows, classes, device):
     noisy = rows["y"] * np.random.default_rng(1).lognormal(0, 0.3, len(rows))

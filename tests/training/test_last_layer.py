@@ -34,7 +34,6 @@ def test_the_mean_gives_least_squares_and_nothing_else_moves(bias):
 
 
 @pytest.mark.parametrize("outputs", [1, 2])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_groups_from_a_loader_give_weighted_logistic_regression(outputs, device):
     model, (inputs, scores) = network(outputs).to(device), rows()
     targets, groups = (scores > 0).long(), (inputs[:, 0] > 1).long()

@@ -46,7 +46,6 @@ def test_a_run_that_began_with_dense_inputs_resumes(shops, tmp_path):
     assert train(table(shops), l2=0.01, out=tmp_path / "run", resume=True).records == first.records
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
     ("model", "options"),
     [

@@ -120,7 +120,7 @@ def test_mistakes_name_their_cause(options, cause):
 
 
 @pytest.mark.gpu
-def test_cuda_trains_as_the_cpu_does():
+def test_a_gpu_trains_as_the_cpu_does(gpu):
     options = {"risk": "cvar:alpha=0.5", "model": "mlp", "epochs": 5}
-    cpu, cuda = (train(regression(), device=d, **options).outcomes["test"] for d in ("cpu", "cuda"))
+    cpu, cuda = (train(regression(), device=d, **options).outcomes["test"] for d in ("cpu", gpu))
     assert cuda.predictions == pytest.approx(cpu.predictions, abs=1e-2)

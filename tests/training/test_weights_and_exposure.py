@@ -125,7 +125,6 @@ def test_an_epoch_holds_each_row_as_often_as_its_weight_says():
     [{}, {"model": "mlp", "epochs": 30}],
     ids=str,
 )
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_rate_is_learned_whatever_the_unit_of_exposure(options, device):
     rng = np.random.default_rng(0)
     x, days = rng.normal(size=(250, 1)), np.r_[0, rng.uniform(1, 3650, 249)]

@@ -12,7 +12,10 @@ _SHARE_OF_FREE_MEMORY = 0.5
 
 
 def choose_device(name: str) -> torch.device:
-    """Resolve ``auto``, ``cpu``, ``mps``, ``cuda`` or ``cuda:N``; under torchrun, a card each."""
+    """Resolve ``auto``, ``cpu``, ``mps``, ``cuda``, ``cuda:N`` or torch's other accelerator.
+
+    Under torchrun, each process gets its own CUDA card.
+    """
     # No backend of torch.distributed can exchange tensors that are on MPS.
     alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
     if name == "auto":
@@ -25,6 +28,9 @@ def choose_device(name: str) -> torch.device:
         raise RiskzooError("Several processes cannot work together on mps. Use --device cpu.")
     if name in ("cpu", "mps"):
         return torch.device(name)
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is not None and name == accelerator.type != "cuda":
+        return torch.device(name, 0)
     if kind != "cuda" or not (number or "0").isdigit():
         raise unknown("device", name, ["auto", "cpu", "cuda", "mps"])
     index, cards = int(number or os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
@@ -40,8 +46,8 @@ def keep_on(device: torch.device, rows: Rows) -> Rows:
     """Move rows to the device once, if they leave room there for the model's work."""
     if not isinstance(rows, Tensor):
         return rows
-    if device.type == "cuda":
-        free, _ = torch.cuda.mem_get_info(device)
+    if memory := getattr(torch.get_device_module(device), "mem_get_info", None):
+        free, _ = memory(device)
         if rows.nbytes > free * _SHARE_OF_FREE_MEMORY:
             return rows
     return rows.to(device)

@@ -187,7 +187,6 @@ def test_many_coefficients_are_left_to_conjugate_gradients():
     assert (report["method"], report["converged"]) == ("cg", True)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_model_keeps_its_type_and_device_and_the_rows_are_unchanged(dtype, device):
     x, y = rows(2)
