@@ -152,3 +152,14 @@ def test_a_prediction_is_the_same_to_the_last_bit_wherever_its_row_stands():
     whole = run.predict(rows).prediction
     for part in (rows[::-1], rows[5:6], rows[100:107]):
         assert run.predict(part).prediction.equals(whole[part.index])
+
+
+@pytest.mark.parametrize(("trained", "given"), [(1, 365), (365, 1), (12, 1), (1, 1), (365, 365)])
+def test_an_exposure_in_another_unit_is_named(caplog, trained, given):
+    random = np.random.default_rng(0)
+    years = random.uniform(0.01, 1, 200)
+    frame = pd.DataFrame({"x": random.normal(size=200), "claims": random.poisson(2 * years)})
+    table = {"path": frame.assign(time=trained * years), "target": "claims", "exposure": "time"}
+    run = train(registry.get("table", **table), loss="poisson", l2=0, confidence=None)
+    run.predict(frame.assign(time=given * years).head(20))
+    assert ("'time' is far from" in caplog.text) == (trained != given)

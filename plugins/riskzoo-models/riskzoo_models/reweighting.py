@@ -7,8 +7,8 @@ the class. The rows that it gets wrong are mostly those where that rule fails.
 from dataclasses import replace
 from typing import Any
 
+import scipy
 import torch
-from scipy.optimize import brentq
 from torch import Tensor
 
 from riskzoo_core import Data, OptimizerPlan, Problem, Split, UnsuitableError, registry, takes
@@ -127,7 +127,7 @@ class AFR(_Reweighting):
         gamma = self.gamma
         if gamma is None:
             crosses = excess(0) < 0 < excess(_MOST_GAMMA)
-            gamma = float(brentq(excess, 0, _MOST_GAMMA)) if crosses else 0.0
+            gamma = float(scipy.optimize.brentq(excess, 0, _MOST_GAMMA)) if crosses else 0.0
         return weights(gamma), {"gamma": gamma}
 
 

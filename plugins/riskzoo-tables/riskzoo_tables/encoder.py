@@ -33,7 +33,7 @@ class TableEncoder:
         base: The column of an existing model's predictions, or the stem of ``<base>_<class>``.
         id_column: The column that names the rows, which ``predict`` copies.
         amount: How a target of numbers was spelt.
-        weight, exposure: The columns with those roles, and how their numbers were spelt.
+        weight, exposure: The columns with those roles, with their spelling and range.
         groups: The columns to report by, with the edges of any bands.
 
     >>> import pandas as pd

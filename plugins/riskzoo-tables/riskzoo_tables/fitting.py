@@ -146,8 +146,9 @@ def _require_task(frame: pd.DataFrame, name: str, parsed: Parsed, task: str | No
 
 
 def fit_amount(frame: pd.DataFrame, name: str) -> Number:
-    """Describe how a column that must hold numbers is spelt."""
-    return Number(str(name), **_spelling(columns.parse_column(frame, name)))
+    """Describe the spelling and the range of a column that must hold numbers."""
+    parsed = columns.parse_column(frame, name)
+    return _number(frame, name, parsed.values, _spelling(parsed)) or Number(str(name))
 
 
 def _is_amount(name: str, values: NDArray[np.float64]) -> bool:

@@ -15,6 +15,7 @@ from riskzoo_tables.features import Category, Number
 from riskzoo_tables.sparse import MAX_MATRIX_BYTES, SparseRows
 
 _OVERFLOW = 1e20
+_SMALL_EXPOSURE = 5
 
 _log = logging.getLogger(__name__)
 
@@ -136,10 +137,22 @@ def _numbers(frame: pd.DataFrame, name: str, number: Number) -> NDArray[np.float
 
 def _check_number(frame: pd.DataFrame, name: str, number: Number, values: NDArray[Any]) -> None:
     _check_blanks(frame, name, np.isnan(values), number.flag_missing)
-    if number.low is not None and number.high is not None:
-        margin = number.high - number.low + 1e-9 * abs(number.high)
-        far = (values < number.low - margin) | (values > number.high + margin)
-        _count(frame, name, far, "far outside the range of the training rows")
+    _count(frame, name, _far_outside(number, values), "far outside the range of the training rows")
+
+
+def check_exposures(frame: pd.DataFrame, name: str, number: Number, values: NDArray[Any]) -> None:
+    """Warn of exposures that seem to be in another unit than in training, such as days."""
+    # A larger unit moves every value towards 0, which is never far from the training range.
+    all_small = len(values) > 1 and values.max() < number.fill / _SMALL_EXPOSURE
+    what = f"far from its training value of about {number.fill:g}, as if in another unit,"
+    _count(frame, name, (values > 0) & (_far_outside(number, values) | all_small), what)
+
+
+def _far_outside(number: Number, values: NDArray[Any]) -> NDArray[np.bool_]:
+    if number.low is None or number.high is None:
+        return np.zeros(len(values), bool)
+    margin = number.high - number.low + 1e-9 * abs(number.high)
+    return (values < number.low - margin) | (values > number.high + margin)
 
 
 def _codes(frame: pd.DataFrame, name: str, category: Category, check: bool) -> NDArray[np.int64]:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from riskzoo_core import RiskzooError
 from riskzoo_tables import columns
 from riskzoo_tables.features import Number
-from riskzoo_tables.matrix import amounts
+from riskzoo_tables.matrix import amounts, check_exposures
 
 
 def read_weights(frame: pd.DataFrame, column: Number | str) -> NDArray[np.float64]:
@@ -29,6 +29,8 @@ def read_exposures(
     if targets is not None:
         reason = "the row's target is not 0, and nothing can happen without exposure. Correct it."
         columns.refuse(frame, name, (values == 0) & (np.asarray(targets) != 0), reason)
+    if isinstance(column, Number):
+        check_exposures(frame, name, column, values)
     return values
 
 
