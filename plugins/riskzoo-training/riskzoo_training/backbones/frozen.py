@@ -33,7 +33,7 @@ _ITEMS_A_WRITE = 256
 
 @dataclass(frozen=True)
 class Frozen:
-    """A backbone that is never trained. docs/plugins.md says what one must offer."""
+    """A backbone that is never trained. docs/reference/plugins.md says what one must offer."""
 
     backbone: Any
 
