@@ -2,11 +2,14 @@
 
 Run ``python -m benchmarks._growth [TEXT]`` for the jobs whose command holds that text. Each size
 runs in a new process, after a warm-up on a tiny table, so that start-up hides none of the growth.
+Times are CPU seconds, so that idle cores hide none either.
 """
 
 import os
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from tempfile import TemporaryDirectory
@@ -79,8 +82,10 @@ def cost(line: str, dimension: str, size: int) -> Measurement:
                 run(TRAIN)
             models = range(shape.get("models", 1) * line.startswith(EVALUATE))
             whole = " --prediction m".join([line, *map(str, models)])
+            start = time.process_time()
             result = measure(Case(line, dimension, partial(run, whole), rounds=1))
-    return result
+            seconds = time.process_time() - start
+    return replace(result, ours=seconds)
 
 
 def in_new_process(*arguments) -> Measurement:
@@ -97,13 +102,13 @@ def main(match: str = "") -> None:
             if match not in f"{line} {dimension}":
                 continue
             small, large = (in_new_process(line, dimension, count) for count in (size, 10 * size))
-            time, memory = large.ours / small.ours, large.peak_bytes / max(small.peak_bytes, 1)
+            slower, larger = large.ours / small.ours, large.peak_bytes / max(small.peak_bytes, 1)
             most = MOST_GROWTH.get(dimension, 15)
             print(
                 f"| {line} | {size:,}, {10 * size:,} {dimension} "
-                f"| {small.ours:.2f}, {large.ours:.2f} | {time:.1f} "
-                f"| {small.peak_bytes / 1e6:.0f}, {large.peak_bytes / 1e6:.0f} | {memory:.1f} "
-                f"| {most}{' missed' * (max(time, memory) > most)} |",
+                f"| {small.ours:.2f}, {large.ours:.2f} | {slower:.1f} "
+                f"| {small.peak_bytes / 1e6:.0f}, {large.peak_bytes / 1e6:.0f} | {larger:.1f} "
+                f"| {most}{' missed' * (max(slower, larger) > most)} |",
                 flush=True,
             )
 
