@@ -7,9 +7,9 @@ from typer import Exit, Option
 
 from riskzoo_assessment import options as report_options
 from riskzoo_core import RiskzooError, options, tell, to_json
+from riskzoo_gradients import progress_bar
 from riskzoo_tables import options as table_options
 from riskzoo_training import options as training_options
-from riskzoo_training import progress_bar
 
 Jobs = Annotated[
     int | None, Option(metavar="N", help="Processes [default: several only for a long grid].")

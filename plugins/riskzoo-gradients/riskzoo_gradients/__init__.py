@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from riskzoo_gradients.flat import flat_columns, flat_risk, join_columns
     from riskzoo_gradients.planner import planner_of
     from riskzoo_gradients.policy_gradient import advantages
+    from riskzoo_gradients.progress import progress_bar
 else:
     __getattr__, __dir__ = lazy_names(globals())
 
@@ -34,6 +35,7 @@ __all__ = [
     "keep_on",
     "launch",
     "planner_of",
+    "progress_bar",
     "score",
     "send",
 ]

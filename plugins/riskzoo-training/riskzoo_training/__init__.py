@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from riskzoo_training.loading import fingerprint, load_data
     from riskzoo_training.predictor import Predictor
     from riskzoo_training.probabilities import unfit_probabilities
-    from riskzoo_training.progress import progress_bar
     from riskzoo_training.risk_state import fit_risk_parameters, trainable_parameters
     from riskzoo_training.run_folder import read_manifest, read_outcomes, require_free
     from riskzoo_training.runs import Run, load_run
@@ -56,7 +55,6 @@ __all__ = [
     "load_run",
     "make_folds",
     "options",
-    "progress_bar",
     "read_manifest",
     "read_outcomes",
     "read_tensors",

@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from riskzoo_core import RiskzooError, cause, construct, model_factory, parse_spec
-from riskzoo_gradients import choose_device
+from riskzoo_gradients import choose_device, progress_bar
 from riskzoo_tables.images import Member, Source, read_image
 from riskzoo_training.backbones.cache import FeatureCache
 from riskzoo_training.loading import as_bytes
-from riskzoo_training.progress import progress_bar
 
 Item = Source | str
 """An image or a text."""

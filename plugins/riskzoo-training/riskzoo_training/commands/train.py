@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Option
 
 from riskzoo_core import RiskzooError, options, printable, tell
+from riskzoo_gradients import progress_bar
 from riskzoo_tables import options as table_options
 from riskzoo_training import options as training_options
-from riskzoo_training.progress import progress_bar
 
 
 def train(

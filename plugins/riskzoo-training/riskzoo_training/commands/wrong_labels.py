@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Option
 
 from riskzoo_core import RiskzooError, options, tell
+from riskzoo_gradients import progress_bar
 from riskzoo_tables import options as table_options
 from riskzoo_training import options as training_options
 from riskzoo_training.commands.output import check_destination, write_rows
-from riskzoo_training.progress import progress_bar
 
 
 def wrong_labels(
