@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from riskzoo_core import RiskzooError, registry
+from riskzoo_core import RiskzooError, assess, registry, train
 from riskzoo_datasets.table import Table
 from riskzoo_training import with_validation
 
@@ -211,3 +211,91 @@ def test_the_edges_of_bands_come_from_the_training_rows(people):
     data = Table(people, "y", groups="y:quantiles=2", split_by="person", test_from=10).load(0)
     assert data.encoder.groups == ("y:15",)
     assert set(data.splits["test"].groups["y"]) == {"15 or more"}
+
+
+def _noise(count, seed=0):
+    values = np.random.default_rng(seed).normal(size=(count, 4)).round(4)
+    return pd.DataFrame(values, columns=list("abcy"))
+
+
+def _test_ids(table):
+    return table.load(0).splits["test"].ids.tolist()
+
+
+@pytest.mark.parametrize("name", ["claim_id", "Unnamed: 0", "ticket"])
+@pytest.mark.parametrize("repeats", [8, 200])
+def test_the_random_split_keeps_copies_together(name, repeats, caplog):
+    rows = pd.concat([_noise(200), _noise(200)[:repeats]], ignore_index=True)
+    rows[name] = np.arange(len(rows))
+    splits = Table(rows, "y", drop=["ticket"] * (name == "ticket")).load(0).splits
+    assert not set(splits["train"].ids % 200) & set(splits["test"].ids % 200)
+    assert len(set(splits["test"].ids % 200)) == 40
+    assert (splits["test"].clusters is not None) == (repeats == 200)
+    assert f"{repeats} of the {len(rows)} rows repeat an earlier row" in caplog.text
+
+
+def test_the_split_depends_on_neither_the_encoding_nor_the_dropped_columns():
+    rows = pd.concat([_noise(200).assign(kind=list("abcd") * 50, tags=[[1]] * 200)] * 2)
+    native = Table(rows, "y", drop="tags")
+    native.preprocess = "native"
+    assert _test_ids(native) == _test_ids(Table(rows, "y", features="a"))
+
+
+@pytest.mark.parametrize(("width", "flipped"), [(2, 0), (8, 0.1)])
+def test_rows_that_recur_naturally_are_split_one_by_one(width, flipped, caplog):
+    rng = np.random.default_rng(0)
+    shops = pd.DataFrame(rng.integers(4, size=(300, width))[rng.integers(300, size=2000)])
+    shops["y"] = (shops[0] > 1) ^ (rng.random(2000) < flipped)
+    assert _test_ids(Table(shops, "y")) == _test_ids(Table(_noise(2000), "y"))
+    Table(shops[:1500], "y", validation_file=shops[1500:1700], test=shops[1700:]).load(0)
+    assert not caplog.text
+
+
+def test_a_run_of_format_1_gets_its_old_split_even_under_a_shift():
+    shifted = registry.get("outliers", dataset=Table(pd.concat([_noise(100)] * 2), "y"))
+    shifted.format_1 = True
+    assert _test_ids(shifted) == _test_ids(Table(_noise(200), "y"))
+
+
+@pytest.mark.parametrize("cluster", [None, "pair"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_random_split_keeps_every_class_in_training(seed, cluster):
+    rows = _noise(200).assign(pair=np.arange(200) // 2)
+    rows["y"] = [f"c{k}" for k in range(40)] + ["common"] * 160
+    data = Table(rows, "y", cluster=cluster).load(seed)
+    assert len(data.classes) == 41
+    assert data.splits["test"].ids.min() >= 40
+    assert len(with_validation(data, 0.3, seed).splits["train"].targets.unique()) == 41
+
+
+def test_files_that_partly_overlap_are_named(tmp_path, caplog):
+    rows = _noise(300)
+    rows[:200].to_csv(first := tmp_path / "first.csv")
+    rows[190:260].reset_index(drop=True).iloc[:, ::-1].to_csv(second := tmp_path / "second.csv")
+    Table(first, "y", test=second).load(0)
+    assert f"10 of the 70 test rows are also train rows ({second}, line 2)" in caplog.text
+    Table(first, "y", validation_file=rows[195:], test_fraction=0).load(0)
+    assert "5 of the 105 validation rows are also train rows" in caplog.text
+    with pytest.raises(RiskzooError, match="10 of the 50 test rows are also validation rows"):
+        Table(first, "y", validation_file=second, test=rows[250:]).load(0)
+    with pytest.raises(RiskzooError, match="holds the test rows"):
+        Table(first, "y", validation_file=rows[100:]).load(0)
+
+
+def test_a_target_that_a_shift_spoils_is_blamed_on_the_shift():
+    counts = _noise(200).assign(y=np.arange(200) % 30)
+    options = {"loss": "poisson", "l2": 0}
+    with pytest.raises(RiskzooError, match=r"^The shift outliers moved 'y'.*upward=true"):
+        train(Table(counts, "y"), shifts=["outliers"], **options)
+    run = train(Table(counts, "y"), shifts=["outliers:upward=true"], **options)
+    assert run.outcomes["train"].targets.max() > 30
+    counts.loc[7, "y"] = -1
+    with pytest.raises(RiskzooError, match="row 7: 'y' holds '-1'"):
+        train(Table(counts, "y", test_fraction=0), shifts=["outliers"], **options)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category", float])
+def test_a_missing_group_has_the_name_that_it_has_in_a_table(dtype):
+    groups = pd.Series([1.5, None, 1.5, np.nan], dtype=dtype)
+    records = assess(np.arange(4.0), "mean", groups, None).records()
+    assert {(r["group"], r["value"]) for r in records} >= {("1.5", 1), ("(missing)", 2)}

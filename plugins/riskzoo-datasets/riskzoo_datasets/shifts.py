@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core import Data, RiskzooError, ShiftDataset, Split, format_spec, registry
-from riskzoo_tables import SparseRows, dense_columns
+from riskzoo_tables import SourceRows, SparseRows, dense_columns
 
-_SET_BY_TRAINING = ("preprocess", "feature_device")
+_SET_BY_TRAINING = ("preprocess", "feature_device", "format_1")
 
 
 class _Shift:
@@ -121,7 +121,8 @@ class Outliers(_Shift):
 
     The noise is Gaussian, with ``scale`` times the standard deviation of what it is added ``to``:
     by default the targets of a regression and the inputs of a classification. Inputs that are only
-    ever 0 or 1 stay as they are, and pixels stay within 0 to 255.
+    ever 0 or 1 stay as they are, and pixels stay within 0 to 255. With ``upward``, the noise is
+    never negative, so that counts and amounts stay in the range of a loss such as ``poisson``.
     """
 
     _name = "outliers"
@@ -132,11 +133,12 @@ class Outliers(_Shift):
         rate: float = 0.05,
         scale: float = 10.0,
         to: Literal["inputs", "targets"] | None = None,
+        upward: bool = False,
     ) -> None:
         if not 0 < scale < math.inf:
             raise RiskzooError(f"scale must be a positive number, not {scale}.")
-        self.rate, self.scale, self.to = _share(rate), scale, to
-        super().__init__(dataset, rate=rate, scale=scale, to=to)
+        self.rate, self.scale, self.to, self.upward = _share(rate), scale, to, upward
+        super().__init__(dataset, rate=rate, scale=scale, to=to, upward=upward)
 
     def _change(
         self, train: Split, classes: tuple[str, ...] | None, rng: np.random.Generator
@@ -146,7 +148,11 @@ class Outliers(_Shift):
             raise RiskzooError("Classes cannot be outliers. Use label_noise, or to=inputs.")
         if self.to != "inputs" and not classes:
             targets = train.targets if train.targets.is_floating_point() else train.targets.double()
-            return replace(train, targets=self._disturb(targets, rows, _spread(targets), rng))
+            targets, source = self._disturb(targets, rows, _spread(targets), rng), train.source
+            if isinstance(source, SourceRows):
+                remedy = "Write outliers:upward=true, which only raises targets."
+                source = source.with_changed_targets(rows, self._name, remedy)
+            return replace(train, targets=targets, source=source)
         inputs = train.inputs
         if isinstance(inputs, SparseRows):
             dense = self._change(replace(train, inputs=inputs.dense), classes, rng).inputs
@@ -162,6 +168,7 @@ class Outliers(_Shift):
         self, values: Tensor, rows: NDArray[np.int64], spread: Tensor, rng: np.random.Generator
     ) -> Tensor:
         noise = rng.standard_normal((len(rows), *values.shape[1:]), dtype=np.float32)
+        noise = np.abs(noise) if self.upward else noise
         moved = values[rows] + self.scale * spread * torch.from_numpy(noise).to(values.device)
         values = values.clone()
         values[rows] = (moved if values.is_floating_point() else moved.clamp(0, 255)).to(values)

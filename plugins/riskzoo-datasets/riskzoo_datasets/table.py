@@ -11,21 +11,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from riskzoo_core import Data, RiskzooError, Split
-from riskzoo_datasets.division import Choice, choose_rows, times_if_forward
-from riskzoo_datasets.identifiers import id_columns, warn_of_counters
-from riskzoo_tables import (
-    SourceRows,
-    TableEncoder,
-    Task,
-    as_frame,
-    columns,
-    read_groups,
-    with_edges,
-)
-from riskzoo_training import for_images_and_text, split_rows
+from riskzoo_datasets.tables import copies, division, labels
+from riskzoo_datasets.tables.identifiers import SAVED_INDEX, id_columns, warn_of_counters
+from riskzoo_tables import SourceRows, TableEncoder, Task, as_frame, columns, with_edges
+from riskzoo_training import for_images_and_text
 
-_SAVED_INDEX = "Unnamed: 0"
-_SPLITS = ("train", "validation", "test")
+_HELD_OUT = ("validation", "test")
 
 
 class Table:
@@ -65,7 +56,8 @@ class Table:
             a tensor. Training sets it.
         feature_device: Where backbones run. Training sets it.
         format_1: Read the table as a run of that format did, to resume one: ids stay features,
-            ``Male`` differs from ``male``, ``3.10`` is ``3.1``, and whole numbers are amounts.
+            ``Male`` differs from ``male``, ``3.10`` is ``3.1``, whole numbers are amounts, and
+            the random split heeds neither copies nor classes.
     """
 
     traits = frozenset({"reads_files"})
@@ -122,40 +114,54 @@ class Table:
         self._frames: dict[str, pd.DataFrame] = {}
         if not 0 <= test_fraction < 1:
             raise RiskzooError(f"--test-fraction must be in [0, 1), not {test_fraction}.")
-        self._choices()
+        self._choices = division.choices_for(
+            split_by,
+            division.Request(test is not None, self.test_values, self.test_from),
+            division.Request(
+                validation_file is not None, self.validation_values, self.validation_from
+            ),
+            test_fraction,
+        )
 
     def load(self, seed: int) -> Data:
         # The files are read once, however many seeds are tried. Copies share the dict.
         self._frames.update(self._frames or self._read())
-        frames = self._frames
+        frames, frame = self._frames, self._frames["train"]
         for whole in frames.values():
             whole.attrs["format_1"] = self.format_1
-        if any(whole.empty for whole in frames.values()):
-            raise RiskzooError("The table has no rows of data.")
-        frame = frames["train"]
-        chosen, times = self._divide(frame, seed)
+        clusters = {file: labels.clusters(whole, self.cluster) for file, whole in frames.items()}
+        chosen, times, clusters["train"] = self._divide(frame, clusters["train"], seed)
+        places = {
+            name: ("train", chosen[name])
+            if name in chosen
+            else (name, np.arange(len(frames[name])))
+            for name in ("train", *_HELD_OUT)
+            if name in chosen or name in frames
+        }
         training = _rows_of(frame, chosen["train"])
         bands = with_edges(training, self.groups)
-        groups = self._groups(bands)
-        ids = {file: self._ids(whole) for file, whole in frames.items()}
+        groups = labels.groups(frames, bands, respell=not self.format_1)
+        ids = {file: labels.ids(whole, self.id_column) for file, whole in frames.items()}
         encoder = replace(self._fit(training), groups=bands)
         warn_of_counters(frame, encoder.columns)
-        described_by = (*encoder.columns, *groups, *self._metadata(frame))
+        if not self.format_1:
+            copies.check_overlap(frames, places, self.target, self._inputs(frame))
+        # Weak segments of images and texts may show in whatever else is known of them.
+        metadata = self._unassigned(frame) if self.images + self.texts else []
+        described_by = (*encoder.columns, *groups, *metadata)
         codes = tuple(category.name for category in encoder.categories)
         splits = {}
-        for name in (name for name in _SPLITS if name in chosen or name in frames):
-            file = "train" if name in chosen else name
-            rows = chosen.get(name, np.arange(len(frames[file])))
+        for name, (file, rows) in places.items():
             table = training if name == "train" else _rows_of(frames[file], rows)
-            targets = encoder.targets(table)
+            targets, units = encoder.targets(table), clusters[file]
             splits[name] = Split(
                 encoder.inputs(table, check=file != "train"),
                 targets,
                 {column: by_file[file][rows] for column, by_file in groups.items()},
                 ids[file][rows],
-                self._clusters(table),
+                None if units is None else units[rows],
                 encoder.base_predictions(table),
-                times[rows] if times is not None and name in chosen else None,
+                times[rows] if times is not None and file == "train" else None,
                 encoder.weights(table),
                 encoder.exposures(table, targets),
                 SourceRows(frames[file], rows, encoder.target, described_by, codes),
@@ -165,26 +171,42 @@ class Table:
     def _read(self) -> dict[str, pd.DataFrame]:
         roles = filter(None, [self.target, self.split_by, self.cluster, self.id_column])
         as_written = [*roles, *self.groups, *self.categorical, *self.images, *self.texts]
-        train = as_frame(self.path, self.encoding, text=as_written)
-        given = {"validation": self.validation_file, "test": self.test}
-        others = {name: as_frame(s, self.encoding) for name, s in given.items() if s is not None}
-        if "validation" in others and self._validates_on_test_rows(others):
-            raise RiskzooError(
-                "--validation-file holds the test rows, which must take no part in any choice. "
-                "Give it other rows, or leave it out."
-            )
-        return {"train": train, **others}
+        frames = {"train": as_frame(self.path, self.encoding, text=as_written)}
+        for name, source in (("validation", self.validation_file), ("test", self.test)):
+            if source is not None:
+                frames[name] = as_frame(source, self.encoding)
+        if any(frame.empty for frame in frames.values()):
+            raise RiskzooError("The table has no rows of data.")
+        # Among a few coarse columns no copies can be told, but the very same table can.
+        tests_on_first = self.test_fraction or "test" in self._choices
+        tested = self.path if self.test is None and tests_on_first else self.test
+        if _is_same(tested, self.validation_file) or _is_same(*map(frames.get, _HELD_OUT)):
+            raise copies.validates_on_test_rows()
+        return frames
 
-    def _validates_on_test_rows(self, others: dict[str, pd.DataFrame]) -> bool:
-        """Whether the validation table is the very table that the test rows come from."""
-        if "test" in others:
-            return bool(others["validation"].equals(others["test"]))
-        if not (self.test_fraction or "test" in self._choices()):
-            return False
-        first, second = self.path, self.validation_file
-        if isinstance(first, str) and isinstance(second, str):
-            return Path(first).resolve() == Path(second).resolve()
-        return isinstance(first, pd.DataFrame) and bool(first.equals(second))
+    def _divide(
+        self, frame: pd.DataFrame, clusters: NDArray[Any] | None, seed: int
+    ) -> tuple[dict[str, NDArray[np.int64]], NDArray[np.float64] | None, NDArray[Any] | None]:
+        """Return the rows of each split that the first table supplies, its times and clusters."""
+        chosen, times = {"train": np.arange(len(frame))}, None
+        if self.split_by is not None:
+            marks = division.choose_rows(frame, self.split_by, self._choices)
+            chosen = {name: np.flatnonzero(marked) for name, marked in marks.items()}
+            if not self.format_1:
+                times = division.times_if_forward(frame, self.split_by, marks)
+        if "test" in chosen or self.test is not None or not self.test_fraction:
+            return chosen, times, clusters
+        units, classes = clusters, None
+        if not self.format_1:
+            classes = division.class_codes(frame, self.target, self._task)
+            if clusters is None:
+                units, clusters = copies.as_clusters(frame, self.target, self._inputs(frame))
+        chosen |= division.draw_test_rows(chosen["train"], self.test_fraction, seed, units, classes)
+        return chosen, times, clusters
+
+    @property
+    def _task(self) -> Task | None:
+        return self.task or (None if self.exposure is None else "regression")
 
     def _unassigned(self, frame: pd.DataFrame) -> list[str]:
         """Return the columns that have no role, and may therefore be features."""
@@ -196,28 +218,30 @@ class Table:
         if target in others[: len(self.drop)]:
             raise RiskzooError(f"The target {target!r} cannot be dropped.")
         # A saved index would let the model learn from the order of the rows.
-        excluded = {target, *others, *contents, _SAVED_INDEX}
+        excluded = {target, *others, *contents, SAVED_INDEX}
         return [name for name in frame.columns if name not in excluded]
 
-    def _metadata(self, frame: pd.DataFrame) -> list[str]:
-        """Return what else is known of images and texts, in which weak segments may show."""
-        return self._unassigned(frame) if self.images + self.texts else []
+    def _features(self, frame: pd.DataFrame) -> list[str]:
+        names = self._unassigned(frame)
+        if not self.features + self.images + self.texts:
+            return names
+        wanted = columns.find_columns(frame, self.features)
+        for name in set(wanted) - set(names):
+            raise RiskzooError(f"{name!r} has another role, so it cannot be a --feature.")
+        return [name for name in names if name in wanted]
+
+    def _inputs(self, frame: pd.DataFrame) -> set[str]:
+        return {*self._features(frame), *columns.find_columns(frame, self.images + self.texts)}
 
     def _fit(self, frame: pd.DataFrame) -> TableEncoder:
-        names, contents = self._unassigned(frame), bool(self.images + self.texts)
-        if self.features or contents:
-            wanted = columns.find_columns(frame, self.features)
-            for name in set(wanted) - set(names):
-                raise RiskzooError(f"{name!r} has another role, so it cannot be a --feature.")
-            names = [name for name in names if name in wanted]
+        names, contents = self._features(frame), bool(self.images + self.texts)
         codes = columns.find_columns(frame, self.categorical)
         ids = id_columns(frame, [name for name in names if not (name in codes or self.format_1)])
         features, native = [name for name in names if name not in ids], self.preprocess == "native"
-        task = self.task or (None if self.exposure is None else "regression")
         dense = self.format_1 or self.preprocess == "dense"
         roles = (self.base, self.weight, self.exposure)
         encoder = TableEncoder.fit(
-            frame, self.target, features, task, codes, native, *roles, contents, dense
+            frame, self.target, features, self._task, codes, native, *roles, contents, dense
         )
         encoder = replace(
             encoder, id_column=self.id_column or next(iter((*ids, *self.images)), None)
@@ -228,83 +252,15 @@ class Table:
         where = {"image_root": self.image_root or ".", "device": self.feature_device}
         return for_images_and_text(encoder, frame, reads, self.backbones, self.preprocess, **where)
 
-    def _choices(self) -> dict[str, Choice]:
-        """Return how ``split_by`` chooses each split, and refuse options that disagree."""
-        choices: dict[str, Choice] = {}
-        for split, flag, file, values, start in (
-            ("test", "--test", self.test, self.test_values, self.test_from),
-            (
-                "validation",
-                "--validation-file",
-                self.validation_file,
-                self.validation_values,
-                self.validation_from,
-            ),
-        ):
-            ways = {flag: file is not None, f"--{split}-value": values, f"--{split}-from": start}
-            if len(given := [way for way, used in ways.items() if used]) > 1:
-                both = " and ".join(given)
-                raise RiskzooError(f"{both} each choose the {split} rows. Give only one.")
-            if choice := values or start:
-                if self.split_by is None:
-                    raise RiskzooError(f"Give --split-by COLUMN and {given[0]} together.")
-                choices[split] = choice
-        if self.split_by is not None and not choices:
-            if self.test is not None:
-                raise RiskzooError(
-                    "--test and --split-by each choose the test rows. Give only one."
-                )
-            if not self.test_fraction:
-                raise RiskzooError("--split-by has nothing to choose, as --test-fraction is 0.")
-            return {"test": float(self.test_fraction)}
-        if self.validation_from and "test" not in choices and self.test is None:
-            return ({"test": float(self.test_fraction)} if self.test_fraction else {}) | choices
-        return choices
-
-    def _divide(
-        self, frame: pd.DataFrame, seed: int
-    ) -> tuple[dict[str, NDArray[np.int64]], NDArray[np.float64] | None]:
-        """Return the rows of each split that the first table supplies, and any order in time."""
-        chosen, times = {"train": np.arange(len(frame))}, None
-        if self.split_by is not None:
-            marks = choose_rows(frame, self.split_by, self._choices())
-            chosen = {name: np.flatnonzero(marked) for name, marked in marks.items()}
-            times = None if self.format_1 else times_if_forward(frame, self.split_by, marks)
-        if "test" not in chosen and self.test is None and self.test_fraction:
-            rows, clusters = chosen["train"], self._clusters(frame)
-            units = None if clusters is None else clusters[rows]
-            kept, held = split_rows(len(rows), self.test_fraction, seed, units)
-            chosen |= {"train": rows[kept], "test": rows[held]}
-        return chosen, times
-
-    def _clusters(self, frame: pd.DataFrame) -> NDArray[np.str_] | None:
-        if self.cluster is None:
-            return None
-        return columns.labels(frame, self.cluster, allow_missing=False, keep_case=True)
-
-    def _ids(self, frame: pd.DataFrame) -> NDArray[Any]:
-        if self.id_column is None:
-            return np.arange(len(frame))
-        name = columns.find_column(frame, self.id_column)
-        ids = columns.labels(frame, name, allow_missing=False, keep_case=True)
-        reason = "an earlier row has that id. Use --cluster for a column that rows share."
-        columns.refuse(frame, name, pd.Index(ids, dtype=object).duplicated(), reason)
-        return ids
-
-    def _groups(self, bands: Sequence[str]) -> dict[str, dict[str, NDArray[np.str_]]]:
-        """Return each group column's labels in each file, spelt one way in all."""
-        by_file = [read_groups(frame, bands) for frame in self._frames.values()]
-        groups = {}
-        for name, *each in zip(by_file[0], *(found.values() for found in by_file), strict=True):
-            if len(each) > 1 and not self.format_1:
-                joined = columns.labels(as_frame({name: np.concatenate(each)}), name)
-                each = np.split(joined, np.cumsum(list(map(len, each)))[:-1])
-            groups[name] = dict(zip(self._frames, each, strict=True))
-        return groups
-
 
 def _rows_of(frame: pd.DataFrame, rows: NDArray[np.int64]) -> pd.DataFrame:
     return frame if len(rows) == len(frame) else frame.iloc[rows]
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, str) and isinstance(second, str):
+        return Path(first).resolve() == Path(second).resolve()
+    return isinstance(first, pd.DataFrame) and bool(first.equals(second))
 
 
 def _source(source: Any) -> Any:

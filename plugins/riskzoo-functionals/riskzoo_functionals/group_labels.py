@@ -35,7 +35,7 @@ def intersect(
     example = np.empty(count, np.int64)
     example[codes] = np.arange(len(codes))
     prefixes = [f"{name}=" if len(columns) > 1 else "" for name in columns]
-    rows = zip(*(labels[example] for labels in columns.values()), strict=True)
+    rows = zip(*(map(_name, labels[example]) for labels in columns.values()), strict=True)
     return codes, [", ".join(map("{}{}".format, prefixes, row)) for row in rows]
 
 
@@ -58,8 +58,14 @@ def numbered(labels: NDArray[Any]) -> NDArray[np.int64]:
         # Hashing leaves only the distinct labels to sort.
         seen: dict[Any, int] = defaultdict(lambda: len(seen))
         codes = np.fromiter(map(seen.__getitem__, labels.tolist()), np.int64, len(labels))
-        return np.unique(list(map(str, seen)), return_inverse=True)[1].take(codes)
+        return np.unique(list(map(_name, seen)), return_inverse=True)[1].take(codes)
     return np.unique(labels, return_inverse=True)[1]
+
+
+def _name(label: Any) -> str:
+    """Give every library's missing value the name that a blank cell of a table has."""
+    missing = not isinstance(label, str) and str(label) in ("None", "nan", "<NA>", "NaT")
+    return "(missing)" if missing else str(label)
 
 
 def members(codes: NDArray[np.int64]) -> list[NDArray[np.int64]]:

@@ -67,7 +67,8 @@ def load_data(
             intersect(rows.groups, MAX_GROUPS)
     if validation and "validation" in loaded.splits:
         raise RiskzooError("The data has its own validation rows, so leave out --validation.")
-    return with_validation(loaded, validation, seed) if validation else loaded
+    format_1 = getattr(dataset, "format_1", False)
+    return with_validation(loaded, validation, seed, format_1) if validation else loaded
 
 
 def require_suitable(name: str, rows: Split, loss: Loss | str) -> None:

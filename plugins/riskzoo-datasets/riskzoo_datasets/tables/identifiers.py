@@ -8,6 +8,9 @@ import pandas as pd
 
 from riskzoo_tables import columns
 
+SAVED_INDEX = "Unnamed: 0"
+"""The name of the index that pandas saves."""
+
 _LONG_RUN = 20
 
 _log = logging.getLogger(__name__)

@@ -1,7 +1,8 @@
-"""Choosing a table's validation and test rows by one of its columns."""
+"""Choosing a table's validation and test rows: by one of its columns, or at random."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,70 @@ from numpy.typing import NDArray
 
 from riskzoo_core import RiskzooError, unknown
 from riskzoo_tables import OrderedColumn, as_frame, columns
+from riskzoo_training import split_rows
 
 Choice = Sequence[str] | str | float
 """The column's values in a split, the value from which it runs, or its share of the latest rows."""
+
+
+class Request(NamedTuple):
+    """The three ways in which a user may ask for the rows of a split."""
+
+    has_file: bool
+    values: Sequence[str]
+    start: str | None
+
+
+def choices_for(
+    split_by: str | None, test: Request, validation: Request, test_fraction: float
+) -> dict[str, Choice]:
+    """Return how the column ``split_by`` chooses each split, and refuse options that disagree."""
+    choices: dict[str, Choice] = {}
+    for split, flag, (has_file, values, start) in (
+        ("test", "--test", test),
+        ("validation", "--validation-file", validation),
+    ):
+        ways = {flag: has_file, f"--{split}-value": values, f"--{split}-from": start}
+        if len(given := [way for way, used in ways.items() if used]) > 1:
+            both = " and ".join(given)
+            raise RiskzooError(f"{both} each choose the {split} rows. Give only one.")
+        if choice := values or start:
+            if split_by is None:
+                raise RiskzooError(f"Give --split-by COLUMN and {given[0]} together.")
+            choices[split] = choice
+    latest: dict[str, Choice] = {"test": float(test_fraction)}
+    if split_by is not None and not choices:
+        if test.has_file:
+            raise RiskzooError("--test and --split-by each choose the test rows. Give only one.")
+        if not test_fraction:
+            raise RiskzooError("--split-by has nothing to choose, as --test-fraction is 0.")
+        return latest
+    if validation.start and test_fraction and "test" not in choices and not test.has_file:
+        return latest | choices
+    return choices
+
+
+def draw_test_rows(
+    rows: NDArray[np.int64],
+    fraction: float,
+    seed: int,
+    clusters: NDArray[Any] | None,
+    classes: NDArray[np.intp] | None,
+) -> dict[str, NDArray[np.int64]]:
+    """Divide some rows of a table at random. ``clusters`` and ``classes`` cover the whole table."""
+    units, labels = (None if column is None else column[rows] for column in (clusters, classes))
+    kept, held = split_rows(len(rows), fraction, seed, units, labels)
+    return {"train": rows[kept], "test": rows[held]}
+
+
+def class_codes(frame: pd.DataFrame, target: str, task: str | None) -> NDArray[np.intp] | None:
+    """Number each row's class, if the target holds classes."""
+    if task == "regression":
+        return None
+    column = frame[name := columns.find_column(frame, target)]
+    codes, distinct = columns.factorized(column)
+    named = column.dtype == "category" or columns.parse_column(frame, name).text.any()
+    return codes + 1 if task or named or len(distinct) == 2 else None
 
 
 def choose_rows(

@@ -1,0 +1,1 @@
+"""How the ``table`` dataset divides its rows and chooses its columns."""
