@@ -8,13 +8,12 @@ torch keeps a backend for the life of the process, so the other tests run withou
 """
 
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 
 import torch
 from torch import Tensor
 from torch.utils import backend_registration
-from torch.utils._pytree import tree_leaves, tree_map
 
 NAME = "simulated"
 aten = torch.ops.aten
@@ -35,6 +34,11 @@ class Backend:
     generator = torch.Generator()
     free_bytes = 1 << 40
     may_wait = True
+    # Without this, checkpointed layers would not replay the device's random numbers.
+    _initialized = True
+
+    def device(self, index):
+        return nullcontext()
 
     def is_available(self):
         return True
@@ -115,6 +119,9 @@ def _run(name, *args, **kwargs):
     """Run an operation's CPU kernel on CPU tensors that share the arguments' memory."""
     name, _, overload = name.partition(".")
     operation = getattr(getattr(aten, name), overload or "default")
+    if operation.is_view:
+        # A view reads no memory, so its CPU kernel suits any device.
+        return operation.redispatch(_CPU, *args, **kwargs)
     _refuse_as_cuda_does(name, operation, args, kwargs)
     if not Backend.may_wait and _waits(name, args):
         raise RuntimeError(f"{name} makes the host wait for the device.")
@@ -143,14 +150,24 @@ def _run(name, *args, **kwargs):
             return result
         return _set(result, _on_device(value.untyped_storage()), value)
 
-    args, kwargs = tree_map(to_host, (args, kwargs))
-    if torch.Tag.nondeterministic_seeded not in operation.tags:
-        return tree_map(to_device, operation(*args, **kwargs))
+    args, kwargs = _each(to_host, args), {key: _each(to_host, x) for key, x in kwargs.items()}
+    draws = torch.Tag.nondeterministic_seeded in operation.tags
+    if torch.Tag.pointwise in operation.tags and not all(map(torch.is_tensor, args)):
+        # A number that torch had wrapped in a tensor arrives bare, and fits another overload.
+        operation = operation.overloadpacket
+    if not draws:
+        return _each(to_device, operation(*args, **kwargs))
     with torch.random.fork_rng([]):
         torch.set_rng_state(Backend.generator.get_state())
         result = operation(*args, **kwargs)
         Backend.generator.set_state(torch.get_rng_state())
-    return tree_map(to_device, result)
+    return _each(to_device, result)
+
+
+def _each(function, value):
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(_each(function, x) for x in value)
+    return function(value)
 
 
 def _on_device(host):
@@ -177,7 +194,8 @@ def _set(tensor, storage, like):
 
 
 def _refuse_as_cuda_does(name, operation, args, kwargs):
-    values = tree_leaves((args, kwargs))
+    values = []
+    _each(values.append, (*args, *kwargs.values()))
     if any(isinstance(value, torch.Generator) for value in values):
         raise RuntimeError(f"Expected a '{NAME}' device type for generator but found 'cpu'")
     if name in _FOR_FLOATS_ONLY and not args[0].is_floating_point():

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from components import built_in
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -11,10 +12,10 @@ from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import reason_of
 from riskzoo_assessment.statistics.influence import influence_curve
 from riskzoo_assessment.statistics.risks import RiskMeasure
-from riskzoo_core import RiskzooError, assess, registry
+from riskzoo_core import RiskzooError, assess
 from riskzoo_core.terminal import to_json
 
-RISKS = registry.names("functionals")
+RISKS = built_in("functionals")
 
 
 class UpperQuartile:
@@ -101,10 +102,8 @@ def test_a_median_is_bounded_by_order_statistics():
 def test_a_plain_function_gets_the_interval_of_the_built_in_risk():
     for losses in (exponential(3000), exponential(3000) > 0.5):
         own = only(losses, lambda x: x.exp().mean().log())
-        built_in = only(losses, "entropic:t=1")
-        assert (own["low"], own["high"]) == pytest.approx(
-            (built_in["low"], built_in["high"]), rel=5e-3
-        )
+        named = only(losses, "entropic:t=1")
+        assert (own["low"], own["high"]) == pytest.approx((named["low"], named["high"]), rel=5e-3)
 
 
 def test_a_risk_that_sorts_in_place_changes_nothing():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from components import built_in
 from functionals.zoo import (
     EVERY,
     EXTREME,
@@ -31,10 +32,9 @@ CVAR = registry.get("cvar:alpha=0.25")
 
 
 def test_every_built_in_risk_is_under_test_and_has_defaults():
-    entries = [e for e in registry.entries("functionals") if "riskzoo-functionals" in e.full_name]
-    assert {entry.name for entry in entries} == {spec.partition(":")[0] for spec in EVERY}
-    for entry in entries:
-        assert build(entry.name, 8)(LOSSES).isfinite()
+    assert set(built_in("functionals")) == {spec.partition(":")[0] for spec in EVERY}
+    for name in built_in("functionals"):
+        assert build(name, 8)(LOSSES).isfinite()
 
 
 @on_both_paths

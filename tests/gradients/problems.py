@@ -6,6 +6,7 @@ from dataclasses import replace
 from unittest import mock
 
 import torch
+from components import built_in
 from torch import nn
 
 from riskzoo_core import backward, registry
@@ -47,7 +48,7 @@ class Threshold(nn.Module):
 
 
 def every_risk():
-    return [*registry.names("functionals"), top_three]
+    return [*built_in("functionals"), top_three]
 
 
 def columns_for(risk, rows):

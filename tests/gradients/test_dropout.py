@@ -49,7 +49,7 @@ KEEPING = {
 
 
 def step_like_the_ordinary(model, sizes, device="cpu"):
-    """Compare the value, the gradient and the next random number; return the rows gone through."""
+    """Compare the value, the gradient and the next random number; return each pass's rows."""
     x, y = (tensor.to(device) for tensor in rows(16))
     batches = [*zip(x.split(sizes), y.split(sizes), strict=True)]
     torch.manual_seed(3)
@@ -65,7 +65,7 @@ def step_like_the_ordinary(model, sizes, device="cpu"):
         else:
             value = accumulate_rows(RISK, model, cross_entropy, batches)
     assert_same((value, gradient(model), torch.rand(1, device=device)), expected)
-    return sum(seen)
+    return seen
 
 
 @pytest.mark.parametrize("sizes", [16, 8, [7, 6, 3]], ids=str)
@@ -73,8 +73,12 @@ def step_like_the_ordinary(model, sizes, device="cpu"):
 def test_the_gradient_and_the_random_state_are_those_of_the_ordinary_step(layers, sizes, device):
     model = network(*(SKIPPING | KEEPING)[layers]()).to(device)
     step_like_the_ordinary(model, sizes, device)
-    # The tail has four rows, and a pass takes at least two.
-    assert (step_like_the_ordinary(model, sizes, device) <= 6) == (layers in SKIPPING)
+    seen = step_like_the_ordinary(model, sizes, device)
+    if layers in SKIPPING:
+        # The tail has four rows, and a pass takes at least two.
+        assert sum(seen) <= 6
+    else:
+        assert set(seen) <= set(sizes if isinstance(sizes, list) else [sizes])
 
 
 @pytest.mark.parametrize("sizes", [16, 8])
@@ -82,4 +86,4 @@ def test_faint_randomness_that_starts_later_is_noticed(sizes):
     model = network(nn.Dropout(), Unseen())
     step_like_the_ordinary(model, sizes)
     model[2].function = lambda x: x + 1e-13 * torch.rand_like(x)
-    assert step_like_the_ordinary(model, sizes) > 6
+    assert sum(step_like_the_ordinary(model, sizes)) > 6

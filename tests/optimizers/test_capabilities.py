@@ -4,17 +4,14 @@ import sys
 
 import pytest
 import torch
+from components import built_in
 from optimizers.problems import as_problem, regression
 from torch import nn
 
 from riskzoo_core import OptimizerPlan, UnsuitableError, has_plain_step, registry
 
 NETWORK = nn.Sequential(nn.Linear(6, 1))
-BUILT_IN = [
-    entry.name
-    for entry in registry.entries("optimizers")
-    if entry.distribution == "riskzoo-optimizers" and entry.name != "auto"
-]
+BUILT_IN = [name for name in built_in("optimizers", "riskzoo-optimizers") if name != "auto"]
 
 
 def problem(risk="mean", model=NETWORK):

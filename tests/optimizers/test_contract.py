@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from components import built_in
 from optimizers.methods import GROUPS, OPTIONS, ROWS, X, Y, batches, build, run, weigh
 from simulated_gpu import never_waiting
 
@@ -22,8 +23,8 @@ def same_state(first, second):
 
 
 def test_every_stochastic_built_in_is_covered():
-    own = [e for e in registry.entries("optimizers") if "riskzoo_optimizers" in str(e.target)]
-    assert {entry.name for entry in own if hasattr(entry.loaded, "step")} == set(OPTIONS)
+    own = built_in("optimizers", "riskzoo-optimizers")
+    assert {name for name in own if hasattr(registry.load(name), "step")} == set(OPTIONS)
 
 
 @every_method

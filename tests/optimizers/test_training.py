@@ -20,7 +20,7 @@ SPECTRAL = {"mean", "cvar", "extremile", "exponential_spectral", "spectral"}
 OTHER_CONVEX = {"entropic", "evar", "smooth_cvar", "cressie_read", "worst_group"}
 OTHER_CONVEX |= {"mean_variance", "mean_semideviation", "group_balanced"}
 CVAR = {"cvar", "mean"}
-OPTIMIZERS = [e.name for e in registry.entries() if e.distribution == "riskzoo-optimizers"]
+OPTIMIZERS = built_in("optimizers", "riskzoo-optimizers")
 ACCEPTED = {
     "newton": SPECTRAL,
     "prospect": SPECTRAL,

@@ -56,7 +56,7 @@ class Spectral(RankWeighted):
         )
 
     def cumulative_spectrum(self, levels: Tensor, /) -> Tensor:
-        totals = self._totals.to(levels.dtype).to(levels.device, non_blocking=levels.is_cuda)
+        totals = self._totals.to(levels.dtype).to(levels.device, non_blocking=not levels.is_mps)
         steps = len(totals) - 1
         places = levels * steps
         error = (places.round() - places).detach()

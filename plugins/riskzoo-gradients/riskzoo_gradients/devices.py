@@ -69,7 +69,9 @@ def fetch(
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy to the device; from pinned memory, a copy to CUDA does not make the host wait."""
-    if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    """Copy to the device, without making the host wait where that is safe."""
+    # MPS might read the host's memory after it has been freed.
+    if not tensor.is_cpu or device.type in ("cpu", "mps"):
+        return tensor.to(device)
+    pinned = tensor.pin_memory() if device.type == "cuda" else tensor
+    return pinned.to(device, non_blocking=True)

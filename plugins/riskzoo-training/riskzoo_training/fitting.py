@@ -55,7 +55,8 @@ def fit(
     for name, rows in data.splits.items():
         require_suitable(name, rows, loss)
     seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+    cards = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(cards, device_type=device.type), torch.enable_grad():
         seed(settings.seed)
         module = build_model(model, context) if isinstance(model, str) else model
         predictor = Predictor(module.to(device), Scaling(), loss, data.classes, data.transform)
