@@ -75,9 +75,9 @@ def tail(names) -> None:
         table = load(name)
         unit = tail_and_mean(predictions(LGBMRegressor(**PEER), table), table)
         default, named = (compare(table.dataset(), goal) for goal in (None, TAIL))
-        ours = {each.name: each for each in default.standings}
+        ours = {each.name: each for each in default.models}
         shown = ours["mean"], ours["boosted mean"], default.winner, named.winner, default.mean
-        found = [catboost_predictions(table), *(each.tested().predictions for each in shown)]
+        found = [catboost_predictions(table), *(each.test_outcomes().predictions for each in shown)]
         rows.append([tail_and_mean(each, table) / unit for each in found])
         show_shares(name, rows[-1])
     show_shares("geometric mean", np.exp(np.log(rows).mean(0)))
@@ -125,9 +125,11 @@ def groups(names) -> None:
     for name in names or CLASSES:
         table = load(name)
         default, named = (compare(table.dataset(by_group=True), goal) for goal in (None, WORST))
-        mean = next(each for each in default.standings if each.name == "boosted mean")
+        mean = next(each for each in default.models if each.name == "boosted mean")
         found = [predictions(LGBMClassifier(**PEER), table), reweighted_lightgbm(table)]
-        found += [s.tested().predictions.astype(int) for s in (mean, default.winner, named.winner)]
+        found += [
+            s.test_outcomes().predictions.astype(int) for s in (mean, default.winner, named.winner)
+        ]
         show(name, table.group, *(worst_accuracy(each, table.test, table) for each in found))
 
 
@@ -153,7 +155,7 @@ def noise(names) -> None:
         errors = {key: np.mean((predictions(m, table) - truth) ** 2) for key, m in peers.items()}
         best, least = min(errors.items(), key=lambda each: each[1])
         for goal in goals:
-            ours = compare(table.dataset(), goal).winner.tested().predictions.astype(float)
+            ours = compare(table.dataset(), goal).winner.test_outcomes().predictions.astype(float)
             error = np.mean((ours - truth) ** 2)
             show(name, goal or "default", unit, best, f"{least:.4g}", f"{error:.4g}", error / least)
 
@@ -220,7 +222,9 @@ def losses(names) -> None:
                 "table", path=flights, target="arr_delay", split_by="month", test_from="11"
             )
         ours = (
-            compare(data, "mean" if table is later else None, loss=loss).winner.tested().predictions
+            compare(data, "mean" if table is later else None, loss=loss)
+            .winner.test_outcomes()
+            .predictions
         )
         theirs, own = (score(test[table.target], each) for each in (found, ours))
         bias = ours.sum() / test[table.target].sum()

@@ -41,7 +41,8 @@ def groups() -> None:
                 ).load(seed)
                 start, result = time.process_time(), compare(data, jobs=1)
                 row = {
-                    s.name: result.on_test(s.name, result.goal)["value"] for s in result.standings
+                    s.name: result.on_test(s.name, result.goal.given)["value"]
+                    for s in result.models
                 }
                 row |= {"winner": row[result.winner.name], "CPU s": time.process_time() - start}
                 found.append({"groups": column, "seed": seed, **row})

@@ -25,8 +25,8 @@ def table(frame, **options):
     return registry.get("table", path=frame, target="y", **options)
 
 
-def on_test(result, standing=None, metric=None):
-    return result.on_test((standing or result.winner).name, metric or result.aim.name)["value"]
+def on_test(result, model=None, metric=None):
+    return result.on_test((model or result.winner).name, metric or result.goal.name)["value"]
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def test_by_default_trees_win_within_five_percent_of_the_best_mean_loss(limited)
     assert (mean.name, unlimited.name) == ("boosted mean", f"boosted {TAIL}")
     assert 1.03 < winner.mean_loss / mean.mean_loss <= 1.05 < unlimited.mean_loss / mean.mean_loss
     assert on_test(limited, unlimited) < on_test(limited) < on_test(limited, mean)
-    assert len(winner.run.outcomes["train"].losses) == len(winner.held.losses) == 3200
+    assert len(winner.run.outcomes["train"].losses) == len(winner.held_out.losses) == 3200
     for words in ("constant", "Without the limit", "for an actual", "ordinary linear model"):
         assert words in " ".join(str(limited).split())
 
@@ -56,12 +56,15 @@ def test_by_default_trees_win_within_five_percent_of_the_best_mean_loss(limited)
 @pytest.mark.parametrize("model", ["linear", "boosted"])
 def test_the_saved_blend_predicts_what_was_tested(skewed, tmp_path, model):
     result = compare(table(skewed), risks=[TAIL], model=model, out=tmp_path / "best")
-    run, rows = load_run(tmp_path / "best"), result.winner.tested()
+    run, rows = load_run(tmp_path / "best"), result.winner.test_outcomes()
     assert run.predict(skewed).prediction[rows.ids].tolist() == pytest.approx(
         rows.predictions, abs=1e-5
     )
-    share, full = run.training["share"], next(s for s in result.standings if s.label == TAIL)
-    expected = share * full.tested().predictions + (1 - share) * result.mean.tested().predictions
+    share, full = run.training["share"], next(s for s in result.models if s.label == TAIL)
+    expected = (
+        share * full.test_outcomes().predictions
+        + (1 - share) * result.mean.test_outcomes().predictions
+    )
     assert rows.predictions == pytest.approx(expected, abs=1e-5)
 
 
@@ -74,12 +77,12 @@ def test_a_named_goal_has_no_limit_unless_one_is_given(skewed):
 
 
 def test_test_rows_have_no_say_in_trees_blends_or_the_constant(skewed, limited):
-    rows = limited.winner.tested().ids
+    rows = limited.winner.test_outcomes().ids
     spoiled = skewed.copy()
     spoiled.loc[rows, ["a", "y"]] = -100 * skewed.loc[rows, ["a", "y"]]
     other = compare(table(spoiled), risks=[TAIL])
-    assert [(s.name, s.score) for s in other.everyone] == [
-        (s.name, s.score) for s in limited.everyone
+    assert [(s.name, s.score) for s in other.all_models] == [
+        (s.name, s.score) for s in limited.all_models
     ]
 
 
@@ -99,14 +102,14 @@ def test_mistyped_targets_do_not_decide(goal, typos):
     y[: 2 * typos : 2] = 999_999
     result = compare(halves(x, y), goal, goal and [goal])
     assert on_test(result, metric="mean") < 115
-    assert not any(each.collapsed for each in result.standings if each.label == TRIMMED)
+    assert not any(each.collapsed for each in result.models if each.label == TRIMMED)
 
 
 def test_every_ranked_linear_model_has_converged():
     frame = load_breast_cancer(as_frame=True).data.rename(columns={"mean radius": "y"})
     data = table(frame.assign(twin=frame["mean area"] * (1 + 1e-4 * np.sin(frame.index))))
     result = compare(data, TAIL, [TAIL], "linear", l2=0)
-    ours = next(each for each in result.standings if each.name == TAIL).trained()
+    ours = next(each for each in result.models if each.name == TAIL).train_outcomes()
     exact = train(data, TAIL, "newton", l2=0).outcomes["train"]
     assert goal_score(TAIL, ours) == pytest.approx(goal_score(TAIL, exact), rel=1e-3)
 
@@ -128,7 +131,13 @@ def test_a_network_named_after_a_risk_was_trained_on_it():
         halves(images.astype("f4"), labels, tuple("abc")), None, risks, "mlp", epochs=30
     )
     assert (
-        len({each.tested().losses.tobytes() for each in result.standings if "%" not in each.name})
+        len(
+            {
+                each.test_outcomes().losses.tobytes()
+                for each in result.models
+                if "%" not in each.name
+            }
+        )
         == 3
     )
 
@@ -211,8 +220,8 @@ def test_no_penalty_is_searched_for_risks_that_only_show_the_trade():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(120, 20))
     result = compare(halves(x, x[:, 0] + rng.exponential(2, 120)), "mean", model="linear")
-    assert len(result.standings) > 1
-    assert {each.tuning.l2 for each in result.standings} == {result.mean.tuning.l2}
+    assert len(result.models) > 1
+    assert {each.hyperparameters.l2 for each in result.models} == {result.mean.hyperparameters.l2}
 
 
 def test_a_base_that_the_loss_does_not_allow_is_named_by_its_row():
@@ -241,13 +250,13 @@ def test_folds_run_forward_in_time_and_the_winner_uses_all_rows(skewed):
     frame = skewed[:1400].assign(month=np.arange(1400) // 200)
     result = compare(table(frame, split_by="month", test_values=[6]), risks=[TAIL])
     assert "in time order" in " ".join(str(result).split())
-    assert {each.held.ids.min() for each in result.everyone} == {200}
+    assert {each.held_out.ids.min() for each in result.all_models} == {200}
     assert len(result.winner.run.outcomes["train"].losses) == 1200
 
 
 def test_on_a_large_table_a_linear_model_must_earn_its_fits(skewed, monkeypatch):
-    monkeypatch.setattr("riskzoo_experiments.comparison.family._CELLS_OF_A_SMALL_TABLE", 0)
-    linear = [s for s in compare(table(skewed), risks=[TAIL]).standings if s.family.is_linear]
+    monkeypatch.setattr("riskzoo_experiments.comparison.learner._CELLS_OF_A_SMALL_TABLE", 0)
+    linear = [s for s in compare(table(skewed), risks=[TAIL]).models if s.learner.is_linear]
     assert [(each.name, each.dropped) for each in linear] == [("mean", True)]
 
 
@@ -257,7 +266,7 @@ def test_without_lightgbm_the_linear_models_go_on(skewed, monkeypatch):
 
     monkeypatch.setattr("riskzoo_models.boosting.model.import_lightgbm", broken)
     result = compare(table(skewed[:500]), risks=[TAIL], l2=1e-3)
-    assert result.winner.family.name == "linear"
+    assert result.winner.learner.name == "linear"
     assert "LightGBM" in result.failures["boosted mean"][0]
 
 
@@ -293,14 +302,17 @@ def test_no_candidate_clearly_beats_the_saved_model_on_the_goal(seed):
     data, goal = awkward_table(seed)
     result = compare(data, goal, max_mean_increase="none")
     assert not result.failures
-    rng, test = np.random.default_rng(seed), result.winner.tested()
+    rng, test = np.random.default_rng(seed), result.winner.test_outcomes()
     draws = [rng.integers(0, 1500, 1500) for _ in range(100)]
-    for rival in result.standings[1:]:
+    for rival in result.models[1:]:
         ours, theirs = (
             np.array(
-                [goal_score(result.goal, replace(rows, ids=None).take(each)) for each in draws]
+                [
+                    goal_score(result.goal.given, replace(rows, ids=None).take(each))
+                    for each in draws
+                ]
             )
-            for rows in (test, rival.tested())
+            for rows in (test, rival.test_outcomes())
         )
         # Clearly: by over a tenth, in nearly every resample of the test rows.
         assert np.mean(theirs < ours - 0.1 * np.abs(ours)) < 0.975, rival.name
@@ -333,7 +345,7 @@ def test_a_blend_for_the_worst_group_keeps_the_totals_and_is_saved_whole(tmp_pat
     # Cutting x at 1 is right on 84% of each class at each site.
     assert -result.winner.score > 0.8
     assert result.winner.totals()[0] == pytest.approx(result.mean.totals()[0], rel=0.03)
-    run, rows = load_run(tmp_path / "best"), result.winner.tested()
+    run, rows = load_run(tmp_path / "best"), result.winner.test_outcomes()
     assert run.predict(frame).prediction[rows.ids].tolist() == rows.predictions.tolist()
     assert run.predictor.outcomes(data.load(0).splits["test"]).losses == pytest.approx(rows.losses)
 
@@ -342,5 +354,5 @@ def test_both_models_take_a_category_of_thousands_of_levels(caplog):
     shops = np.arange(10_000) % 2500
     frame = pd.DataFrame({"shop": [f"s{i}" for i in shops], "x": shops % 7, "y": shops % 7 + 0.5})
     result = compare(table(frame, task="regression"), "mean", ["mean"], l2=1e-3)
-    assert {each.name for each in result.standings} == {"mean", "boosted mean"}
+    assert {each.name for each in result.models} == {"mean", "boosted mean"}
     assert len(caplog.messages) == len(set(caplog.messages))

@@ -59,12 +59,12 @@ def test_records_hold_paired_differences_from_both_baselines(comparison):
     keys = [(r["model"], r["split"], r["group"], r["metric"], r.get("versus")) for r in records]
     assert len(keys) == len(set(keys))
     values = dict(zip(keys, records, strict=True))
-    tails = {s.name: np.sort(s.tested().losses)[-300:].mean() for s in comparison.standings}
+    tails = {s.name: np.sort(s.test_outcomes().losses)[-300:].mean() for s in comparison.models}
     for baseline in ("mean", "group_balanced"):
         difference = values[TAIL, "test", None, TAIL, baseline]
         assert difference["value"] == pytest.approx(tails[TAIL] - tails[baseline])
         assert difference["low"] < difference["value"] < difference["high"] < 0
-    for each in comparison.standings:
+    for each in comparison.models:
         assert values[each.name, "validation", None, TAIL, None]["value"] == each.score
         assert all((each.name, s, None, each.name, None) in values for s in ("train", "test"))
 
@@ -73,15 +73,15 @@ def test_test_rows_have_no_say(minority, comparison):
     test = minority.splits["test"]
     spoiled = replace(test, inputs=100 * test.inputs, targets=-test.targets)
     other = compare(with_split(minority, "test", spoiled), **QUICK)
-    assert [(s.name, s.score) for s in other.standings] == [
-        (s.name, s.score) for s in comparison.standings
+    assert [(s.name, s.score) for s in other.models] == [
+        (s.name, s.score) for s in comparison.models
     ]
 
 
 def test_the_targets_units_change_nothing(minority, comparison):
     other = compare(with_targets(minority, lambda y: 1000 * y + 5), **QUICK)
-    assert [s.score / 1e6 for s in other.standings] == pytest.approx(
-        [s.score for s in comparison.standings], rel=5e-3
+    assert [s.score / 1e6 for s in other.models] == pytest.approx(
+        [s.score for s in comparison.models], rel=5e-3
     )
 
 
@@ -134,15 +134,15 @@ def test_own_risks_and_models(minority):
     risks = [root_mean_square, broken]
     result = compare(minority, root_mean_square, risks, network, epochs=2, validation=0.2)
     assert torch.equal(before, network[0].weight)
-    assert {s.name for s in result.standings} == {"mean", "group_balanced", "root_mean_square"}
-    assert all("best_epoch" in s.run.training for s in result.standings)
+    assert {s.name for s in result.models} == {"mean", "group_balanced", "root_mean_square"}
+    assert all("best_epoch" in s.run.training for s in result.models)
     assert "oops" in result.failures["broken"][0]
 
 
 def test_risks_that_print_alike_are_both_trained(minority):
     spectra = [lambda u: torch.ones_like(u), lambda u: 3 * u**2]
     for risks in [lambda x: x.mean(), lambda x: x.pow(2).mean()], [Spectral(s) for s in spectra]:
-        scores = [each.score for each in compare(minority, risks=risks, **FEW_STEPS).standings]
+        scores = [each.score for each in compare(minority, risks=risks, **FEW_STEPS).models]
         assert len(scores) == 4
         assert scores[0] < 0.95 * scores[1]
 
@@ -153,7 +153,7 @@ def test_a_plugins_risk_keeps_the_spec_it_was_named_by(minority, fresh_registry,
 
     fresh_registry.register("functionals", "power_mean", power_mean)
     result = compare(minority, risks=["power_mean:p=[1,3]"], out=tmp_path / "best", **FEW_STEPS)
-    scores = {each.name: each.score for each in result.standings}
+    scores = {each.name: each.score for each in result.models}
     assert scores["power_mean:p=1"] == pytest.approx(scores["mean"], rel=1e-3)
     assert load_run(tmp_path / "best").config["risk"] == "power_mean:p=3"
 
@@ -268,7 +268,7 @@ def test_adult_worst_group_accuracy(data_dir):
 def test_a_bound_that_just_excludes_zero_is_not_written_as_zero():
     row = {"metric": TAIL, "versus": "mean", "value": -60.0, "low": -130.0, "high": -0.4}
     found = SimpleNamespace(
-        aim=SimpleNamespace(name="mean"),
+        goal=SimpleNamespace(name="mean"),
         on_test=lambda model, *_: {"value": 1e3} if model == "mean" else row,
     )
     assert written_change(found, TAIL, TAIL, "mean") == ("-6.0%", "-13%", "-0.04%")

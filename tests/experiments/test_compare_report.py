@@ -31,7 +31,7 @@ def test_a_collapsed_winner_gets_no_green_badge_for_its_tail(tmp_path):
     tail = "cvar:alpha=0.1"
     result = compare("minority_group", tail, [tail], "linear", l2=0, validation=0.2)
     assert verdict_of(result.on_test(result.winner.name, tail, result.mean.name)) == "better"
-    for each in result.standings:
+    for each in result.models:
         each.run.training["collapsed"] = each is not result.mean
     result.write_report(tmp_path / "page.html", f"{tail}<=baseline")
     page = (tmp_path / "page.html").read_text("utf-8")

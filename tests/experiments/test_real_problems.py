@@ -19,7 +19,7 @@ def table(frame, **options):
 
 
 def on_test(result):
-    return result.on_test(result.winner.name, result.aim.name)["value"]
+    return result.on_test(result.winner.name, result.goal.name)["value"]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def test_copies_of_rows_do_not_reward_memorising():
     noise = pd.DataFrame(rng.normal(size=(400, 4)), columns=list("abcy"))
     data = table(pd.concat([noise[:200]] * 5), test=noise[200:])
     result = compare(data, "mean", ["mean"], ["linear", TREES], l2=1e-3)
-    assert min(each.mean_loss for each in result.standings) > 0.9 * noise.y[:200].var()
+    assert min(each.mean_loss for each in result.models) > 0.9 * noise.y[:200].var()
     assert on_test(result) < 1.1 * noise.y[200:].var()
 
 
@@ -57,7 +57,7 @@ def test_weights_decide_the_fit_the_choice_and_the_totals(model):
     frame = pd.DataFrame({"x": rng.normal(size=600), "w": rng.choice([0, 0.3, 2.7], 600)})
     frame["y"] = frame.x * np.where(frame.w > 1, 1, -1) + 5 + 1000 * (frame.w == 0)
     result = compare(table(frame, weight="w"), "mean", ["cvar:alpha=0.5"], model)
-    run, rows = result.winner.run, frame.iloc[result.winner.tested().ids]
+    run, rows = result.winner.run, frame.iloc[result.winner.test_outcomes().ids]
     # The weighted slope is (2.7 - 0.3) / 3, which leaves 1 - 0.8^2 of the variance.
     assert result.winner.mean_loss == pytest.approx(0.36, abs=0.12)
     predicted = run.predict(rows).prediction.to_numpy()
@@ -73,10 +73,10 @@ def test_counts_are_compared_and_totalled_with_their_exposure():
     frame["old"] = 2.5 * frame.years
     data = table(frame, exposure="years", base="old", task="regression")
     result = compare(data, None, ["mean"], TREES, loss="poisson")
-    assert (result.aim.name, result.aim.limit) == ("mean", None)
+    assert (result.goal.name, result.goal.limit) == ("mean", None)
     new = pd.DataFrame({"x": [0, 0.8, 0.8], "years": [1, 1, 0.5], "old": [2.5, 2.5, 1.25]})
     assert result.winner.run.predict(new).prediction.tolist() == pytest.approx([1, 4, 2], rel=0.2)
-    rows = frame.iloc[result.winner.tested().ids]
+    rows = frame.iloc[result.winner.test_outcomes().ids]
     deviance = mean_poisson_deviance(rows.y, rows.old + 1e-12)
     assert result.on_test("base", "mean")["value"] == pytest.approx(deviance)
     assert result.winner.totals()[0] == pytest.approx(rows.y.sum(), rel=0.08)
@@ -86,7 +86,7 @@ def test_counts_are_compared_and_totalled_with_their_exposure():
 
 def test_a_metric_is_a_goal_the_right_way_round(people):
     result = compare(table(people), "auc", ["mean"], **LINEAR)
-    rows = people.iloc[result.winner.tested().ids]
+    rows = people.iloc[result.winner.test_outcomes().ids]
     chances = result.winner.run.predict(rows).probability_yes
     assert on_test(result) == pytest.approx(roc_auc_score(rows.y, chances))
     assert "Goal: raise the AUC" in str(result)
@@ -95,7 +95,7 @@ def test_a_metric_is_a_goal_the_right_way_round(people):
 
 def test_a_threshold_is_tuned_only_for_a_goal_that_counts_both_mistakes(people):
     both = compare(table(people), "balanced_accuracy", ["mean"], **LINEAR)
-    rows = both.winner.tested()
+    rows = both.winner.test_outcomes()
     assert both.winner.has_tuned_threshold
     assert on_test(both) == pytest.approx(balanced_accuracy_score(rows.targets, rows.predictions))
     one = compare(table(people), "recall", ["mean"], **LINEAR)
@@ -108,7 +108,7 @@ def test_the_users_threshold_is_used_and_saved(people, tmp_path):
     result = compare(table(people), "precision", ["mean"], threshold=0.2, out=out, **LINEAR)
     found = load_run(out).predict(people)
     assert (found.prediction == "yes").tolist() == (found.probability_yes > 0.2).tolist()
-    rows = people[found.prediction == "yes"].filter(result.winner.tested().ids, axis=0)
+    rows = people[found.prediction == "yes"].filter(result.winner.test_outcomes().ids, axis=0)
     assert on_test(result) == pytest.approx((rows.y == "yes").mean())
 
 
@@ -117,7 +117,7 @@ def test_overlapping_groups_count_if_they_are_large_enough(people, size, sites):
     frame = people.assign(y=people.x + np.sin(people.index) * np.where(people.site == "tiny", 9, 1))
     data, goal = table(frame, groups=["sex", "site"]), "worst_group:separate=true"
     result = compare(data, goal, [goal], min_group_size=size, **LINEAR)
-    rows = result.winner.tested()
+    rows = result.winner.test_outcomes()
     losses = frame.iloc[rows.ids].assign(loss=rows.losses)
     means = [*losses.groupby("sex").loss.mean(), *losses.groupby("site").loss.mean().reindex(sites)]
     assert on_test(result) == pytest.approx(np.nanmax(means))
@@ -126,7 +126,7 @@ def test_overlapping_groups_count_if_they_are_large_enough(people, size, sites):
 
 def test_without_groups_the_worst_group_is_the_worst_class(people):
     result = compare(table(people), "worst_group_accuracy", ["mean"], **LINEAR)
-    rows = result.winner.tested()
+    rows = result.winner.test_outcomes()
     assert on_test(result) == pytest.approx(
         pd.Series(rows.correct).groupby(rows.targets).mean().min()
     )
@@ -135,14 +135,14 @@ def test_without_groups_the_worst_group_is_the_worst_class(people):
 def test_a_winner_that_did_not_use_the_named_optimizer_says_so(people):
     frame = people.assign(y=people.x)
     result = compare(table(frame), "mean", ["mean"], optimizers=["lbfgs"], validation=0.3, **LINEAR)
-    assert {each.name for each in result.standings} == {"mean", "mean by lbfgs"}
+    assert {each.name for each in result.models} == {"mean", "mean by lbfgs"}
     assert "was not trained by lbfgs: it is a baseline, trained by newton." in result.verdict
 
 
 def test_a_collapsed_model_is_not_offered_as_the_best_without_the_limit():
     tail = "cvar:alpha=0.1"
     result = compare("noisy_labels_no_shift:noise=0.4", tail, [tail], max_mean_increase=0, **LINEAR)
-    assert min(result.standings, key=lambda each: each.score).collapsed
+    assert min(result.models, key=lambda each: each.score).collapsed
     assert not result.unlimited.collapsed
 
 
@@ -150,7 +150,7 @@ def test_given_validation_rows_judge_both_models(people):
     frame = people.assign(y=people.x.abs(), part=["fit", "fit", "check", "test"] * 500)
     data = table(frame, split_by="part", validation_values=["check"], test_values=["test"])
     result = compare(data, "mean", ["mean"], ["linear", TREES], l2=1e-3)
-    assert result.winner.family.name == TREES
-    assert all(each.held.ids.tolist() == list(range(2, 2000, 4)) for each in result.everyone)
+    assert result.winner.learner.name == TREES
+    assert all(each.held_out.ids.tolist() == list(range(2, 2000, 4)) for each in result.all_models)
     with pytest.raises(RiskzooError, match="its own validation rows"):
         compare(data, validation=0.2)

@@ -8,8 +8,8 @@ import pytest
 from riskzoo_core import registry
 from riskzoo_experiments import reproduce
 from riskzoo_experiments.paper import reproduction
-from riskzoo_experiments.paper.findings import is_miss
 from riskzoo_experiments.paper.published import printed_tables
+from riskzoo_experiments.paper.results import is_miss
 from riskzoo_experiments.paper.study import studies
 
 COLUMNS = "table dataset noise split objective objective_params metric published status tolerance"
@@ -53,25 +53,25 @@ def ignoring_risks(found):
     """Put the mean-loss model in every row but the exact solver's."""
     first = next(iter(found.study.trained))
     results = {
-        place: run if place.row == "newton" else found.results[place._replace(row=first)]
-        for place, run in found.results.items()
+        key: run if key.row == "newton" else found.results[key._replace(row=first)]
+        for key, run in found.results.items()
     }
     return replace(found, results=results)
 
 
 def test_the_exit_status_says_whether_the_paper_was_reproduced(cli, monkeypatch):
     good = reproduce([13], jobs=1)
-    (found,), (table,) = good.findings, good.sections
+    (found,), (table,) = good.studied, good.sections
     missed = table._replace(records=[record | {"value": 9.0} for record in table.records])
     swapped = {
-        place._replace(row={"cvar": "entropic", "entropic": "cvar"}.get(place.row, place.row)): run
-        for place, run in found.results.items()
+        key._replace(row={"cvar": "entropic", "entropic": "cvar"}.get(key.row, key.row)): run
+        for key, run in found.results.items()
     }
-    assert not any(replace(good, findings=[replace(found, results=swapped)]).claims().values())
+    assert not any(replace(good, studied=[replace(found, results=swapped)]).claims().values())
     for result, status in [
         (good, 0),
         (replace(good, sections=[missed]), 1),
-        (replace(good, findings=[ignoring_risks(found)]), 1),
+        (replace(good, studied=[ignoring_risks(found)]), 1),
     ]:
         monkeypatch.setattr(reproduction, "reproduce", lambda *_, result=result, **__: result)
         assert cli("reproduce", "--table", 13).exit_code == status
@@ -137,7 +137,7 @@ def test_the_claims_hold_in_our_results(paper):
 
 @pytest.mark.slow
 def test_the_claims_fail_for_models_that_ignored_their_risks(paper):
-    claims = replace(paper, findings=list(map(ignoring_risks, paper.findings))).claims()
+    claims = replace(paper, studied=list(map(ignoring_risks, paper.results))).claims()
     # Equal models tie, which is all that these two ask for.
     assert [text.partition(": ")[2][:22] for text, holds in claims.items() if holds] == 2 * [
         "Each model is the best"

@@ -74,7 +74,7 @@ def test_they_refuse_numbers_and_networks(data):
 def test_without_any_groups_the_worst_class_chooses(data):
     bare = replace(data, splits={n: replace(r, groups={}) for n, r in data.splits.items()})
     found = compare(bare, risks="mean", optimizers=["jtt"], l2=1)
-    assert (found.goal, found.aim.by_class) == ("worst_group_accuracy", True)
+    assert (found.goal.given, found.goal.by_class) == ("worst_group_accuracy", True)
 
 
 @pytest.mark.slow
@@ -82,7 +82,7 @@ def test_a_last_layer_learns_from_validation_rows_but_is_not_judged_on_them(data
     encoder = BackboneEncoder(**vars(TableEncoder("class", CLASSES, ())))
     splits = {**data.splits, "validation": shortcut_rows(300, 0.5, 2)}
     found = compare(Data(splits, CLASSES, encoder), l2=0.01)
-    named = {each.label.partition(" with a")[0]: each for each in found.standings}
+    named = {each.label.partition(" with a")[0]: each for each in found.models}
     assert {"mean by jtt", "mean by afr"} <= named.keys()
     pooled = named["group_balanced with validation rows"]
     assert found.on_test(pooled.name, "worst_group_accuracy")["value"] > 0.85
@@ -90,7 +90,7 @@ def test_a_last_layer_learns_from_validation_rows_but_is_not_judged_on_them(data
     rows = splits["validation"]
     flipped = replace(rows, targets=torch.cat([1 - rows.targets[:1], rows.targets[1:]]))
     again = compare(Data(splits | {"validation": flipped}, CLASSES, encoder), l2=0.01)
-    other = next(each for each in again.standings if each.candidate.pools)
+    other = next(each for each in again.models if each.candidate.trains_on_validation)
     same = (other.held_outputs - pooled.held_outputs).abs().amax(1) < 1e-9
     assert same[0]
     assert not same.all()

@@ -94,13 +94,13 @@ def compare(
     destination = training_options.output_folder(out, "compare", not resume)
     report_options.require_free_report(report, overwrite or resume)
     from riskzoo_assessment import all_pass, as_requirements, print_lists
-    from riskzoo_experiments.comparison import search
+    from riskzoo_experiments import compare as compare_models
     from riskzoo_experiments.engine.grid import on_cluster
 
     # A misspelt requirement is named before the data is read.
     as_requirements(require or ())
     with destination as out, on_cluster(scheduler), progress_bar("Training") as advance:
-        comparison = search.compare(
+        comparison = compare_models(
             dataset,
             goal,
             risk,

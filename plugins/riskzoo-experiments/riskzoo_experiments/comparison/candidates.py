@@ -41,13 +41,14 @@ class Candidate:
     """A way to train: a risk and, where the user named one, an optimizer.
 
     Attributes:
-        pools: Whether it learns from the validation rows too, which then judge it in folds.
+        trains_on_validation: Whether it learns from the validation rows too. It is then
+            cross-validated within them.
     """
 
     risk: RiskFunctional
     spec: str
     optimizer: str | None = None
-    pools: bool = False
+    trains_on_validation: bool = False
 
     @classmethod
     def of(cls, given: RiskFunctional | str) -> Candidate:
@@ -57,13 +58,13 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return self.spec + self.manner
+        return self.spec + self.suffix
 
     @property
-    def manner(self) -> str:
+    def suffix(self) -> str:
         """What follows the risk in a name."""
         by = f" by {self.optimizer}" if self.optimizer else ""
-        return by + " with validation rows" * self.pools
+        return by + " with validation rows" * self.trains_on_validation
 
     @property
     def description(self) -> str:
@@ -128,21 +129,21 @@ def last_layer_candidates(data: Data, goal: Goal) -> list[Candidate]:
     """Return the further ways in which a linear classifier can serve a goal over groups."""
     if not (data.classes and goal.needs_groups):
         return []
-    train, judging = data.splits["train"], data.splits.get("validation", data.splits["train"])
+    train, held_out = data.splits["train"], data.splits.get("validation", data.splits["train"])
     frozen, found = isinstance(data.encoder, BackboneEncoder), []
-    if not _has_groups_within_classes(train) and (frozen or _has_groups_within_classes(judging)):
+    if not _has_groups_within_classes(train) and (frozen or _has_groups_within_classes(held_out)):
         mean = Candidate.of(built_in(MEAN))
         specs = (registry.provided_by("riskzoo-models", name) for name in ("jtt", "afr"))
         found += [replace(mean, optimizer=spec) for spec in specs]
     # Validation rows often hold most of what is known of the small groups (Kirichenko et al.).
-    if frozen and judging is not train and _has_groups_within_classes(judging):
-        found.append(replace(Candidate.of(built_in(BALANCED)), pools=True))
+    if frozen and held_out is not train and _has_groups_within_classes(held_out):
+        found.append(replace(Candidate.of(built_in(BALANCED)), trains_on_validation=True))
     return found
 
 
 def _only_validation_has_groups(data: Data) -> bool:
-    train, judging = data.splits["train"], data.splits.get("validation", data.splits["train"])
-    within = [_has_groups_within_classes(rows) for rows in (train, judging)]
+    train, held_out = data.splits["train"], data.splits.get("validation", data.splits["train"])
+    within = [_has_groups_within_classes(rows) for rows in (train, held_out)]
     return is_matrix(train.inputs) and within == [False, True]
 
 

@@ -45,7 +45,7 @@ class Goal:
         given: The risk or metric, or its spec.
         limit: The share by which the winner's mean loss may exceed the best mean-loss model's.
         threshold: The user's probability from which the second of two classes is predicted.
-        judged: The groups that have enough training rows to decide, if others have too few.
+        large_groups: The groups that have enough training rows to decide, if others have too few.
         small_groups: Those others.
         by_class: Whether each class counts as a group of its own.
     """
@@ -54,7 +54,7 @@ class Goal:
     limit: float | None = None
     threshold: float | None = None
     min_group_size: int = MIN_GROUP_SIZE
-    judged: frozenset[str] | None = None
+    large_groups: frozenset[str] | None = None
     small_groups: tuple[str, ...] = ()
     by_class: bool = False
 
@@ -69,7 +69,7 @@ class Goal:
         min_group_size: int = MIN_GROUP_SIZE,
     ) -> Goal:
         """Check the user's goal against the data, or choose the usual one."""
-        if given is None and not data.classes and _is_lopsided(loss):
+        if given is None and not data.classes and _is_asymmetric(loss):
             given = built_in(MEAN)
         asked = limit is not None
         limit = _DEFAULT_LIMIT if not asked and given is None else _share(limit)
@@ -88,7 +88,7 @@ class Goal:
         by_class |= bool(goal.needs_groups and data.classes and not grouped)
         goal = replace(goal, by_class=by_class)
         # A goal that does not suit the data must fail before any training.
-        goal.measure.score(_made_up(data.classes, grouped or by_class))
+        goal.measure.score(_example_outcomes(data.classes, grouped or by_class))
         return goal._with_sizes(goal.prepared(data).splits["train"])
 
     @cached_property
@@ -113,16 +113,18 @@ class Goal:
 
     @property
     def leaves_out_rows(self) -> bool:
-        return self.judged is not None and self.needs_groups
+        return self.large_groups is not None and self.needs_groups
 
     def errors_counted(self, classes: tuple[str, ...]) -> int:
         """Of the first two classes, count those whose mistakes it minds at equal probabilities."""
-        right, *wrong = (self.measure.score(_made_up(classes, True, each)) for each in (-1, 0, 1))
+        right, *wrong = (
+            self.measure.score(_example_outcomes(classes, True, each)) for each in (-1, 0, 1)
+        )
         return sum(each > right for each in wrong)
 
     def check_requirements(self, requirements: Sequence[str] | str, data: Data) -> None:
-        """Refuse a requirement that the winner's test rows could not be judged by."""
-        rows = _made_up(data.classes, bool(self.prepared(data).splits["test"].groups))
+        """Refuse a requirement that the winner's test rows could not be checked against."""
+        rows = _example_outcomes(data.classes, bool(self.prepared(data).splits["test"].groups))
         for each in as_requirements(requirements):
             each.check_suits(rows, models=2)
             each.measure.score(rows)
@@ -141,7 +143,7 @@ class Goal:
 
     def for_training(self, data: Data) -> Data:
         """Merge the small groups, so that a group risk does not chase a handful of rows."""
-        if self.judged is None:
+        if self.large_groups is None:
             return data
         splits = dict(data.splits)
         for name in {"train", "validation"} & splits.keys():
@@ -152,17 +154,17 @@ class Goal:
             splits[name] = replace(splits[name], groups=merged)
         return replace(data, splits=splits)
 
-    def judged_members(self, groups: Groups) -> tuple[Codes, Codes, list[str]]:
+    def counted_members(self, groups: Groups) -> tuple[Codes, Codes, list[str]]:
         """List each row once for every group of it that counts, with that group's code."""
         codes, names, small = self._groups(groups)
         counts = ~small | small.all()
         return np.nonzero(counts)[1], codes[counts], names
 
-    def deciding(self, outcomes: Outcomes) -> Outcomes:
+    def counted(self, outcomes: Outcomes) -> Outcomes:
         """Return the rows that the goal is taken of."""
         if not self.leaves_out_rows:
             return outcomes
-        rows, codes, names = self.judged_members(outcomes.groups)
+        rows, codes, names = self.counted_members(outcomes.groups)
         if not self.measure.separate:
             return outcomes.take(rows)
         # A row now stands in several groups, and its copies are not independent.
@@ -172,7 +174,7 @@ class Goal:
 
     def score(self, outcomes: Outcomes) -> float:
         """Return the goal as a number for which lower is better."""
-        return self.measure.score(self.deciding(outcomes))
+        return self.measure.score(self.counted(outcomes))
 
     def _with_sizes(self, rows: Split) -> Goal:
         if not rows.groups:
@@ -183,8 +185,9 @@ class Goal:
         targets = rows.targets.cpu().numpy()[large[codes].any(0)]
         if large.all() or large.sum() < 2 or len(np.unique(targets)) < 2:
             return self
-        judged = frozenset(name for name, enough in zip(names, large, strict=True) if enough)
-        return replace(self, judged=judged, small_groups=tuple(n for n in names if n not in judged))
+        kept = frozenset(name for name, enough in zip(names, large, strict=True) if enough)
+        small = tuple(name for name in names if name not in kept)
+        return replace(self, large_groups=kept, small_groups=small)
 
     def _groups(self, groups: Groups) -> tuple[Codes, list[str], NDArray[np.bool_]]:
         """Return a row of codes for each way of grouping, the names, and where groups are small."""
@@ -192,8 +195,8 @@ class Goal:
         # A group that training never saw counts if it has enough rows here.
         known, sizes = set(self.small_groups), np.bincount(codes.ravel())
         small = [
-            self.judged is not None
-            and name not in self.judged
+            self.large_groups is not None
+            and name not in self.large_groups
             and (name in known or size < self.min_group_size)
             for name, size in zip(names, sizes, strict=True)
         ]
@@ -208,7 +211,7 @@ def groups_split_classes(rows: Split) -> bool:
     return len(intersect({"group": codes, "class": rows.targets.cpu().numpy()})[1]) == len(names)
 
 
-def _is_lopsided(loss: Loss | str | None) -> bool:
+def _is_asymmetric(loss: Loss | str | None) -> bool:
     """Whether a loss treats too high and too low differently, as for a count or a quantile.
 
     Only its mean then gives the total or the quantile that it was chosen for.
@@ -252,7 +255,9 @@ def _share(limit: float | str | None) -> float | None:
     return share
 
 
-def _made_up(classes: tuple[str, ...] | None, grouped: bool, mistaken: int = -1) -> Outcomes:
+def _example_outcomes(
+    classes: tuple[str, ...] | None, grouped: bool, mistaken: int = -1
+) -> Outcomes:
     """Return two rows of each class, all predicted rightly but one of the ``mistaken`` class."""
     targets = np.arange(len(classes or "1")).repeat(2)
     ones, groups = np.ones(len(targets)), {"": np.zeros(len(targets))} if grouped else {}

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from riskzoo_core import Data, RiskzooError, is_matrix, model_preprocessing, registry
+from riskzoo_core import Data, RiskzooError, Split, is_matrix, model_preprocessing, registry
 from riskzoo_training import BackboneEncoder, default_model, find_copies
 
 Model = nn.Module | str
@@ -68,6 +70,24 @@ def with_copies_together(loaded: Loaded) -> Loaded:
         return replace(data, splits={**data.splits, "train": train})
 
     return [(model, together(data) if isinstance(data, Data) else data) for model, data in loaded]
+
+
+def train_and_validation(data: Data) -> Data:
+    """Append the validation rows to the training rows, for a last layer that learns from both."""
+    first, second = data.splits["train"], data.splits["validation"]
+
+    def joined(name: str) -> Any:
+        parts = getattr(first, name), getattr(second, name)
+        if any(part is None for part in parts):
+            return None
+        return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else np.concatenate(parts)
+
+    groups = {
+        name: np.concatenate([first.groups[name], second.groups[name]]) for name in first.groups
+    }
+    names = ("inputs", "targets", "clusters", "weights", "exposure")
+    rows = Split(groups=groups, **{name: joined(name) for name in names})
+    return replace(data, splits={"train": rows})
 
 
 def _width(data: Data) -> int:

@@ -10,36 +10,38 @@ from pathlib import Path
 import numpy as np
 
 from riskzoo_assessment import Assessment, Record, as_measure, assess
-from riskzoo_experiments.comparison.consequences import unfit_probabilities
-from riskzoo_experiments.comparison.findings import Findings
+from riskzoo_experiments.comparison.caveats import unfit_probabilities
+from riskzoo_experiments.comparison.conclusion import conclusion
+from riskzoo_experiments.comparison.evaluation import Evaluation
 from riskzoo_experiments.comparison.goal import MEAN, Goal, built_in
+from riskzoo_experiments.comparison.scored import references
 from riskzoo_experiments.comparison.selection import Choice
-from riskzoo_experiments.comparison.standing import references
 from riskzoo_experiments.comparison.text import as_text
-from riskzoo_experiments.comparison.verdict import verdict
 
 
-class Comparison(Findings):
+class Comparison(Evaluation):
     """The result of :func:`~riskzoo_experiments.compare`. It prints as a table and a verdict."""
 
     @classmethod
-    def of(
-        cls, goal: Goal, choice: Choice, failures: Mapping[str, Sequence[str]], size: int
-    ) -> Comparison:
-        """Complete the winner's run with its test results, now that the choice is made."""
+    def of(cls, goal: Goal, choice: Choice, failures: Mapping[str, Sequence[str]]) -> Comparison:
+        """Complete the winner's run with its test results, now that the choice is result."""
         others = references(choice.mean)
-        made = cls(goal, choice.standings, others, choice.mean, choice.unlimited, failures, size)
-        winner, run = made.winner, made.winner.run
-        held = winner.held.take(np.arange(winner.family.held_count))
-        run.outcomes = {"train": winner.trained(), "validation": held, "test": winner.tested()}
-        run.notes += unfit_probabilities(made)
-        run.assess(winner.family.data)
-        return made
+        result = cls(goal, choice.models, others, choice.mean, choice.unlimited, failures)
+        winner, run = result.winner, result.winner.run
+        held = winner.held_out.take(np.arange(winner.learner.held_count))
+        run.outcomes = {
+            "train": winner.train_outcomes(),
+            "validation": held,
+            "test": winner.test_outcomes(),
+        }
+        run.notes += unfit_probabilities(result)
+        run.assess(winner.learner.data)
+        return result
 
     @property
     def verdict(self) -> str:
         """The conclusion in plain words."""
-        return " ".join(sentence for paragraph in verdict(self) for sentence in paragraph)
+        return " ".join(sentence for paragraph in conclusion(self) for sentence in paragraph)
 
     @cached_property
     def release(self) -> Assessment:
@@ -50,11 +52,11 @@ class Comparison(Findings):
         rival, winner = self.existing or self.mean, self.winner
         name = "your model" if self.existing else "the ordinary model"
         name = "itself" if rival is winner else name
-        models = {name: rival.tested(), "the winner": winner.run.outcomes["test"]}
-        goal = as_measure(self.goal)
+        models = {name: rival.test_outcomes(), "the winner": winner.run.outcomes["test"]}
+        goal = as_measure(self.goal.given)
         # Segments take the place of the groups of a goal such as the worst group's accuracy.
         within = "accuracy" if winner.predictor.classes and not goal.is_risk else built_in(MEAN)
-        measure = within if goal.needs_groups else self.goal
+        measure = within if goal.needs_groups else self.goal.given
         return assess(models, measure, None, self.confidence, split="test")
 
     def segments(self) -> list[Record]:

@@ -1,199 +1,130 @@
-"""``compare``: train every candidate, and choose on held-out rows."""
+"""Which fits a comparison makes: the mean loss first, then the risks where they may pay."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from torch import nn
 
-from riskzoo_core import (
-    Data,
-    RiskFunctional,
-    RiskzooError,
-    ShiftDataset,
-    parse_spec,
-    registry,
-    traits_of,
+from riskzoo_core import RiskFunctional, RiskzooError
+from riskzoo_experiments.comparison.candidates import (
+    Candidate,
+    default_risks,
+    last_layer_candidates,
+    list_candidates,
+    require_few,
 )
-from riskzoo_experiments.comparison.candidates import infers_groups
-from riskzoo_experiments.comparison.family import Family, model_class, model_name
-from riskzoo_experiments.comparison.goal import MIN_GROUP_SIZE, Goal
-from riskzoo_experiments.comparison.loading import (
-    Model,
-    load_features,
-    load_for,
-    load_for_defaults,
-    with_copies_together,
-)
-from riskzoo_experiments.comparison.race import train_candidates
-from riskzoo_experiments.comparison.result import Comparison
-from riskzoo_experiments.comparison.selection import choose
+from riskzoo_experiments.comparison.goal import MEAN
+from riskzoo_experiments.comparison.learner import Learner
+from riskzoo_experiments.comparison.scored import ScoredModel, mean_loss
 from riskzoo_experiments.comparison.tuning import Tuner
-from riskzoo_experiments.engine.grid import Progress
-from riskzoo_experiments.engine.store import Store
-from riskzoo_gradients import choose_device
-from riskzoo_training import Settings, load_data, require_free, with_backbone
+
+_USUAL_CANDIDATES = 5
+_MANY_CLASSES = 10
 
 
-def compare(
-    data: ShiftDataset | str = "minority_group",
-    goal: RiskFunctional | str | None = None,
-    risks: Sequence[RiskFunctional | str] | None = None,
-    model: Model | Sequence[Model] | None = None,
-    *,
-    max_mean_increase: float | str | None = None,
-    threshold: float | None = None,
-    min_group_size: int = MIN_GROUP_SIZE,
-    require: Sequence[str] | str = (),
-    optimizers: Sequence[str] = (),
-    l2: Sequence[float] | float | None = None,
-    lr: Sequence[float] | float | None = None,
-    seeds: int | None = None,
-    shifts: Sequence[str] = (),
-    validation: float | None = None,
-    out: str | Path | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    jobs: int | None = None,
-    progress: Progress | None = None,
-    **options: Any,
-) -> Comparison:
-    """Find the model and training risk that serve a goal best, and test them against baselines.
+class Search:
+    """Trains the candidates with each learner, and drops a learner that falls behind.
 
     Args:
-        goal: A risk, or a metric such as ``auc``. For numbers the default is the mean of the worst
-            10% of losses, or the mean under a loss for counts or quantiles. For classes it is
-            accuracy: the worst group's if there are groups, with each class a group if one is rare.
-        risks: What to try beside the baselines, in place of the default set. A list in place of
-            a number, as in ``cvar:alpha=[0.1,0.5]``, tries each value.
-        model: As in :func:`riskzoo_core.train`, or a list of such. Copies of a module are trained.
-            By default ``linear`` and ``boosted`` for a table, and ``linear`` on a frozen
-            backbone for images and text. With options of gradient steps, images get ``convnet``.
-        max_mean_increase: How far the winner's mean loss may exceed the best mean-loss model's, as
-            ``"5%"``, ``0.05`` or ``"none"``. By default 5%, and no limit if a goal is named.
-        threshold: Predict the second of two classes from this probability on.
-        min_group_size: A group with fewer training rows does not count in the goal.
-        require: Requirements that you will pass to the result's ``gates`` or ``require``. One
-            that does not suit the data is refused before any training. They affect no choice.
-        optimizers: Train each risk with each of these.
-        l2, lr: The values over which every candidate is tuned, the baselines included.
-        seeds: How often each model is validated and trained, each time with other folds, first
-            weights and batches. The test rows stay.
-        validation: Choose on this share of the training rows, in place of cross-validation.
-        out: Receives the winner's run. Finished models are kept beside it, in ``<out>.cells``.
-        resume: Train only the models that are not there yet.
-        jobs: The number of processes. By default, the backend of ``joblib.parallel_config`` if
-            one is set, and otherwise several processes only where the grid is long.
-        options: Further fields of :class:`~riskzoo_training.settings.Settings`.
-
-    >>> compare("minority_group", "cvar:alpha=0.1", ["cvar:alpha=0.1"], "linear").winner.name
-    'cvar:alpha=0.1'
+        risks, optimizers: Those that the user named, if any.
+        may_drop: False if the user named the learners, which are then all tried in full.
     """
-    settings, folder = Settings.of(options), None if out is None else Path(out)
-    _check(settings, seeds, optimizers, validation=validation, threshold=threshold)
-    if min_group_size < 1:
-        raise RiskzooError(f"min_group_size must be at least 1, not {min_group_size}.")
-    penalties, rates = _listed(l2), _listed(lr)
-    for changes in [*({"l2": each} for each in penalties), *({"lr": each} for each in rates)]:
-        replace(settings, **changes)  # type: ignore[arg-type]
-    store = open_store(folder, resume, overwrite)
 
-    models = [model] if isinstance(model, str | nn.Module) else list(model or ())
-    dataset = registry.resolve(data, "datasets")
+    def __init__(
+        self,
+        tuner: Tuner,
+        learners: Sequence[Learner],
+        risks: Sequence[RiskFunctional | str],
+        optimizers: Sequence[str],
+        may_drop: bool,
+    ) -> None:
+        self.tuner, self.risks, self.optimizers, self.may_drop = tuner, risks, optimizers, may_drop
+        # Trees go first, as they win on most large tables and a linear model is cheap to screen.
+        self.learners = sorted(learners, key=lambda each: each.is_linear)
+        self.data, self.goal = learners[0].data, learners[0].goal
+        named = list_candidates(self.data, risks, optimizers)
+        require_few(len(named) * sum(len(tuner.grid(each)) * each.seeds for each in learners))
+        self.mean, self._count = named[0], len(named) if risks else _USUAL_CANDIDATES
+        self._candidates: list[Candidate] | None = None
 
-    def load(model: Model | None, source: Any = dataset) -> Data:
-        return load_data(source, model, shifts, None, settings.seed, settings.device)
+    def run(self) -> list[ScoredModel]:
+        """Return the final model of every candidate that was trained."""
+        many_classes = len(self.data.classes or ()) >= _MANY_CLASSES
+        models = self._leaders_only() if self.may_drop and many_classes else self._in_turn()
+        models = self.tuner.refit(models)
+        if not any(each.candidate is self.mean and not each.dropped for each in models):
+            reason = list(self.tuner.failures.values())[-1][0]
+            raise RiskzooError(f"The mean-loss baseline could not be trained. {reason}")
+        return models
 
-    by_steps = rates or settings.epochs or settings.batch_size or settings.step_options()
-    if models:
-        loaded = load_for(models, load)
-    elif not by_steps and (features := with_backbone(dataset)) is not dataset:
-        loaded = load_features(load, lambda: load(None, features))
-    else:
-        loaded = load_for_defaults(load, not optimizers)
-    first = next(rows for _, rows in loaded if isinstance(rows, Data))
-    for split in {"train", "test"} - first.splits.keys():
-        raise RiskzooError(f"compare needs training and test rows, and this data has no {split}.")
-    if validation and "validation" in first.splits:
-        raise RiskzooError("The data has its own validation rows, so leave out --validation.")
-    if goal is None and first.classes and any(map(infers_groups, optimizers)):
-        goal = "worst_group_accuracy"
-    aim = Goal.of(goal, first, settings.loss, max_mean_increase, threshold, min_group_size)
-    aim.check_requirements(require, first)
-    origin = {"data": registry.spec_of(data), "shifts": list(shifts), "validation": validation}
-    origin["goal"] = aim.name
-    tuner, families = Tuner(penalties, rates, {}, store, jobs, progress), []
-    for each, rows in with_copies_together(loaded):
-        if (name := model_name(each)) in tuner.prefixes:
-            raise RiskzooError(f"Two models are called {name}. Give each its own class.")
-        tuner.prefixes[name] = f"{name} " if tuner.prefixes else ""
-        if isinstance(rows, str):
-            tuner.failures[name].append(rows)
-            continue
-        own = _for_trees(settings) if len(loaded) > 1 and _cross_fits(each) else settings
-        families.append(Family(each, aim.prepared(rows), aim, own, seeds or 1, validation, origin))
+    def _in_turn(self) -> list[ScoredModel]:
+        """On a large table, a later learner must lead on one fold, and then on all, to go on."""
+        models: list[ScoredModel] = []
+        for number, learner in enumerate(self.learners):
+            screened = bool(self.may_drop and models and not learner.is_small)
+            if screened and (dropped := self._behind_on_one_fold(learner, models)):
+                models += dropped
+                continue
+            later = [x for x in self.learners[number + 1 :] if x.is_small or not self.may_drop]
+            self.tuner.expect([learner, *later], self.mean, self._count)
+            for mean in self._train_mean(learner, search=learner.has_few_rows or not screened):
+                # Where a robust risk leads, outliers spoil all mean losses, which then say nothing.
+                trails = screened and mean.mean_loss >= models[0].mean_loss
+                stops = trails and not _robust_leader(models)
+                models += [mean] if stops else [mean, *self._train_risks(mean)]
+        return models
 
-    risks = [risks] if isinstance(risks, str) or callable(risks) else risks
-    standings = train_candidates(families, risks, optimizers, tuner, not models)
-    comparison = Comparison.of(aim, choose(standings, aim), dict(tuner.failures), tuner.fits)
-    if folder:
-        run = comparison.winner.run
-        run.folder = run.save_at_or_beside(folder, overwrite or resume)
-    return comparison
+    def _leaders_only(self) -> list[ScoredModel]:
+        """With many classes every fit is costly, so only a learner that leads gets the risks."""
+        self.tuner.expect(self.learners, self.mean, self._count)
+        means = [mean for each in self.learners for mean in self._train_mean(each, search=True)]
+        if not means:
+            return []
+        best = min(means, key=lambda each: each.mean_loss)
+        leaders = [each for each in means if each is best or each.is_clearly_better_than(best)]
+        self.tuner.expect([each.learner for each in leaders], self.mean, self._count - 1)
+        return [*means, *(model for each in leaders for model in self._train_risks(each))]
 
+    def _train_mean(self, learner: Learner, search: bool) -> list[ScoredModel]:
+        """Return the model for the mean loss, or none if it fails."""
+        return self.tuner.tune(learner, [self.mean], learner.first_l2, search)
 
-def _check(
-    settings: Settings, seeds: int | None, optimizers: Sequence[str], **shares: float | None
-) -> None:
-    if settings.epochs == 0 or settings.confidence is None:
-        raise RiskzooError("compare needs at least 1 epoch, and a confidence for its intervals.")
-    if settings.select is not None:
-        raise RiskzooError("compare chooses epochs by its goal, so it takes no select.")
-    if seeds is not None and not 1 <= seeds <= 100:
-        raise RiskzooError(f"seeds must be from 1 to 100, not {seeds}.")
-    for name, share in shares.items():
-        if share is not None and not 0 < share < 1:
-            raise RiskzooError(f"{name} must be in (0, 1), not {share}.")
-    choose_device(settings.device)
-    for optimizer in optimizers:
-        registry.load(parse_spec(optimizer)[0], "optimizers")
+    def _train_risks(self, mean: ScoredModel) -> list[ScoredModel]:
+        """Train the other candidates, starting from this model's weights and penalty."""
+        learner, l2 = mean.learner, mean.hyperparameters.l2
+        if self._candidates is None:
+            risks = self.risks or default_risks(self.data, self.goal, mean.held_out.losses)
+            self._candidates = list_candidates(self.data, risks, self.optimizers)[1:]
+        candidates = self._candidates
+        search = learner.has_few_rows or l2 > learner.first_l2
+        if self.goal.name == MEAN and not (self.risks or any(x.is_robust for x in candidates)):
+            # These risks cannot win. They only show what a better tail would cost.
+            search = False
+        if self.goal.needs_groups and learner.has_backbone:
+            # Few rows decide what is learnt of a small group, whatever penalty suited the mean.
+            l2, search = max(l2, learner.first_l2), True
+        if learner.is_linear and not (self.risks or self.optimizers):
+            candidates = [*candidates, *last_layer_candidates(learner.data, self.goal)]
+        return self.tuner.tune(learner, candidates, l2, search, near=mean)
 
-
-def _cross_fits(model: Model) -> bool:
-    return "cross_fits" in traits_of(model_class(model))
-
-
-def _for_trees(settings: Settings) -> Settings:
-    """Leave out the options of gradient steps, which are meant for the other models."""
-    kept = ("loss", "standardize", "confidence", "seed", "device")
-    return Settings(**{name: getattr(settings, name) for name in kept})
-
-
-def cells_folder(out: Path) -> Path:
-    """Return where the finished models of a grid are kept."""
-    out = out.resolve()
-    return out.with_name(f"{out.name}.cells")
-
-
-def open_store(out: Path | None, resume: bool, overwrite: bool) -> Store | None:
-    """Check the destination before any training, and open the folder of finished models."""
-    if out is None:
-        if resume:
-            raise RiskzooError("--resume needs the --out of the comparison to continue.")
-        return None
-    # Resuming may replace this grid's earlier winner, but never a run from elsewhere.
-    require_free(out, overwrite or (resume and cells_folder(out).exists()))
-    if cells_folder(out).exists() and not (resume or overwrite):
-        raise RiskzooError(
-            f"{cells_folder(out)} holds an earlier grid. Continue it with --resume, or start "
-            "again with --overwrite."
-        )
-    return Store(cells_folder(out), reuse=resume)
+    def _behind_on_one_fold(
+        self, learner: Learner, earlier: Sequence[ScoredModel]
+    ) -> list[ScoredModel]:
+        """Try the mean on one fold, and any robust risk that leads. Return them if all trail."""
+        one_fold = replace(learner, most_folds=1, seeds=1)
+        rivals = {each.candidate: each for each in [earlier[0], *_robust_leader(earlier)]}
+        candidates = [each for each in rivals if each]
+        found = self.tuner.tune(one_fold, candidates, learner.first_l2, learner.has_few_rows)
+        for ours in found:
+            theirs = rivals[ours.candidate].held_out.take(np.arange(len(one_fold.held_rows)))
+            if ours.mean_loss < mean_loss(theirs) or ours.score < one_fold.scorer.score(theirs):
+                return []
+        return [replace(each, dropped=True) for each in found]
 
 
-def _listed(values: Sequence[float] | float | None) -> Sequence[float]:
-    return [] if values is None else [float(value) for value in np.atleast_1d(values)]
+def _robust_leader(models: Sequence[ScoredModel]) -> list[ScoredModel]:
+    """Return the model that is best on the goal if its risk plays down hard rows, or else none."""
+    best = min(models, key=lambda each: each.score)
+    return [best] if best.candidate and best.candidate.is_robust else []

@@ -4,10 +4,10 @@ from textwrap import wrap
 
 from riskzoo_assessment import text_table
 from riskzoo_core import printable
-from riskzoo_experiments.comparison.findings import Findings
+from riskzoo_experiments.comparison.conclusion import conclusion
+from riskzoo_experiments.comparison.evaluation import Evaluation
 from riskzoo_experiments.comparison.goal import MEAN, TAIL
-from riskzoo_experiments.comparison.standing import Standing
-from riskzoo_experiments.comparison.verdict import verdict
+from riskzoo_experiments.comparison.scored import ScoredModel
 from riskzoo_experiments.comparison.wording import (
     change,
     goal_in_words,
@@ -19,105 +19,105 @@ from riskzoo_experiments.comparison.wording import (
 _WIDTH, _NARROWEST = 80, 16
 
 
-def as_text(findings: Findings) -> str:
+def as_text(result: Evaluation) -> str:
     """Write what was tried, the ranking and the verdict."""
-    marks = {findings.unlimited: "+", findings.winner: "*"}
-    column = [" ", *(marks.get(each, " ") for each in listed(findings))]
+    marks = {result.unlimited: "+", result.winner: "*"}
+    column = [" ", *(marks.get(each, " ") for each in listed(result))]
     rows = [
-        [f"{mark} {row[0]}", *row[1:]] for mark, row in zip(column, ranking(findings), strict=True)
+        [f"{mark} {row[0]}", *row[1:]] for mark, row in zip(column, ranking(result), strict=True)
     ]
     key = ["* is the winner" + ", and + the best without the limit" * (len(marks) > 1) + "."]
     blocks = [
-        [*_wrapped(extent(findings)), *_wrapped(f"Goal: {goal_in_words(findings)}.")],
+        [*_wrapped(overview(result)), *_wrapped(f"Goal: {goal_in_words(result)}.")],
         _table(rows),
-        _wrapped(" ".join(key + footnotes(findings))),
-        *(_wrapped(" ".join(paragraph)) for paragraph in verdict(findings)),
+        _wrapped(" ".join(key + footnotes(result))),
+        *(_wrapped(" ".join(paragraph)) for paragraph in conclusion(result)),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks)
 
 
-def extent(findings: Findings) -> str:
+def overview(result: Evaluation) -> str:
     """Say what was trained, and how it was validated."""
-    family = findings.winner.family
-    data = family.origin["data"].partition(":")[0]
-    if "validation" in family.data.splits:
+    learner = result.winner.learner
+    data = learner.origin["data"].partition(":")[0]
+    if "validation" in learner.data.splits:
         how = "on its validation rows"
-    elif family.validation or not family.refits:
-        how = f"on {family.held_count:,} held-out rows"
+    elif learner.validation or not learner.refits:
+        how = f"on {learner.held_count:,} held-out rows"
     else:
-        how = "by cross-validation" + " in time order" * (family.held_rows.times is not None)
-    families = " and ".join(sorted({each.family.name for each in findings.standings}))
+        how = "by cross-validation" + " in time order" * (learner.held_rows.times is not None)
+    learners = " and ".join(sorted({each.learner.name for each in result.models}))
     source = {"table": "the table", "Table": "the table", "Data": "the data"}.get(data, data)
-    backbones = dict.fromkeys(each.spec for each in getattr(family.data.encoder, "backbones", ()))
+    backbones = dict.fromkeys(each.spec for each in getattr(learner.data.encoder, "backbones", ()))
     source += f" as seen by {' and '.join(backbones)}" * bool(backbones)
-    seeds = f", under {family.seeds} seeds" * (family.seeds > 1)
-    return f"Compared {families} models on {source}, {how}{seeds}."
+    seeds = f", under {learner.seeds} seeds" * (learner.seeds > 1)
+    return f"Compared {learners} models on {source}, {how}{seeds}."
 
 
-def listed(findings: Findings) -> list[Standing]:
-    """Return everyone but the candidates whose risk left the mean-loss model as it was."""
-    return [each for each in findings.everyone if not _changed_nothing(findings, each)]
+def listed(result: Evaluation) -> list[ScoredModel]:
+    """Return all models but those whose risk left the mean-loss model as it was."""
+    return [each for each in result.all_models if not _changed_nothing(result, each)]
 
 
-def ranking(findings: Findings) -> list[list[str]]:
+def ranking(result: Evaluation) -> list[list[str]]:
     """Return a header, then the goal and one other metric of those ``listed``, the winner first."""
-    goal, mean = findings.aim, findings.mean
+    goal, mean = result.goal, result.mean
     other, heading = (TAIL, "worst 10%") if goal.name == MEAN else (MEAN, "mean loss")
-    interval = f"change [{100 * findings.confidence:g}%]"
+    interval = f"change [{100 * result.confidence:g}%]"
     rows = [["model", "trained for", "held out", "test", interval, heading]]
-    for each in listed(findings):
+    for each in listed(result):
         versus = "baseline"
         if each is not mean:
-            value, low, high = change(findings, each.name, goal.name, mean.name)
+            value, low, high = change(result, each.name, goal.name, mean.name)
             ends = (end.removesuffix("%") for end in (low or "-inf", high or "inf"))
             bounds = ", ".join(end.replace("0.", ".", not goal.measure.is_risk) for end in ends)
             versus = f"{value} [{bounds}]" if (low or high) and "times" not in value else value
         rows.append(
             [
-                each.family.name if each.runs else each.name,
-                trained_for(findings, each).replace(", threshold", " (t)"),
-                "dropped" if each.dropped else number(goal.measure.of(goal.deciding(each.held))),
-                number(findings.on_test(each.name, goal.name)["value"]),
+                each.learner.name if each.runs else each.name,
+                trained_for(result, each).replace(", threshold", " (t)"),
+                "dropped" if each.dropped else number(goal.measure.of(goal.counted(each.held_out))),
+                number(result.on_test(each.name, goal.name)["value"]),
                 "collapsed" if each.collapsed and each is not mean else versus,
-                number(findings.on_test(each.name, other)["value"]),
+                number(result.on_test(each.name, other)["value"]),
             ]
         )
     return rows
 
 
-def footnotes(findings: Findings) -> list[str]:
+def footnotes(result: Evaluation) -> list[str]:
     """Explain the table's words, and give the settings that tuning chose."""
-    standings, notes = findings.standings, []
-    if (candidate := findings.winner.candidate) and candidate.spec != MEAN:
+    models, notes = result.models, []
+    if (candidate := result.winner.candidate) and candidate.spec != MEAN:
         notes.append(f"The winner's risk is {candidate.spec}.")
     notes.append("The held-out rows made the choice, and the test rows check it.")
-    if any(each.share < 1 for each in standings):
+    if any(each.strength < 1 for each in models):
         notes.append("A model at partial strength is blended with the one for the mean loss.")
-    if any(each.label.startswith("recentered ") for each in standings):
+    if any(each.label.startswith("recentered ") for each in models):
         notes.append("A recentered model keeps each class's total probability.")
-    if any(each.has_tuned_threshold for each in standings):
+    if any(each.has_tuned_threshold for each in models):
         notes.append("(t) has a threshold tuned for the goal, which leaves probabilities alone.")
-    if same := [each for each in standings if _changed_nothing(findings, each)]:
+    if same := [each for each in models if _changed_nothing(result, each)]:
         count = f"{len(same)} further risk{'s' * (len(same) > 1)}"
-        notes.append(f"{count} left the {same[0].family.name} model as it was.")
-    if dropped := [each.family.name for each in findings.standings if each.dropped]:
+        notes.append(f"{count} left the {same[0].learner.name} model as it was.")
+    if dropped := [each.learner.name for each in result.models if each.dropped]:
         notes.append(f"The {dropped[0]} model was dropped as it lost on the first fold.")
-    for each in dict.fromkeys(s for s in standings if s is findings.winner or s.label == MEAN):
-        values = vars(each.tuning).items()
+    for each in dict.fromkeys(s for s in models if s is result.winner or s.label == MEAN):
+        values = vars(each.hyperparameters).items()
         if setting := ", ".join(
             f"{name}={value:g}" for name, value in values if value and not each.dropped
         ):
-            notes.append(f"Tuning chose {setting} for {in_words(findings, each)}.")
+            notes.append(f"Tuning chose {setting} for {in_words(result, each)}.")
     return notes
 
 
-def _changed_nothing(findings: Findings, standing: Standing) -> bool:
-    return standing is not findings.winner and any(
-        mean.family is standing.family
-        and mean.candidate is not standing.candidate
-        and mean.predictor.offsets == standing.predictor.offsets
-        and mean.held_outputs.equal(standing.held_outputs)
-        for mean in findings.standings
+def _changed_nothing(result: Evaluation, model: ScoredModel) -> bool:
+    return model is not result.winner and any(
+        mean.learner is model.learner
+        and mean.candidate is not model.candidate
+        and mean.predictor.offsets == model.predictor.offsets
+        and mean.held_outputs.equal(model.held_outputs)
+        for mean in result.models
         if mean.candidate and mean.candidate.name == MEAN
     )
 

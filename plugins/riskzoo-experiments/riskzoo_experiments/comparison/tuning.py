@@ -11,16 +11,17 @@ from itertools import cycle, product
 from riskzoo_assessment import goal_score
 from riskzoo_core import traits_of
 from riskzoo_experiments.comparison.candidates import Candidate
-from riskzoo_experiments.comparison.family import Family, Tuning
 from riskzoo_experiments.comparison.goal import Goal
-from riskzoo_experiments.comparison.judge import Judge
-from riskzoo_experiments.comparison.standing import Standing
+from riskzoo_experiments.comparison.learner import Hyperparameters, Learner
+from riskzoo_experiments.comparison.scored import ScoredModel, score_and_loss
+from riskzoo_experiments.comparison.scorer import Scorer
 from riskzoo_experiments.comparison.variants import at_given_threshold
 from riskzoo_experiments.engine.grid import Progress, run_grid
 from riskzoo_experiments.engine.store import Store
 from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_training import Run
 
+_FOLDS = 5
 _PENALTY_POWERS = range(-8, 7)
 _LEAST_GAIN = 1e-3
 
@@ -31,10 +32,9 @@ class Tuner:
 
     Attributes:
         l2, lr: The user's values to tune over, if any.
-        prefixes: What comes before a candidate's name, by family.
+        prefixes: What comes before a candidate's name, by learner.
         failures: The reasons of the fits that failed, by candidate.
-        fits: How many fits were asked for so far.
-        expected: About how many there will be in all, for the time that is left.
+        done, expected: The work so far and in all, counted in fits on one fold.
     """
 
     l2: Sequence[float]
@@ -44,94 +44,102 @@ class Tuner:
     jobs: int | None
     progress: Progress | None
     failures: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    fits: int = 0
+    done: int = 0
     expected: int = 0
 
-    def tunings(self, family: Family, l2: float = 0.0) -> list[Tuning]:
+    def expect(self, learners: Sequence[Learner], example: Candidate, count: int) -> None:
+        """Note that each learner has about so many candidates to go, for the time that is left."""
+        plans = [(each, values) for each in learners for values in self.grid(each)]
+        work = sum(_work(each.validation_trials(example, values)) for each, values in plans)
+        self.expected = self.done + count * work
+
+    def grid(self, learner: Learner, l2: float = 0.0) -> list[Hyperparameters]:
         """Return the settings to try first. Trees have neither."""
-        if "cross_fits" in family.traits and len(self.prefixes) > 1:
-            return [Tuning()]
+        if "cross_fits" in learner.traits and len(self.prefixes) > 1:
+            return [Hyperparameters()]
         rates: Sequence[float | None] = self.lr or [None]
-        pairs = product(self.l2 or [l2 if family.is_linear else 0.0], rates)
-        return [Tuning(*pair) for pair in dict.fromkeys(pairs)]
+        pairs = product(self.l2 or [l2 if learner.is_linear else 0.0], rates)
+        return [Hyperparameters(*pair) for pair in dict.fromkeys(pairs)]
 
     def tune(
         self,
-        family: Family,
+        learner: Learner,
         candidates: Sequence[Candidate],
         l2: float,
         search: bool,
-        near: Standing | None = None,
-    ) -> list[Standing]:
+        near: ScoredModel | None = None,
+    ) -> list[ScoredModel]:
         """Return the candidates that could be trained, at their best settings.
 
         Args:
             l2: A linear model's penalty, unless the user gave any.
             search: Whether to go on from it, by powers of ten, for as long as that helps.
-            near: A model of the family for solvers to start from.
+            near: A model of the same learner, for solvers to start from.
         """
-        # Outliers call for a large penalty only where the risk lets them pull.
-        robust = min(l2, family.first_penalties[1])
+        robust = min(l2, learner.largest_robust_l2)
         starts = {each: robust if each.is_robust else l2 for each in candidates}
-        plans = [(each, tuning) for each in starts for tuning in self.tunings(family, starts[each])]
-        found = self._validate(family, plans, near)
+        plans = [(each, values) for each in starts for values in self.grid(learner, starts[each])]
+        found = self._validate(learner, plans, near)
         best = []
         for candidate in candidates:
             if tried := [each for each in found if each.candidate is candidate]:
                 # A model that takes many small steps costs too much to search over.
                 solved = "epochs" not in tried[0].run.training
                 # So does a robust classifier on a small table, which converges slowly.
-                solved &= not (candidate.is_robust and family.data.classes and family.is_small)
-                if search and solved and family.is_linear and not self.l2:
-                    tried += _worth_taking(
-                        start := min(tried, key=_merit), self._search(candidate, start)
-                    )
+                solved &= not (candidate.is_robust and learner.data.classes and learner.is_small)
+                if search and solved and learner.is_linear and not self.l2:
+                    start = min(tried, key=score_and_loss)
+                    tried += _worth_taking(start, self._search_l2(candidate, start))
                 best.append(_best_setting(candidate, tried))
         return best
 
-    def refit(self, standings: Sequence[Standing]) -> list[Standing]:
+    def refit(self, models: Sequence[ScoredModel]) -> list[ScoredModel]:
         """Replace the models of the folds by models of all the training rows."""
-        pending = [each for each in standings if not each.family.final_is_validated(each.candidate)]  # type: ignore[arg-type]
-        trials = [each.family.final(each.candidate, each.tuning) for each in pending]  # type: ignore[arg-type]
-        trials = [
-            _starting(own, each.candidate, each) for own, each in zip(trials, pending, strict=True)
-        ]
-        runs = dict(zip(pending, self._run([each.name for each in pending], trials), strict=True))
+        pending = {
+            each: _warm_started(
+                each.learner.final_trials(candidate, each.hyperparameters), candidate, each
+            )
+            for each in models
+            if (candidate := each.candidate) and not each.learner.final_is_validated(candidate)
+        }
+        fitted = self._run([each.name for each in pending], list(pending.values()))
+        runs = dict(zip(pending, fitted, strict=True))
         return [
             at_given_threshold(replace(each, runs=found, predictor=found[0].predictor))
-            for each in standings
+            for each in models
             if (found := runs.get(each, each.runs))
         ]
 
-    def _search(self, candidate: Candidate, start: Standing) -> list[Standing]:
-        tried: list[Standing] = []
+    def _search_l2(self, candidate: Candidate, start: ScoredModel) -> list[ScoredModel]:
+        tried: list[ScoredModel] = []
         # A fit that ran out of steps would fare worse still under a weaker penalty.
         converged = all(run.training.get("converged", True) for run in start.runs)
         for way in (1, -1) if converged else (1,):
-            last, power = start, round(math.log10(start.tuning.l2)) + way
+            last, power = start, round(math.log10(start.hyperparameters.l2)) + way
             while power in _PENALTY_POWERS:
-                step = [(candidate, replace(start.tuning, l2=10.0**power))]
-                tried += (found := self._validate(start.family, step, last))
-                # An accuracy can stall where the loss still shows the way.
-                if not found or not any(
-                    new < old - _LEAST_GAIN * abs(old)
-                    for new, old in zip(_merit(found[0]), _merit(last), strict=True)
-                ):
+                step = [(candidate, replace(start.hyperparameters, l2=10.0**power))]
+                tried += (found := self._validate(start.learner, step, last))
+                if not (found and _gains(found[0], last)):
                     break
                 last, power = found[0], power + way
         return tried
 
     def _validate(
-        self, family: Family, plans: Sequence[tuple[Candidate, Tuning]], near: Standing | None
-    ) -> list[Standing]:
-        names = [self.prefixes[family.name] + candidate.name for candidate, _ in plans]
-        results = self._run(names, [_starting(family.validating(*p), p[0], near) for p in plans])
+        self,
+        learner: Learner,
+        plans: Sequence[tuple[Candidate, Hyperparameters]],
+        near: ScoredModel | None,
+    ) -> list[ScoredModel]:
+        names = [self.prefixes[learner.name] + candidate.name for candidate, _ in plans]
+        results = self._run(
+            names, [_warm_started(learner.validation_trials(*p), p[0], near) for p in plans]
+        )
         found = [
-            Standing(
+            ScoredModel(
                 name,
                 plan[0].name,
-                family,
-                family.held_outputs(plan[0], runs),
+                learner,
+                learner.held_outputs(plan[0], runs),
                 runs[0].predictor,
                 *plan,
                 runs,
@@ -143,12 +151,12 @@ class Tuner:
 
     def _run(self, names: Sequence[str], batches: Sequence[list[Trial]]) -> list[list[Run]]:
         """Return each batch's runs, or none for a batch in which a fit failed."""
-        trials, before = [trial for batch in batches for trial in batch], self.fits
-        self.fits += len(trials)
+        trials, before = [trial for batch in batches for trial in batch], self.done
+        self.done += (work := _work(trials))
 
-        def report(done: int, _: int) -> None:
+        def report(finished: int, count: int) -> None:
             if self.progress:
-                self.progress(before + done, max(self.fits, self.expected))
+                self.progress(before + work * finished // count, max(self.done, self.expected))
 
         results, finished = run_grid(trials, self.store, self.jobs, report), []
         for name, batch in zip(names, batches, strict=True):
@@ -159,38 +167,46 @@ class Tuner:
         return finished
 
 
-def _starting(
-    trials: list[Trial], candidate: Candidate | None, near: Standing | None
+def _work(trials: Sequence[Trial]) -> int:
+    """A boosted model fits all its folds in one trial."""
+    return sum(_FOLDS if each.shares_work else 1 for each in trials)
+
+
+def _warm_started(
+    trials: list[Trial], candidate: Candidate, near: ScoredModel | None
 ) -> list[Trial]:
     """Start each fit from its neighbour on the same fold, where the start cannot change the end."""
-    convex = candidate and "convex" in traits_of(candidate.risk) and not candidate.optimizer
-    if not (convex and near and near.family.is_linear and near.runs[0].training.get("converged")):
+    convex = "convex" in traits_of(candidate.risk) and not candidate.optimizer
+    if not (convex and near and near.learner.is_linear and near.runs[0].training.get("converged")):
         return trials
     return [replace(each, start=run.predictor) for each, run in zip(trials, cycle(near.runs))]
 
 
-def _worth_taking(start: Standing, searched: Sequence[Standing]) -> list[Standing]:
+def _gains(new: ScoredModel, old: ScoredModel) -> bool:
+    """The mean loss counts too, as an accuracy can stall where the loss still shows the way."""
+    pairs = zip(score_and_loss(new), score_and_loss(old), strict=True)
+    return any(after < before - _LEAST_GAIN * abs(before) for after, before in pairs)
+
+
+def _worth_taking(start: ScoredModel, searched: Sequence[ScoredModel]) -> list[ScoredModel]:
     """Keep a weaker penalty only if it clearly helps, as too little costs more than too much."""
-    own = Judge.of(Goal(start.candidate and start.candidate.risk), start.family.held_rows)
+    own = Scorer.of(Goal(start.candidate and start.candidate.risk), start.learner.held_rows)
     return [
         each
         for each in searched
-        if each.tuning.l2 > start.tuning.l2
-        or own.is_ahead(each.held, start.held)
-        or each.is_ahead_of(start)
+        if each.hyperparameters.l2 > start.hyperparameters.l2
+        or own.is_clearly_better(each.held_out, start.held_out)
+        or each.is_clearly_better_than(start)
     ]
 
 
-def _best_setting(candidate: Candidate, tried: Sequence[Standing]) -> Standing:
+def _best_setting(candidate: Candidate, tried: Sequence[ScoredModel]) -> ScoredModel:
     """Go by the training risk, which is less noisy than most goals, unless the goal is clear."""
     if len(tried) == 1:
         return tried[0]
     if candidate.infers_groups:
         # What it minimises is not the risk of the rows as they are.
-        return min(tried, key=_merit)
-    default = min(tried, key=lambda each: goal_score(candidate.risk, each.held))
-    return next((each for each in sorted(tried, key=_merit) if each.is_ahead_of(default)), default)
-
-
-def _merit(standing: Standing) -> tuple[float, float]:
-    return standing.score, standing.mean_loss
+        return min(tried, key=score_and_loss)
+    default = min(tried, key=lambda each: goal_score(candidate.risk, each.held_out))
+    ranked = sorted(tried, key=score_and_loss)
+    return next((each for each in ranked if each.is_clearly_better_than(default)), default)

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from riskzoo_core import traits_of
-from riskzoo_experiments.comparison.standing import Standing
+from riskzoo_experiments.comparison.scored import ScoredModel
 from riskzoo_training import Run
 
 _MATCHING_STEPS = 12
 _COARSE, _FINE = np.linspace(-8, 8, 33), np.linspace(-0.5, 0.5, 41)
 
 
-def softened(
-    standing: Standing, mean: Standing, most_loss: float, recenter: bool
-) -> Standing | None:
-    """Move a model toward its family's mean-loss model, until its mean loss is within the limit.
+def blended_with_mean(
+    model: ScoredModel, mean: ScoredModel, loss_limit: float, recenter: bool
+) -> ScoredModel | None:
+    """Move a model toward its learner's mean-loss model, until its mean loss is within the limit.
 
     Only where outputs are linear in the parameters is the blend of two models one model again.
 
@@ -29,24 +31,30 @@ def softened(
         recenter: Keep the classes' total probabilities as the mean-loss model has them. Where a
             threshold will be tuned, shifting them would spend the limit for nothing.
     """
-    family, risk = standing.family, standing.candidate and standing.candidate.risk
-    blends = family.is_linear or "linear_in_parameters" in family.traits
+    learner, risk = model.learner, model.candidate and model.candidate.risk
+    blends = learner.is_linear or "linear_in_parameters" in learner.traits
     # A risk that plays down hard rows has its own scaling and its own first stage of trees.
-    alike = standing.run.predictor.scaling == mean.run.predictor.scaling
+    alike = model.run.predictor.scaling == mean.run.predictor.scaling
     if not (blends and alike) or "risk_seeking" in traits_of(risk):
         return None
-    for percentage in range(100 if recenter else 95, 0, -5):
-        outputs = mean.held_outputs.lerp(standing.held_outputs, percentage / 100)
+
+    @cache
+    def blend(percentage: int) -> tuple[ScoredModel, tuple[float, ...]]:
+        outputs = mean.held_outputs.lerp(model.held_outputs, percentage / 100)
         shift = _matching_totals(outputs, mean.held_outputs) if recenter else outputs.new_zeros(())
         label = f"{percentage}% of" if percentage < 100 else "recentered"
-        changes = {"held_outputs": outputs + shift, "share": percentage / 100}
-        found = standing.varied(f"{label} {standing.label}", **changes)
-        if found.mean_loss <= most_loss:
-            intercepts = tuple(shift.tolist()) if recenter else ()
-            pairs = zip(standing.runs, mean.runs, strict=True)
-            runs = [_blended(*pair, percentage / 100, intercepts) for pair in pairs]
-            return replace(found, runs=runs)
-    return None
+        changes = {"held_outputs": outputs + shift, "strength": percentage / 100}
+        intercepts = tuple(shift.tolist()) if recenter else ()
+        return model.varied(f"{label} {model.label}", **changes), intercepts
+
+    # A convex loss crosses the limit only once on the way from one model to the other.
+    percentages = range(100 if recenter else 95, 0, -5)
+    first = bisect_left(percentages, True, key=lambda x: blend(x)[0].mean_loss <= loss_limit)
+    if first == len(percentages):
+        return None
+    found, intercepts = blend(percentages[first])
+    pairs = zip(model.runs, mean.runs, strict=True)
+    return replace(found, runs=[_blended_run(*pair, found.strength, intercepts) for pair in pairs])
 
 
 def _matching_totals(logits: Tensor, wanted: Tensor) -> Tensor:
@@ -62,7 +70,7 @@ def _matching_totals(logits: Tensor, wanted: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _blended(run: Run, mean: Run, share: float, intercepts: tuple[float, ...]) -> Run:
+def _blended_run(run: Run, mean: Run, share: float, intercepts: tuple[float, ...]) -> Run:
     model = deepcopy(run.predictor.model)
     for ours, theirs in zip(model.parameters(), mean.predictor.model.parameters(), strict=True):
         ours.lerp_(theirs, 1 - share)
@@ -70,21 +78,21 @@ def _blended(run: Run, mean: Run, share: float, intercepts: tuple[float, ...]) -
     return _changed(run, training, model=model, intercepts=intercepts)
 
 
-def with_threshold(standing: Standing) -> Standing:
+def with_threshold(model: ScoredModel) -> ScoredModel:
     """Move the line between the classes to where the goal is best. Probabilities stay as they are.
 
     One number is tuned: how far the logits are shifted in favour of the rarer classes.
     """
-    family, predictor, outputs = standing.family, standing.predictor, standing.held_outputs
-    counts = family.data.splits["train"].targets.cpu().bincount(minlength=outputs.shape[1])
+    learner, predictor, outputs = model.learner, model.predictor, model.held_outputs
+    counts = learner.data.splits["train"].targets.cpu().bincount(minlength=outputs.shape[1])
     direction = -counts.double().clamp(min=1).log() if len(counts) > 2 else torch.arange(2.0)
     direction = direction.double() / (float(direction.max() - direction.min()) or 1)
-    targets, labels = family.held_rows.targets.cpu().numpy(), np.array(predictor.classes, object)
+    targets, labels = learner.held_rows.targets.cpu().numpy(), np.array(predictor.classes, object)
 
     def score(size: float) -> float:
         chosen = (outputs + size * direction).argmax(1).numpy()
-        moved = replace(standing.held, correct=chosen == targets, predictions=labels[chosen])
-        return family.judge.score(moved)
+        moved = replace(model.held_out, correct=chosen == targets, predictions=labels[chosen])
+        return learner.scorer.score(moved)
 
     def best_of(sizes: np.ndarray) -> float:
         scores = np.array([score(size) for size in sizes])
@@ -92,19 +100,19 @@ def with_threshold(standing: Standing) -> Standing:
         return float(tied[len(tied) // 2])
 
     offsets = tuple((best_of(best_of(_COARSE) + _FINE) * direction).tolist())
-    return _with_offsets(standing, offsets).varied(f"{standing.label} with a threshold")
+    return _with_offsets(model, offsets).varied(f"{model.label} with a threshold")
 
 
-def at_given_threshold(standing: Standing) -> Standing:
+def at_given_threshold(model: ScoredModel) -> ScoredModel:
     """Predict the second class from the probability that the user named, if any."""
-    if (threshold := standing.family.goal.threshold) is None:
-        return standing
-    return _with_offsets(standing, (0.0, math.log((1 - threshold) / threshold)))
+    if (threshold := model.learner.goal.threshold) is None:
+        return model
+    return _with_offsets(model, (0.0, math.log((1 - threshold) / threshold)))
 
 
-def _with_offsets(standing: Standing, offsets: tuple[float, ...]) -> Standing:
-    runs = [_changed(run, dict(run.training), offsets=offsets) for run in standing.runs]
-    return replace(standing, predictor=replace(standing.predictor, offsets=offsets), runs=runs)
+def _with_offsets(model: ScoredModel, offsets: tuple[float, ...]) -> ScoredModel:
+    runs = [_changed(run, dict(run.training), offsets=offsets) for run in model.runs]
+    return replace(model, predictor=replace(model.predictor, offsets=offsets), runs=runs)
 
 
 def _changed(run: Run, training: dict[str, object], **changes: object) -> Run:

@@ -1,9 +1,9 @@
 """The names and numbers of a comparison, as they are written."""
 
 from riskzoo_assessment import verdict_of, write_number
-from riskzoo_experiments.comparison.findings import Findings
+from riskzoo_experiments.comparison.evaluation import Evaluation
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN
-from riskzoo_experiments.comparison.standing import Standing
+from riskzoo_experiments.comparison.scored import ScoredModel
 
 _REFERENCES = {"constant": "the best constant", "base": "your existing model"}
 _BASELINES = {MEAN: "mean loss", BALANCED: "groups alike"}
@@ -15,63 +15,65 @@ def number(value: float | None) -> str:
     return write_number(value or (None if value is None else 0.0), 3)
 
 
-def trained_for(findings: Findings, standing: Standing) -> str:
+def trained_for(result: Evaluation, model: ScoredModel) -> str:
     """Say what a model was trained for: in the risk's own words, if they tell it from the rest."""
-    if (candidate := standing.candidate) is None:
+    if (candidate := model.candidate) is None:
         return ""
-    others = {each.candidate for each in findings.standings if each.candidate}
+    others = {each.candidate for each in result.models if each.candidate}
     alike = {each.spec for each in others if each.description == candidate.description}
     words = candidate.description if len(alike) == 1 else candidate.spec
     words = _BASELINES.get(candidate.spec, words)
-    words += candidate.manner
+    words += candidate.suffix
     changes = {
-        f"{standing.share:.0%} strength": standing.share < 1,
-        "recentered": standing.label.startswith("recentered "),
-        "threshold": standing.has_tuned_threshold,
+        f"{model.strength:.0%} strength": model.strength < 1,
+        "recentered": model.label.startswith("recentered "),
+        "threshold": model.has_tuned_threshold,
     }
     return ", ".join([words, *(change for change, made in changes.items() if made)])
 
 
-def title(findings: Findings, standing: Standing) -> str:
+def title(result: Evaluation, model: ScoredModel) -> str:
     """Name a model in a legend or a heading, as in ``boosted: worst 10%, 25% strength``."""
-    if not standing.runs:
-        return {"constant": "best constant", "base": "existing model"}[standing.name]
-    return f"{standing.family.name}: {trained_for(findings, standing)}"
+    if not model.runs:
+        return {"constant": "best constant", "base": "existing model"}[model.name]
+    return f"{model.learner.name}: {trained_for(result, model)}"
 
 
-def in_words(findings: Findings, standing: Standing) -> str:
+def in_words(result: Evaluation, model: ScoredModel) -> str:
     """Name a model within a sentence."""
-    if not standing.runs:
-        return _REFERENCES[standing.name]
-    if standing.label == MEAN:
-        return f"the ordinary {standing.family.name} model"
-    return f'the {standing.family.name} model trained for "{trained_for(findings, standing)}"'
+    if not model.runs:
+        return _REFERENCES[model.name]
+    if model.label == MEAN:
+        return f"the ordinary {model.learner.name} model"
+    return f'the {model.learner.name} model trained for "{trained_for(result, model)}"'
 
 
-def goal_in_words(findings: Findings) -> str:
+def goal_in_words(result: Evaluation) -> str:
     """Name the goal, with what its parameters mean, which way is better, and its limit."""
-    goal = findings.aim
+    goal = result.goal
     name = goal.phrase
     name += ", with each class as a group" * goal.by_class
-    aim = f"{'raise' if goal.measure.higher_is_better else 'lower'} {name}"
-    aim = aim if goal.measure.ideal is None else f"bring {name} close to {goal.measure.ideal:g}"
+    direction = f"{'raise' if goal.measure.higher_is_better else 'lower'} {name}"
+    direction = (
+        direction if goal.measure.ideal is None else f"bring {name} close to {goal.measure.ideal:g}"
+    )
     limit = "" if goal.limit is None else f", for at most {100 * goal.limit:g}% more mean loss"
     threshold = "" if goal.threshold is None else f", at a threshold of {goal.threshold:g}"
-    return aim + threshold + limit
+    return direction + threshold + limit
 
 
-def change(findings: Findings, model: str, metric: str, baseline: str) -> tuple[str, str, str]:
+def change(result: Evaluation, model: str, metric: str, baseline: str) -> tuple[str, str, str]:
     """Write a paired difference and its bounds: for a risk, as a share of the baseline's.
 
     A missing bound is empty. A value that is many times the baseline's is written as that multiple.
     """
-    difference = findings.on_test(model, metric, baseline)
-    level = findings.on_test(baseline, metric)["value"]
+    difference = result.on_test(model, metric, baseline)
+    level = result.on_test(baseline, metric)["value"]
 
     def written(value: float | None) -> str:
         if value is None:
             return ""
-        if metric == findings.aim.name and not findings.aim.measure.is_risk:
+        if metric == result.goal.name and not result.goal.measure.is_risk:
             return f"{value:+.3f}"
         if level is None or level <= 0:
             return f"{value:+.2g}"
@@ -88,10 +90,10 @@ def change(findings: Findings, model: str, metric: str, baseline: str) -> tuple[
     return written(difference["value"]), written(difference["low"]), written(difference["high"])
 
 
-def spoken(written: str) -> str:
+def unsigned(written: str) -> str:
     """Say a change without a sign.
 
-    >>> spoken("-30%"), spoken("+0.012"), spoken("22 times")
+    >>> unsigned("-30%"), unsigned("+0.012"), unsigned("22 times")
     ('30% lower', '0.012 higher', '22 times as high')
     """
     if not written or written.endswith("times"):
@@ -109,10 +111,10 @@ def interval_in_words(low: str, high: str, confidence: float) -> str:
         return ""
     if not (low and high):
         away_from_zero = high.startswith("-") or (low and not low.startswith("-"))
-        ends = f"at {'least' if away_from_zero else 'most'} {spoken(low or high)}"
+        ends = f"at {'least' if away_from_zero else 'most'} {unsigned(low or high)}"
     elif low[0] == high[0] and low[0] in "+-":
         near, far = (high, low) if low[0] == "-" else (low, high)
-        ends = f"{near[1:]} to {spoken(far)}"
+        ends = f"{near[1:]} to {unsigned(far)}"
     else:
-        ends = f"{spoken(low)} to {spoken(high)}"
+        ends = f"{unsigned(low)} to {unsigned(high)}"
     return f" ({100 * confidence:g}% interval: {ends})"

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import NamedTuple
 
-from riskzoo_experiments.paper.findings import Findings
+from riskzoo_experiments.paper.results import StudyResults
 
 _NOISES = (0.2, 0.3, 0.4, 0.8)
 _ROBUST = ("inverted_cvar", "trimmed")
@@ -23,11 +23,11 @@ class Claim(NamedTuple):
     """A sentence about a study, and its test."""
 
     text: str
-    holds: Callable[[Findings], bool]
+    holds: Callable[[StudyResults], bool]
 
 
 def _values(
-    found: Findings, metric: str, split: str = "test", noise: float | None = None
+    found: StudyResults, metric: str, split: str = "test", noise: float | None = None
 ) -> dict[str, float]:
     """Return a metric for each model. That of a failed model is NaN, which satisfies nothing."""
     values = {row: found.value(noise, row, split, metric) for row in found.study.trained}
@@ -50,7 +50,7 @@ def _over_the_mean(values: dict[str, float], row: str) -> float:
     return values[row] / values["expected"]
 
 
-def _steps(found: Findings) -> dict[str, float]:
+def _steps(found: StudyResults) -> dict[str, float]:
     return {row: fmean(found.steps(row) or [math.nan]) for row in found.study.trained}
 
 

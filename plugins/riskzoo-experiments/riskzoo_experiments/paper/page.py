@@ -14,18 +14,18 @@ from torch import Tensor
 from riskzoo_assessment import COLOURS, DisplayTable, Section, Summary
 from riskzoo_assessment import write_page as write_sections
 from riskzoo_core import Data
-from riskzoo_experiments.paper.findings import Findings, ResultTable
+from riskzoo_experiments import plots
+from riskzoo_experiments.paper.results import ResultTable, StudyResults
 from riskzoo_experiments.paper.text import caption, pivot
-from riskzoo_experiments.report import model_plots
 from riskzoo_training import Run
 
 
 def write_page(
-    findings: list[Findings], tables: list[ResultTable], conclusions: list[str], path: Path
+    studied: list[StudyResults], tables: list[ResultTable], conclusions: list[str], path: Path
 ) -> None:
     """Write each study's figures, with its tables folded below them."""
     sections = []
-    for found in findings:
+    for found in studied:
         sections.append(Section(found.study.title, figures=list(_figures(found))))
         for section in tables:
             if section.study is found.study:
@@ -43,7 +43,7 @@ def write_page(
     )
 
 
-def _figures(found: Findings) -> Iterator[Figure]:
+def _figures(found: StudyResults) -> Iterator[Figure]:
     numbers = found.study.figures
     if "data" in numbers:
         yield _data(found, f"Figure {numbers['data']}. The rows of the first seed.")
@@ -55,14 +55,14 @@ def _figures(found: Findings) -> Iterator[Figure]:
             rows, first = _rows(found, noise).splits["train"], {k: v[0] for k, v in runs.items()}
             # The covariate-shift data has the product of its two coordinates as a third feature.
             features = _with_product if rows.inputs[torch.arange(1)].numel() == 3 else torch.clone
-            yield model_plots.boundaries(first, rows, text, features)
+            yield plots.boundaries(first, rows, text, features)
         if runs and "losses" in numbers:
             text = f"Figure {numbers['losses']}. Losses{at}: training in blue, test in orange."
             yield _distributions(runs, text)
     if "steps" in numbers:
         steps = {row: fmean(each) for row in found.study.trained if (each := found.steps(row))}
         text = f"Figure {numbers['steps']}. Mean number of steps until the stopping rule is met."
-        yield model_plots.bars(steps, "steps", text)
+        yield plots.bars(steps, "steps", text)
     if "optimizers" in numbers:
         pairs = {
             row: [found.value(None, row, "test", metric) for metric in ("expected", "cvar")]
@@ -70,31 +70,31 @@ def _figures(found: Findings) -> Iterator[Figure]:
         }
         points = {row: (x, y) for row, (x, y) in pairs.items() if x is not None and y is not None}
         text = f"Figure {numbers['optimizers']}. Test rows; newton is the exact optimum."
-        yield model_plots.trade(points, ("mean loss", found.study.risks["cvar"]), text)
+        yield plots.tradeoff(points, ("mean loss", found.study.risks["cvar"]), text)
 
 
-def _rows(found: Findings, noise: float | None) -> Data:
-    return next(trial.data for place, trial in found.trials.items() if place.noise == noise)
+def _rows(found: StudyResults, noise: float | None) -> Data:
+    return next(trial.data for key, trial in found.trials.items() if key.noise == noise)
 
 
 def _with_product(plane: Tensor) -> Tensor:
     return torch.column_stack([plane, plane.prod(1)])
 
 
-def _data(found: Findings, text: str) -> Figure:
+def _data(found: StudyResults, text: str) -> Figure:
     if None in found.study.datasets:
         shown = dict(_rows(found, None).splits)
     else:
         shown = {f"noise {k:g}": _rows(found, k).splits["train"] for k in found.study.datasets}
-    figure, all_axes = model_plots.panels(list(shown), text)
+    figure, all_axes = plots.panels(list(shown), text)
     for axes, rows in zip(all_axes, shown.values(), strict=True):
-        model_plots.scatter(axes, rows)
+        plots.scatter(axes, rows)
     return figure
 
 
 def _distributions(runs: dict[str, list[Run]], text: str) -> Figure:
     """Pool the seeds. The share is on a log scale, so that the tails show."""
-    figure, all_axes = model_plots.panels(list(runs), text, sharex=True, sharey=True)
+    figure, all_axes = plots.panels(list(runs), text, sharex=True, sharey=True)
     pooled = [
         [np.concatenate([run.outcomes[s].losses for run in seeds]) for s in ("train", "test")]
         for seeds in runs.values()

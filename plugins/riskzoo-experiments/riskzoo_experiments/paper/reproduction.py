@@ -12,9 +12,9 @@ from riskzoo_experiments.engine.grid import Progress, run_grid
 from riskzoo_experiments.engine.store import Store
 from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_experiments.paper.claims import CLAIMS
-from riskzoo_experiments.paper.findings import Findings, ResultTable, is_miss
 from riskzoo_experiments.paper.published import printed_tables
-from riskzoo_experiments.paper.study import Place, Study, studies
+from riskzoo_experiments.paper.results import ResultTable, StudyResults, is_miss
+from riskzoo_experiments.paper.study import ModelKey, Study, studies
 from riskzoo_experiments.paper.text import KEY, as_text
 from riskzoo_gradients import choose_device
 
@@ -25,7 +25,7 @@ SYNTHETIC_TABLES = range(3, 15)
 class Reproduction:
     """The result of :func:`reproduce`. It prints as tables."""
 
-    findings: list[Findings]
+    studied: list[StudyResults]
     sections: list[ResultTable]
 
     def records(self) -> list[Record]:
@@ -40,16 +40,16 @@ class Reproduction:
         """Tell for each tested claim of the paper whether it holds in our own results."""
         return {
             f"{found.study.title}: {claim.text}": claim.holds(found)
-            for found in self.findings
+            for found in self.studied
             for claim in CLAIMS.get(found.study.name, [])
         }
 
     def failures(self) -> list[str]:
         """Describe each model that could not be trained."""
         return [
-            f"{found.study.title}, {place.row}, seed {place.seed}: {result.reason}"
-            for found in self.findings
-            for place, result in found.results.items()
+            f"{found.study.title}, {key.row}, seed {key.seed}: {result.reason}"
+            for found in self.studied
+            for key, result in found.results.items()
             if isinstance(result, Failure)
         ]
 
@@ -66,7 +66,7 @@ class Reproduction:
 
         # The first line is the page's headline, which the key to the marks should not be.
         lines = sorted([*self._conclusions(), *self.failures()], key=KEY.__eq__)
-        write_page(self.findings, self.sections, lines, Path(path))
+        write_page(self.studied, self.sections, lines, Path(path))
 
     def __repr__(self) -> str:
         return "\n".join([*map(as_text, self.sections), *self._conclusions()])
@@ -120,7 +120,7 @@ def reproduce(
     if 1 in tables and data is None:
         raise RiskzooError("Table 1 needs ImageNet's validation images: --data imagenet:root=DIR")
     choose_device(device)
-    grids: dict[Study, dict[Place, Trial]] = {}
+    grids: dict[Study, dict[ModelKey, Trial]] = {}
     for study in studies():
         if set(study.tables) & set(tables) or (optimizers and not study.tables):
             # A small linear model's step takes less time than starting it on an accelerator.
@@ -133,16 +133,16 @@ def reproduce(
     failures = [result for result in results.values() if isinstance(result, Failure)]
     if failures and len(failures) == len(results):
         raise RiskzooError(failures[0].reason)
-    findings = [
-        Findings(study, grid, {place: results[trial] for place, trial in grid.items()})
+    studied = [
+        StudyResults(study, grid, {key: results[trial] for key, trial in grid.items()})
         for study, grid in grids.items()
     ]
     sections = []
-    for found in findings:
+    for found in studied:
         study = found.study
         for number in sorted(set(study.tables) & set(tables)):
             title = f"Table {number}. {study.title}"
             sections.append(ResultTable(title, study, list(found.table(number))))
         if not study.tables:
             sections.append(ResultTable(study.title, study, list(found.untabled())))
-    return Reproduction(findings, sections)
+    return Reproduction(studied, sections)

@@ -14,7 +14,7 @@ from riskzoo_experiments.engine.trial import Trial
 from riskzoo_training import Settings, load_data
 
 
-class Place(NamedTuple):
+class ModelKey(NamedTuple):
     """Where a model stands in a study."""
 
     noise: float | None
@@ -68,7 +68,7 @@ class Study:
             study = replace(study, data=same)
         return study
 
-    def trials(self, first_seed: int) -> Iterator[tuple[Place, Trial]]:
+    def trials(self, first_seed: int) -> Iterator[tuple[ModelKey, Trial]]:
         """Give every model to train. Each seed draws its own rows and first weights."""
         settings: Settings = construct(self.name, Settings, {**self.protocol, **self.training}, {})
         seeds = range(first_seed, first_seed + self.seeds)
@@ -88,7 +88,7 @@ class Study:
                     ("train", "test") if settings.epochs else ("test",),
                     {"data": spec, "shifts": list(self.shifts), "validation": None},
                 )
-                yield Place(noise, name, seed), trial
+                yield ModelKey(noise, name, seed), trial
 
 
 @cache

@@ -5,8 +5,8 @@ from textwrap import wrap
 
 from riskzoo_assessment import Record, text_table
 from riskzoo_core import registry
-from riskzoo_experiments.paper.findings import ResultTable, is_miss
 from riskzoo_experiments.paper.published import MARKS
+from riskzoo_experiments.paper.results import ResultTable, is_miss
 
 KEY = "Marks: ~ depends on the seed, ! erratum in the paper, X outside the tolerance."
 _SHORT = {

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from riskzoo_core import Data, Split, is_matrix, model_factory, parse_spec, registry, traits_of
 from riskzoo_experiments.comparison.candidates import Candidate
 from riskzoo_experiments.comparison.goal import Goal
-from riskzoo_experiments.comparison.judge import Judge
-from riskzoo_experiments.comparison.pooling import pooled
+from riskzoo_experiments.comparison.loading import train_and_validation
+from riskzoo_experiments.comparison.scorer import Scorer
 from riskzoo_experiments.engine.trial import Trial
 from riskzoo_functionals import intersect
 from riskzoo_gradients import choose_device
@@ -36,15 +36,15 @@ _CELLS_OF_A_SMALL_TABLE = 200_000
 
 
 @dataclass(frozen=True)
-class Tuning:
-    """The settings that are tuned."""
+class Hyperparameters:
+    """The settings that are tuned: the penalty and the learning rate."""
 
     l2: float = 0.0
     lr: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class Learner:
     """A model with the data in the encoding that it asks for.
 
     On a table, fits on folds validate a candidate, and the final model is fitted on all the
@@ -79,22 +79,31 @@ class Family:
         return traits_of(model_class(self.model))
 
     @property
-    def first_penalties(self) -> tuple[float, float]:
-        """The ``l2`` to try first, and the largest to start a robust risk from."""
-        # A backbone's features are many and alike, so they need far more than a table's columns.
-        return (0.1, 0.01) if isinstance(self.data.encoder, BackboneEncoder) else (1e-3, 1e-3)
+    def has_backbone(self) -> bool:
+        return isinstance(self.data.encoder, BackboneEncoder)
+
+    @property
+    def first_l2(self) -> float:
+        """A backbone's features are many and alike, so they need more than a table's columns."""
+        return 0.1 if self.has_backbone else 1e-3
+
+    @property
+    def largest_robust_l2(self) -> float:
+        """Outliers call for a large penalty only where the risk lets them pull."""
+        return 0.01 if self.has_backbone else 1e-3
 
     @property
     def refits(self) -> bool:
+        """Whether the final model is fitted again, on all the training rows."""
         return is_matrix(self.data.splits["train"].inputs) and "validation" not in self.data.splits
 
     @property
-    def features(self) -> int:
+    def feature_count(self) -> int:
         return self.data.splits["train"].inputs[torch.arange(1)].numel()
 
     @property
     def is_small(self) -> bool:
-        return len(self.data.splits["train"]) * self.features <= _CELLS_OF_A_SMALL_TABLE
+        return len(self.data.splits["train"]) * self.feature_count <= _CELLS_OF_A_SMALL_TABLE
 
     @property
     def has_few_rows(self) -> bool:
@@ -103,11 +112,11 @@ class Family:
         count = len(targets)
         if self.data.classes:
             count = min(count, 2 * (count - int(targets.bincount().max())))
-        return count < _AMPLE_ROWS_A_FEATURE * self.features
+        return count < _AMPLE_ROWS_A_FEATURE * self.feature_count
 
     @cached_property
     def held_rows(self) -> Split:
-        """The rows on which candidates are judged, in the order of the fits, without inputs."""
+        """The rows on which candidates are scored, in the order of the fits, without inputs."""
         rows = self.data.splits.get("validation", self.data.splits["train"])
         rows = replace(rows, inputs=torch.empty(len(rows), 0), source=None)
         return rows.take(np.concatenate([fold.held for each in self._folds for fold in each]))
@@ -118,35 +127,39 @@ class Family:
         return sum(len(fold.held) for fold in self._folds[0])
 
     @cached_property
-    def judge(self) -> Judge:
-        return Judge.of(self.goal, self.held_rows)
+    def scorer(self) -> Scorer:
+        return Scorer.of(self.goal, self.held_rows)
 
-    def validating(self, candidate: Candidate, tuning: Tuning) -> list[Trial]:
-        """Return the fits whose held-out outputs judge a candidate."""
+    def validation_trials(
+        self, candidate: Candidate, hyperparameters: Hyperparameters
+    ) -> list[Trial]:
+        """Return the fits whose held-out outputs score a candidate."""
         if self.final_is_validated(candidate):
-            return self.final(candidate, tuning)
-        if candidate.pools:
+            return self.final_trials(candidate, hyperparameters)
+        if candidate.trains_on_validation:
             count = len(self.data.splits["train"])
             return [
                 replace(trial, rows=np.r_[:count, count + fold.train])
-                for trial in self.final(candidate, tuning)
+                for trial in self.final_trials(candidate, hyperparameters)
                 for fold in self._validation_folds
             ]
         return [
-            replace(self._trial(candidate, tuning, repeat), rows=fold.train, splits=())
+            replace(self._trial(candidate, hyperparameters, repeat), rows=fold.train, splits=())
             for repeat, folds in enumerate(self._folds)
             for fold in folds
         ]
 
-    def final(self, candidate: Candidate, tuning: Tuning) -> list[Trial]:
+    def final_trials(self, candidate: Candidate, hyperparameters: Hyperparameters) -> list[Trial]:
         """Return the fit that is tested, once for each seed."""
-        return [self._trial(candidate, tuning, repeat) for repeat in range(self.seeds)]
+        return [self._trial(candidate, hyperparameters, repeat) for repeat in range(self.seeds)]
 
     def final_is_validated(self, candidate: Candidate) -> bool:
-        return self._validates_itself(candidate) or not (self.refits or candidate.pools)
+        return self._validates_itself(candidate) or not (
+            self.refits or candidate.trains_on_validation
+        )
 
     def held_outputs(self, candidate: Candidate, runs: list[Run]) -> Tensor:
-        """Return the outputs for ``held_rows``, from the runs of ``validating``."""
+        """Return the outputs for ``held_rows``, from the runs of ``validation_trials``."""
         if self._validates_itself(candidate):
             return torch.cat([
                 run.predictor.scaling.restore(run.predictor.model.held_out()[fold.held])  # type: ignore[operator]
@@ -154,10 +167,12 @@ class Family:
                 for fold in folds
             ])  # fmt: skip
         rows = self.data.splits.get("validation", self.data.splits["train"])
-        by_seed = [self._validation_folds] * self.seeds if candidate.pools else self._folds
+        by_seed = (
+            [self._validation_folds] * self.seeds if candidate.trains_on_validation else self._folds
+        )
         folds = [fold for each in by_seed for fold in each]
         parts = [self.outputs(r, rows.take(f.held)) for r, f in zip(runs, folds, strict=True)]
-        if not candidate.pools:
+        if not candidate.trains_on_validation:
             return torch.cat(parts)
         order = np.argsort(np.concatenate([fold.held for fold in self._validation_folds]))
         return torch.cat([each[order] for each in torch.cat(parts).split(len(rows))])
@@ -213,7 +228,7 @@ class Family:
 
     @cached_property
     def _pooled_data(self) -> Data:
-        return self.goal.for_training(pooled(self.data))
+        return self.goal.for_training(train_and_validation(self.data))
 
     @cached_property
     def _seeds_data(self) -> list[Data]:
@@ -226,10 +241,10 @@ class Family:
         ]
         return [replace(data, splits={**data.splits, **cut}) for cut in cuts]
 
-    def _trial(self, candidate: Candidate, tuning: Tuning, repeat: int) -> Trial:
-        settings = replace(self.settings, **vars(tuning), seed=self.settings.seed + repeat)
+    def _trial(self, candidate: Candidate, hyperparameters: Hyperparameters, repeat: int) -> Trial:
+        settings = replace(self.settings, **vars(hyperparameters), seed=self.settings.seed + repeat)
         return Trial(
-            self._pooled_data if candidate.pools else self._seeds_data[repeat],
+            self._pooled_data if candidate.trains_on_validation else self._seeds_data[repeat],
             candidate.risk,
             candidate.optimizer or registry.provided_by("riskzoo-optimizers", "auto"),
             self.model,

@@ -18,7 +18,7 @@ _CONFIDENCE = 0.975
 
 
 @dataclass(frozen=True)
-class Judge:
+class Scorer:
     """Takes a goal of the outcomes of fixed rows.
 
     Attributes:
@@ -32,10 +32,10 @@ class Judge:
     blocks: NDArray[np.int64]
 
     @classmethod
-    def of(cls, goal: Goal, rows: Split) -> Judge:
+    def of(cls, goal: Goal, rows: Split) -> Scorer:
         kept, groups = np.arange(len(rows)), {}
         if goal.needs_groups:
-            kept, codes, _ = goal.judged_members(rows.groups)
+            kept, codes, _ = goal.counted_members(rows.groups)
             groups = {"": codes}
         units = next((each for each in (rows.clusters, rows.ids) if each is not None), None)
         units = kept if units is None else np.unique(units[kept], return_inverse=True)[1]
@@ -44,11 +44,11 @@ class Judge:
 
     def score(self, outcomes: Outcomes) -> float:
         """Return the goal as a number for which lower is better."""
-        return self.goal.measure.score(self._deciding(outcomes))
+        return self.goal.measure.score(self._counted(outcomes))
 
-    def is_ahead(self, first: Outcomes, second: Outcomes) -> bool:
+    def is_clearly_better(self, first: Outcomes, second: Outcomes) -> bool:
         """Whether the first is better beyond noise, by a jackknife that leaves out each block."""
-        pair, blocks = [self._deciding(each) for each in (first, second)], np.unique(self.blocks)
+        pair, blocks = [self._counted(each) for each in (first, second)], np.unique(self.blocks)
 
         def lead(rows: NDArray[np.int64]) -> float:
             ours, theirs = (self.goal.measure.score(each.take(rows)) for each in pair)
@@ -63,7 +63,7 @@ class Judge:
         error = leads.std() * math.sqrt(len(blocks) - 1)
         return bool(whole > stdtrit(len(blocks) - 1, _CONFIDENCE) * error)
 
-    def _deciding(self, outcomes: Outcomes) -> Outcomes:
+    def _counted(self, outcomes: Outcomes) -> Outcomes:
         """Leave out the columns that the goal does not read, as the rest are copied often."""
         lean = replace(outcomes, groups={}, ids=None, clusters=None, features=None)
         if self.goal.measure.is_risk or "ignores_classes" in self.goal.measure.traits:

@@ -11,23 +11,23 @@ from typing import NamedTuple
 from riskzoo_assessment import Outcomes, Record, goal_score
 from riskzoo_experiments.engine.trial import Failure, Trial
 from riskzoo_experiments.paper.published import Printed, printed_tables
-from riskzoo_experiments.paper.study import Place, Study
+from riskzoo_experiments.paper.study import ModelKey, Study
 from riskzoo_training import Run
 
 _GROUPS = ("majority", "minority")
 
 
 @dataclass(frozen=True)
-class Findings:
+class StudyResults:
     """The models of one study."""
 
     study: Study
-    trials: dict[Place, Trial]
-    results: dict[Place, Run | Failure]
+    trials: dict[ModelKey, Trial]
+    results: dict[ModelKey, Run | Failure]
 
     def runs(self, noise: float | None, row: str) -> list[Run]:
         """Return a row's model for each seed, or none if any seed failed."""
-        found = [run for place, run in self.results.items() if place[:2] == (noise, row)]
+        found = [run for key, run in self.results.items() if key[:2] == (noise, row)]
         runs = [run for run in found if isinstance(run, Run)]
         return runs if len(runs) == len(found) else []
 

@@ -93,7 +93,7 @@ def bars(values: Mapping[str, float], label: str, caption: str) -> Figure:
     return figure
 
 
-def trade(
+def tradeoff(
     points: Mapping[str, Sequence[float]],
     axis_names: Sequence[str],
     caption: str,
