@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Callable
 from functools import wraps
+from importlib import metadata
+from traceback import walk_stack
 from typing import Annotated, Any
 
 import typer
@@ -17,20 +19,10 @@ from riskzoo_core.errors import RiskzooError
 from riskzoo_core.options import with_option_groups
 from riskzoo_core.terminal import tell, tell_logged_warnings, write_utf8
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "list": list_components,
-    "show": show,
-    "new-plugin": new_plugin,
-    "check": check,
-}
-
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print("riskzoo", version("riskzoo-core"))
+        print("riskzoo", metadata.version("riskzoo-core"))
         raise typer.Exit
 
 
@@ -66,7 +58,9 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    catalog, commands = registry.catalog(), dict(_COMMANDS)
+    catalog = registry.catalog()
+    commands: dict[str, Callable[..., None]]
+    commands = {"list": list_components, "show": show, "new-plugin": new_plugin, "check": check}
     for plugin, command in catalog.collect("riskzoo_commands"):
         name = command.__name__.replace("_", "-")
         if commands.setdefault(name, command) is not command:
@@ -76,13 +70,18 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _spare_imported_objects(phase: str, info: object) -> None:
+    """What imports make lasts, and searching it for garbage takes a quarter of a short command."""
+    files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe()))
+    if phase == "start" and "<frozen importlib._bootstrap>" in files:
+        gc.freeze()
+
+
 def main() -> None:
     # Under torchrun every process computes the same results; the first prints them.
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and os.environ.get("RANK", "0") != "0":
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
-    # Importing torch makes so many lasting objects that the collector's passes over them, then
-    # and at exit, would be a quarter of a short command's time.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.callbacks.append(_spare_imported_objects)
     atexit.register(gc.freeze)
     tell_logged_warnings()
     write_utf8()
