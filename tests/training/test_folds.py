@@ -54,3 +54,11 @@ def test_the_best_constant_for_the_worst_row_is_the_midrange_or_even_odds():
     for reduce, chance in [(torch.mean, 0.25), (torch.max, 0.5)]:
         found = best_constant(lambda x, reduce=reduce: reduce(losses(x)), classes, 2)
         assert found.softmax(0)[1].item() == pytest.approx(chance, abs=1e-4)
+
+
+@pytest.mark.parametrize("columns", [3, 100])
+def test_the_copies_of_a_row_stay_on_one_side_of_a_validation_split(columns):
+    inputs = torch.randn(200, columns, generator=torch.Generator().manual_seed(0)).repeat(2, 1)
+    splits = with_validation(Data({"train": Split(inputs, inputs[:, 0])}), 0.3, 0).splits
+    assert len(splits["validation"]) == 120
+    assert not set(splits["train"].ids % 200) & set(splits["validation"].ids % 200)

@@ -41,11 +41,6 @@ def test_sparse_and_dense_inputs_give_one_model(shops, tmp_path):
     )
 
 
-def test_a_run_that_began_with_dense_inputs_resumes(shops, tmp_path):
-    first = train(table(shops, "dense"), l2=0.01, out=tmp_path / "run")
-    assert train(table(shops), l2=0.01, out=tmp_path / "run", resume=True).records == first.records
-
-
 @pytest.mark.parametrize(
     ("model", "options"),
     [

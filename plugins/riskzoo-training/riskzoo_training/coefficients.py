@@ -5,12 +5,11 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from riskzoo_assessment import text_table, write_number
-from riskzoo_core import Problem, RiskzooError, registry, traits_of
+from riskzoo_core import RiskzooError, registry, traits_of
 from riskzoo_tables import TableEncoder
 from riskzoo_training.predictor import Predictor
 
@@ -18,15 +17,9 @@ _INTERCEPT = "(intercept)"
 _MOST_IN_A_SUMMARY = 15
 
 
-def has_coefficients(predictor: Predictor) -> bool:
-    """Whether the model is one linear layer."""
-    nothing = torch.empty(0, 0)
-    return Problem(torch.mean, predictor.model, nothing, nothing, predictor.loss, 1).is_linear
-
-
 def coefficients(predictor: Predictor, encoder: TableEncoder | None) -> pd.DataFrame:
     """Return what :meth:`Run.coefficients` describes."""
-    if not has_coefficients(predictor):
+    if not predictor.is_linear:
         raise RiskzooError("Only a linear model has coefficients. Train with --model linear.")
     weights, intercepts = predictor.scaling.coefficients(cast(nn.Linear, predictor.model))
     values = np.c_[intercepts.numpy() + (predictor.intercepts or 0), weights.numpy()]
@@ -70,7 +63,7 @@ def describe(predictor: Predictor, encoder: TableEncoder | None, most: int | Non
 
 def summary(predictor: Predictor, encoder: TableEncoder) -> list[str]:
     """Return the lines that follow a run's results, if it has one coefficient for each column."""
-    if len(predictor.classes or ()) > 2 or not has_coefficients(predictor):
+    if len(predictor.classes or ()) > 2 or not predictor.is_linear:
         return []
     if getattr(encoder, "backbones", ()):
         # A backbone's features mean nothing to a reader.

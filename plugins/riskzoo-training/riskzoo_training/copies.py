@@ -10,7 +10,9 @@ from torch import Tensor
 from riskzoo_core import Rows, is_matrix
 from riskzoo_tables import SparseRows
 
-_ROWS_A_PASS = 4096
+_CELLS_A_PASS = 2**17
+_SAMPLE_ROWS = 4096
+_COLUMNS_AT_A_GLANCE = 16
 _BY_CHANCE = 0.05
 _MOST_DISAGREEMENT = 0.5
 
@@ -31,14 +33,16 @@ def find_copies(inputs: Rows, targets: Tensor) -> NDArray[np.int64] | None:
     numbers = np.arange(len(inputs))
     if isinstance(inputs, SparseRows):
         inputs = replace(inputs, packed=True)[torch.from_numpy(numbers)]
-    hashes = np.concatenate([_hashes(_values(inputs, part)) for part in _passes(numbers)])
-    _, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
+    if isinstance(inputs, Tensor) and _differ_at_a_glance(inputs):
+        return None
+    _, firsts, codes = np.unique(_hashes(inputs), return_index=True, return_inverse=True)
     originals = firsts[codes]
     if not len(later := np.flatnonzero(originals != numbers)):
         return None
     shuffled = np.random.default_rng(0).permutation(numbers)
-    sample = np.sort(_values(inputs, shuffled[:_ROWS_A_PASS]), axis=0).T
-    chances = np.concatenate([_chance(_values(inputs, part), sample) for part in _passes(later)])
+    sample = np.sort(_values(inputs, shuffled[:_SAMPLE_ROWS]), axis=0).T
+    parts = np.array_split(later, len(later) // _SAMPLE_ROWS + 1)
+    chances = np.concatenate([_chance(_values(inputs, part), sample) for part in parts])
     if not len(later := later[len(numbers) * chances < _BY_CHANCE]):
         return None
     given = targets.cpu().numpy()
@@ -49,20 +53,28 @@ def find_copies(inputs: Rows, targets: Tensor) -> NDArray[np.int64] | None:
     return numbers
 
 
-def _passes(rows: NDArray[np.int64]) -> list[NDArray[np.int64]]:
-    return np.array_split(rows, len(rows) // _ROWS_A_PASS + 1)
+def _differ_at_a_glance(inputs: Tensor) -> bool:
+    """A few of many columns usually tell all the rows apart."""
+    step = inputs.shape[1] // _COLUMNS_AT_A_GLANCE
+    return step > 1 and len(np.unique(_hashes(inputs[:, ::step]))) == len(inputs)
 
 
 def _values(inputs: Rows, rows: NDArray[np.int64]) -> NDArray[np.float64]:
     return inputs[torch.from_numpy(rows)].cpu().double().nan_to_num(torch.inf).numpy()
 
 
-def _hashes(rows: NDArray[np.float64]) -> NDArray[np.uint64]:
+def _hashes(inputs: Rows) -> NDArray[np.uint64]:
     """Hash each row to 64 bits, by multiplying and folding the bits of its values."""
-    bits = rows.view(np.uint64)
-    for factors in np.random.default_rng(0).integers(2**64, size=(2, len(bits.T)), dtype=np.uint64):
-        bits = (bits ^ (bits >> 32)) * (factors | 1)
-    return np.asarray(bits.sum(1))
+    numbers = np.arange(len(inputs))
+    width = _values(inputs, numbers[:1]).shape[1]
+    factors = np.random.default_rng(0).integers(2**64, size=(2, width), dtype=np.uint64) | 1
+    hashes = []
+    for part in np.array_split(numbers, len(numbers) * width // _CELLS_A_PASS + 1):
+        bits = _values(inputs, part).view(np.uint64)
+        for odd in factors:
+            bits = (bits ^ (bits >> 32)) * odd
+        hashes.append(bits.sum(1))
+    return np.concatenate(hashes)
 
 
 def _chance(rows: NDArray[np.float64], sample: NDArray[np.float64]) -> NDArray[np.float64]:

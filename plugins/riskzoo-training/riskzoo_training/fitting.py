@@ -1,6 +1,6 @@
 """The one way to fit a model, behind ``train``, ``compare`` and the scikit-learn estimators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,7 +30,6 @@ def fit(
     settings: Settings,
     callbacks: Sequence[Callback] = (),
     checkpoints: Checkpoints | None = None,
-    progress: Callable[[int, int], None] | None = None,
     trusted: bool = False,
     start: Predictor | None = None,
     rough: bool = False,
@@ -41,7 +40,6 @@ def fit(
     rows; :meth:`Run.assess` adds the rest. With no epochs, the model is built and left as it is.
 
     Args:
-        progress: Receives the number of finished epochs and the total, where there are epochs.
         trusted: The model is known to suit the data. It is tried first only with a user's loss,
             and a solver's result is neither scored nor diagnosed.
         start: The same linear model fitted to a similar problem, for a solver to start from.
@@ -84,7 +82,6 @@ def fit(
                 checkpoints.restore(loop)
             watchers: list[Callback] = [checkpoints] if checkpoints else []
             watchers += [hook for _, hook in registry.catalog().collect("riskzoo_callbacks")]
-            watchers += [lambda loop: progress(len(loop.history), loop.epochs)] if progress else []
             loop.run([*watchers, *callbacks])
             run.training |= loop.diagnostics()
         run.risk = prepared.trained_risk()

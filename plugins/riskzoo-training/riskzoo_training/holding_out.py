@@ -7,17 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riskzoo_core import Data, RiskzooError
+from riskzoo_training.copies import find_copies
 
 
 def with_validation(data: Data, fraction: float, seed: int, format_1: bool = False) -> Data:
-    """Move some training rows to a ``validation`` split, whole clusters or the latest.
+    """Move some training rows to a ``validation`` split: the latest, or else random ones.
+
+    A cluster stays on one side, as do the copies of a row.
 
     Args:
-        format_1: Draw as a run of that format did, which could leave a class no training row.
+        format_1: Draw as a run of that format did, without regard to copies or classes.
     """
     train = data.splits["train"]
     classes = train.targets.cpu().numpy() if data.classes and not format_1 else None
-    kept, held = split_rows(len(train), fraction, seed, train.clusters, classes)
+    clusters = train.clusters
+    if clusters is None and not format_1:
+        clusters = find_copies(train.inputs, train.targets)
+    kept, held = split_rows(len(train), fraction, seed, clusters, classes)
     if train.times is not None and len(later := np.unique(train.times)[1:]):
         late = train.times >= max(np.quantile(train.times, 1 - fraction, method="higher"), later[0])
         kept, held = np.flatnonzero(~late), np.flatnonzero(late)

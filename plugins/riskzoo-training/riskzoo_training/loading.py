@@ -25,12 +25,8 @@ _FILES_A_PASS = 64
 
 
 def resolve_dataset(data: ShiftDataset | str, model: nn.Module | str | None) -> Any:
-    """Build a dataset, with the image preprocessing that the model asks for."""
-    return with_preprocessing(data, model_preprocessing(model) if isinstance(model, str) else None)
-
-
-def with_preprocessing(data: ShiftDataset | str, preprocess: Any) -> Any:
-    """Build a dataset, and give a copy this preprocessing if it takes any and has none."""
+    """Build a dataset. If it takes a preprocessing and has none, a copy gets the model's."""
+    preprocess = model_preprocessing(model) if isinstance(model, str) else None
     dataset = registry.resolve(data, "datasets")
     # A word asks for an encoding of tables, which means nothing to images.
     if isinstance(preprocess, str) and hasattr(dataset, "read_inputs"):

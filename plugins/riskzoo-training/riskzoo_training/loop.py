@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any, Protocol
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from riskzoo_assessment import goal_score
 from riskzoo_core import DivergedError, RiskOptimizer, Split, has_plain_step, traits_of
-from riskzoo_gradients import fetch, home, launch, planner_of, send
+from riskzoo_gradients import fetch, home, launch, planner_of, progress_bar, send
 from riskzoo_training.preparation import Prepared
 from riskzoo_training.risk_state import (
     fit_risk_parameters,
@@ -75,23 +75,14 @@ class Loop:
 
     def run(self, callbacks: Sequence[Callback] = ()) -> None:
         """Train to the last epoch, then keep the one that validated best."""
-        while len(self.history) < self.epochs:
-            self.step.model.train()
-            for module in self._frozen:
-                module.training = False
-            values = torch.stack([self._step(batch) for batch in self._batches()])
-            # The only place in an epoch where the host waits for the device.
-            self.history.append(values.mean().item() * self.problem.unit)
-            if not math.isfinite(self.history[-1]):
-                raise DivergedError(
-                    f"Training diverged in epoch {len(self.history)}: the objective is "
-                    f"{self.history[-1]}. Try a learning rate below {self.lr:g}."
-                )
-            self._stop_if_settled()
-            if "validation" in self.data.splits:
-                self._validate(rows_that_count(self.data.splits["validation"]))
-            for callback in callbacks:
-                callback(self)
+        with progress_bar("Training") as advance:
+            while len(self.history) < self.epochs:
+                self._train_an_epoch(advance)
+                self._stop_if_settled()
+                if "validation" in self.data.splits:
+                    self._validate(rows_that_count(self.data.splits["validation"]))
+                for callback in callbacks:
+                    callback(self)
         self._return_to_best()
 
     def diagnostics(self) -> dict[str, Any]:
@@ -99,6 +90,22 @@ class Loop:
         report |= {"anneal": self.anneal, "steps": self.epochs * self.steps_an_epoch}
         kept = {"best_epoch": self._best["epoch"]} if self._best else {}
         return report | kept | {"history": self.history}
+
+    def _train_an_epoch(self, advance: Callable[[int, int], None]) -> None:
+        self.step.model.train()
+        for module in self._frozen:
+            module.training = False
+        values = []
+        for batch in self._batches():
+            values.append(self._step(batch))
+            advance(self.schedule.last_epoch, self.epochs * self.steps_an_epoch)
+        # The only place in an epoch where the host waits for the device.
+        self.history.append(torch.stack(values).mean().item() * self.problem.unit)
+        if not math.isfinite(self.history[-1]):
+            raise DivergedError(
+                f"Training diverged in epoch {len(self.history)}: the objective is "
+                f"{self.history[-1]}. Try a learning rate below {self.lr:g}."
+            )
 
     def _stop_if_settled(self) -> None:
         if self.settings.tolerance and self.settings.has_settled(self.history):

@@ -1,14 +1,16 @@
 """Choosing a linear model's penalty by cross-validation, where there are few rows a coefficient."""
 
 import math
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import torch
+from torch import nn
 
 from riskzoo_core import DivergedError, Split, registry
+from riskzoo_gradients import progress_bar
 from riskzoo_tables import SparseRows, dense_columns
 from riskzoo_training.copies import find_copies
 from riskzoo_training.folds import Fold, make_folds
@@ -24,6 +26,7 @@ _FIRST_PENALTY_IN_ROWS = 5
 _FEWEST_ROWS = 20
 _AMPLE_HELD_OUT_ROWS = 1000
 _LEAST_GAIN = 0.02
+_USUAL_TRIALS = 4
 _STEPS_TO_TRY_A_PENALTY = 200
 
 
@@ -38,44 +41,77 @@ def with_chosen_penalty(prepared: Prepared, rows: Split) -> Prepared:
     rows, sparse = rows_that_count(rows), isinstance(rows.inputs, SparseRows)
     if not prepared.problem.is_linear or not (folds := _folds(prepared, rows)):
         return prepared
-    risk = registry.new_risk(prepared.risk)
-    pooled = rows.take(np.concatenate([fold.held for fold in folds]))
-    parts = [(_on_rows(prepared, rows.take(kept)), rows.take(held)) for kept, held in folds]
-    fitted: dict[float, list[Predictor]] = {}
-
-    @cache
-    def score(l2: float) -> float:
-        nearest = min(fitted, key=lambda other: abs(math.sqrt(other) - math.sqrt(l2)), default=None)
-        starts = [None] * len(parts) if nearest is None else fitted[nearest]
-        try:
-            fitted[l2] = [
-                _fitted(kept, l2, start) for (kept, _), start in zip(parts, starts, strict=True)
-            ]
-        except DivergedError:
-            return math.inf
-        losses = [
-            each.outcomes(held).losses for each, (_, held) in zip(fitted[l2], parts, strict=True)
-        ]
-        joined = torch.from_numpy(np.concatenate(losses))
-        value = weighted_risk(risk, joined, pooled.groups, pooled.weights)
-        return math.inf if math.isnan(value) else value
-
     place = len(_PENALTIES) // 2
     if sparse or prepared.problem.classifies:
         place = int(
             np.abs(np.log(np.multiply(_PENALTIES, len(rows) / _FIRST_PENALTY_IN_ROWS))).argmin()
         )
+    with progress_bar("Choosing the penalty") as advance:
+        trials = _Trials(prepared, rows, folds, advance)
+        l2 = _best_penalty(trials.risk, place, may_be_zero=not sparse)
+    return prepared.changed(l2=l2).starting_from(trials.model(l2))
+
+
+def _best_penalty(risk: Callable[[float], float], place: int, may_be_zero: bool) -> float:
+    """Walk downhill from a place among the penalties."""
     for way in (-1, 1):
         while 0 <= place + way < len(_PENALTIES):
-            if score(_PENALTIES[place]) <= score(_PENALTIES[place + way]):
+            if risk(_PENALTIES[place]) <= risk(_PENALTIES[place + way]):
                 break
             place += way
-    l2 = _PENALTIES[place]
-    bar = score(l2) + _LEAST_GAIN * abs(score(l2))
+    best = _PENALTIES[place]
+    good_enough = risk(best) + _LEAST_GAIN * abs(risk(best))
     # The fit without a penalty is the slowest, and will not do where a weak one is already too bad.
-    if not sparse and not (place and score(_PENALTIES[place - 1]) > bar) and score(0.0) <= bar:
-        l2 = 0.0
-    return prepared.changed(l2=l2).starting_from(fitted[l2][0].model if l2 in fitted else None)
+    hopeless = not may_be_zero or (place and risk(_PENALTIES[place - 1]) > good_enough)
+    return 0.0 if not hopeless and risk(0.0) <= good_enough else best
+
+
+class _Trials:
+    """Fits each penalty once on every fold, starting from the nearest that was fitted before."""
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        rows: Split,
+        folds: Sequence[Fold],
+        advance: Callable[[int, int], None],
+    ) -> None:
+        self._risk, self._advance = registry.new_risk(prepared.risk), advance
+        self._training = [_on_rows(prepared, rows.take(fold.train)) for fold in folds]
+        self._held = [rows.take(fold.held) for fold in folds]
+        self._pooled = rows.take(np.concatenate([fold.held for fold in folds]))
+        self._fitted: dict[float, list[Predictor]] = {}
+        self._risks: dict[float, float] = {}
+
+    def risk(self, l2: float) -> float:
+        """Return the risk over all the held-out rows, which is infinite if a fit diverges."""
+        if l2 not in self._risks:
+            try:
+                self._fitted[l2] = self._fit(l2)
+                value = self._held_out_risk(self._fitted[l2])
+            except DivergedError:
+                value = math.inf
+            self._risks[l2] = math.inf if math.isnan(value) else value
+        return self._risks[l2]
+
+    def model(self, l2: float) -> nn.Module | None:
+        """Return one fold's model, from which the fit to all the rows can start."""
+        return self._fitted[l2][0].model if l2 in self._fitted else None
+
+    def _fit(self, l2: float) -> list[Predictor]:
+        nearest = min(self._fitted, key=lambda other: abs(other**0.5 - l2**0.5), default=None)
+        tried, folds = len(self._risks), len(self._training)
+        fitted = []
+        for k, prepared in enumerate(self._training):
+            self._advance(tried * folds + k, max(tried + 1, _USUAL_TRIALS) * folds)
+            start = None if nearest is None else self._fitted[nearest][k].model
+            fitted.append(_fitted(prepared, l2, start))
+        return fitted
+
+    def _held_out_risk(self, fitted: Sequence[Predictor]) -> float:
+        losses = [each.outcomes(held).losses for each, held in zip(fitted, self._held, strict=True)]
+        joined, pooled = torch.from_numpy(np.concatenate(losses)), self._pooled
+        return weighted_risk(self._risk, joined, pooled.groups, pooled.weights)
 
 
 def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
@@ -97,18 +133,20 @@ def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
         or independent < 2
     ):
         return []
-    # A wild feature gives a loss that would outweigh all the others, and ask for the most penalty.
-    scaled = dense_columns(prepared.predictor.scaling.features(rows.inputs, inputs.dtype))
-    ordinary = (scaled.abs() <= WILD).all(1).cpu().numpy()
     targets, seed = rows.targets.cpu().numpy(), prepared.settings.seed
     classes = targets if classifies else None
     clusters = find_copies(rows.inputs, rows.targets) if rows.clusters is None else rows.clusters
     every = make_folds(len(rows), seed, clusters=clusters, times=rows.times, classes=classes)
     folds: list[Fold] = []
     for kept, held in reversed(every):
+        if sum(len(fold.held) for fold in folds) >= _AMPLE_HELD_OUT_ROWS:
+            break
+        # A wild feature gives a loss that would outweigh all others, and ask for the most penalty.
+        scaled = prepared.predictor.scaling.features(rows.take(held).inputs, inputs.dtype)
+        ordinary = (dense_columns(scaled).abs() <= WILD).all(1).cpu().numpy()
         # No penalty helps with a class that the other rows lack.
-        judged = held[ordinary[held] & (np.isin(targets[held], targets[kept]) | (not classifies))]
-        if len(judged) and sum(len(fold.held) for fold in folds) < _AMPLE_HELD_OUT_ROWS:
+        known = np.isin(targets[held], targets[kept]) | (not classifies)
+        if len(judged := held[ordinary & known]):
             folds.append(Fold(kept, judged))
     return folds
 
@@ -124,13 +162,13 @@ def _on_rows(prepared: Prepared, rows: Split) -> Prepared:
 
 
 @torch.random.fork_rng([])
-def _fitted(prepared: Prepared, l2: float, start: Predictor | None) -> Predictor:
+def _fitted(prepared: Prepared, l2: float, start: nn.Module | None) -> Predictor:
     """Train a copy of the model."""
     model, risk = deepcopy(prepared.problem.model), deepcopy(prepared.problem.risk)
     tried = replace(prepared, predictor=replace(prepared.predictor, model=model))
     tried = tried.changed(model=model, risk=risk, l2=l2, rough=True)
     if tried.has_solver:
-        tried = tried.starting_from(None if start is None else start.model)
+        tried = tried.starting_from(start)
         tried.plan.build().solve(tried.problem)
     else:
         Loop(tried).run()

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from riskzoo_assessment import Outcomes
-from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
+from riskzoo_core import Loss, Problem, RiskzooError, Rows, Split, is_matrix, registry, traits_of
 from riskzoo_functionals import as_outputs, as_predictions
-from riskzoo_gradients import fetch, launch
+from riskzoo_gradients import fetch, launch, progress_bar
 from riskzoo_tables import SparseRows, as_dense
 from riskzoo_training.scaling import Scaling, with_exposure
 
@@ -52,6 +52,12 @@ class Predictor:
     def dtype(self) -> torch.dtype:
         return next(self.model.parameters(), torch.empty(0)).dtype
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the model is one linear layer."""
+        nothing = torch.empty(0, 0)
+        return Problem(torch.mean, self.model, nothing, nothing, self.loss, 1).is_linear
+
     @torch.no_grad()
     def outputs(self, inputs: Rows, base: Tensor | None = None) -> Tensor:
         """Return a float64 matrix on the CPU. Several processes share the rows, each row once."""
@@ -64,7 +70,11 @@ class Predictor:
             size = max(len(inputs), 1)
         self.model.eval()
         mine = launch.own_share(torch.arange(len(inputs)))
-        parts = [self._forward(inputs, rows) for rows in mine.split(size) if len(rows)]
+        parts = []
+        with progress_bar("Predicting") as advance:
+            for done in range(0, len(mine), size):
+                advance(done, len(mine))
+                parts.append(self._forward(inputs, mine[done : done + size]))
         gathered = launch.from_everyone([torch.cat(parts).cpu()] if parts else [])
         nothing = torch.empty(0, self._width)
         outputs = self.scaling.restore(torch.cat([nothing, *(p for own in gathered for p in own)]))

@@ -168,9 +168,8 @@ def _with_held_out_rows(data: Data, predictor: Predictor, settings: Settings) ->
 
 
 def _is_network(predictor: Predictor, rows: Split) -> bool:
-    model = predictor.model
-    linear = Problem(torch.mean, model, rows.inputs, rows.targets, predictor.loss, 1).is_linear
-    return not linear and any(parameter.requires_grad for parameter in model.parameters())
+    linear = predictor.is_linear and getattr(rows.inputs, "ndim", 0) == 2
+    return not linear and any(weight.requires_grad for weight in predictor.model.parameters())
 
 
 def _problem(

@@ -172,7 +172,7 @@ def _write_features(features: "DataFrame", file: Path) -> None:
                 cells = cells.map(str, na_action="ignore")
             frame.isetitem(place, cells)
     frame.attrs = {**features.attrs, "codes": list(map(str, features.select_dtypes("category")))}
-    frame.to_parquet(file, use_dictionary=False)
+    frame.to_parquet(file, use_dictionary=False, write_statistics=False)
 
 
 def _read_features(file: Path) -> "DataFrame":

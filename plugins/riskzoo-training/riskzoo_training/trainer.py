@@ -1,7 +1,6 @@
 """From a dataset and a risk to a finished run."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,10 @@ from riskzoo_core import (
 )
 from riskzoo_functionals import is_mean
 from riskzoo_gradients import choose_device, launch
-from riskzoo_tables import SparseRows
 from riskzoo_training import format_1
 from riskzoo_training.checkpoints import Checkpoints, checkpoint_path, require_same
 from riskzoo_training.fitting import fit
-from riskzoo_training.loading import fingerprint, load_data, with_preprocessing
+from riskzoo_training.loading import fingerprint, load_data
 from riskzoo_training.loop import Callback
 from riskzoo_training.probabilities import unfit_probabilities
 from riskzoo_training.run_folder import read_manifest, require_free
@@ -45,7 +43,6 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     callbacks: Sequence[Callback] = (),
-    progress: Callable[[int, int], None] | None = None,
     **options: Any,
 ) -> Run:
     """Train a model under a risk, and assess it on every split.
@@ -61,7 +58,6 @@ def train(
         out: The run folder to write. Until then, a checkpoint is kept beside it.
         resume: Continue from that checkpoint.
         overwrite: Replace an earlier run at ``out``.
-        progress: Receives the number of finished epochs and the total.
         options: The fields of :class:`~riskzoo_training.settings.Settings`.
 
     >>> run = train("minority_group", "cvar:alpha=0.1")
@@ -87,23 +83,12 @@ def train(
                     source, model, shifts, validation, settings.seed, settings.device
                 )
         _require_assessable(risk, loaded)
-        digest = fingerprint(loaded) if folder else None
-        sparse = any(isinstance(rows.inputs, SparseRows) for rows in loaded.splits.values())
-        if sparse and _saved_digest(folder if finished else None, checkpoints) not in (
-            None,
-            digest,
-        ):
-            # The run may have begun before categories of many levels were kept sparse.
-            with suppress(RiskzooError):
-                dense = with_preprocessing(source, "dense")
-                loaded = load_data(dense, model, shifts, validation, settings.seed, settings.device)
-                digest = fingerprint(loaded)
         config = {
             "data": registry.spec_of(data),
             "shifts": list(shifts),
             "validation": validation,
             **settings.config(risk, optimizer, model),
-            "data_digest": digest,
+            "data_digest": fingerprint(loaded) if folder else None,
         }
         identity = {key: value for key, value in config.items() if key not in ("data", "device")}
         if folder and finished:
@@ -120,7 +105,7 @@ def train(
                 optimizer = format_1.optimizer(optimizer, saved["loop"])
             require_same(saved["identity"], checkpoints.identity, checkpoints.path)
         try:
-            run = fit(loaded, risk, optimizer, model, settings, callbacks, checkpoints, progress)
+            run = fit(loaded, risk, optimizer, model, settings, callbacks, checkpoints)
         except DivergedError:
             _discard(checkpoints)
             raise
@@ -156,14 +141,6 @@ def _began_in_format_1(finished: Path | None, checkpoints: Checkpoints | None) -
         manifest = read_manifest(finished)
         return bool(manifest["config"].get("began_in_format", manifest["format"]) == 1)
     return checkpoints is not None and checkpoints.format == 1
-
-
-def _saved_digest(finished: Path | None, checkpoints: Checkpoints | None) -> object:
-    if finished:
-        return read_manifest(finished)["config"]["data_digest"]
-    return (
-        checkpoints.saved["identity"]["data_digest"] if checkpoints and checkpoints.saved else None
-    )
 
 
 def _finished_run(

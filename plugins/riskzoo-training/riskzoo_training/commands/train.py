@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from riskzoo_core import RiskzooError, options, printable, tell
-from riskzoo_gradients import progress_bar
 from riskzoo_tables import options as table_options
 from riskzoo_training import options as training_options
 
@@ -61,8 +60,7 @@ def train(
     from riskzoo_assessment import print_records
     from riskzoo_training import trainer
 
-    destination = training_options.output_folder(out, "train", not resume)
-    with destination as out, progress_bar("Training") as advance:
+    with training_options.output_folder(out, "train", not resume) as out:
         run = trainer.train(
             dataset,
             risk[0] if risk else None,
@@ -73,7 +71,6 @@ def train(
             out=out,
             resume=resume,
             overwrite=overwrite,
-            progress=advance,
             select=select,
             lr=lr,
             l2=l2,

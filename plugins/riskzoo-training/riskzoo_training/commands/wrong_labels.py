@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from riskzoo_core import RiskzooError, options, tell
-from riskzoo_gradients import progress_bar
 from riskzoo_tables import options as table_options
 from riskzoo_training import options as training_options
 from riskzoo_training.commands.output import check_destination, write_rows
@@ -40,10 +39,7 @@ def wrong_labels(
         raise RiskzooError("wrong-labels needs no test rows, so leave out --test-fraction.")
     from riskzoo_training.wrong_labels import search
 
-    with progress_bar("Judging the labels") as advance:
-        found = search.find_wrong_labels(
-            dataset, model, shifts=shift or (), progress=advance, seed=seed, device=device
-        )
+    found = search.find_wrong_labels(dataset, model, shifts=shift or (), seed=seed, device=device)
     if out or as_json:
         write_rows(found.rows, out, as_json)
     if as_json:

@@ -22,14 +22,13 @@ from riskzoo_core import (
     parse_spec,
     registry,
 )
+from riskzoo_gradients import progress_bar
 from riskzoo_training.backbones.encoder import BackboneEncoder, with_backbone
 from riskzoo_training.cross_fitting import held_out_outputs
 from riskzoo_training.loading import load_data
 from riskzoo_training.settings import Settings
-from riskzoo_training.wrong_labels.noise import Floats, Labels, cross_entropies, fit_noise
+from riskzoo_training.wrong_labels.noise import Floats, Labels, Noise, cross_entropies, fit_noise
 from riskzoo_training.wrong_labels.result import WrongLabels
-
-Progress = Callable[[int, int], None] | None
 
 _PENALTY_POWERS = range(-5, 3)
 _LEAST_GAIN = 0.005
@@ -41,7 +40,6 @@ def find_wrong_labels(
     model: str | None = None,
     *,
     shifts: Sequence[str] = (),
-    progress: Progress = None,
     **options: Any,
 ) -> WrongLabels:
     """Rank the training rows by the chance that their class is wrong, and estimate how many are.
@@ -52,7 +50,6 @@ def find_wrong_labels(
     Args:
         model: A spec. By default ``linear`` and ``boosted`` together for a table, and
             ``linear`` on a backbone's features for images and text.
-        progress: Receives the number of finished folds and the total, for each model that is tried.
         options: As in :func:`~riskzoo_core.train`.
 
     >>> found = find_wrong_labels("noisy_labels_shift:noise=0.2", "linear")
@@ -74,16 +71,28 @@ def find_wrong_labels(
             )
         return loaded
 
-    judges = [_tuned(rows, spec, settings, progress) for spec, rows in _models(model, load)]
-    labels = judges[0].labels
-    logits = np.mean([judge.logits for judge in judges], 0)
-    noise = fit_noise(logits, labels)
-    trusted = noise.true_classes(logits, labels)[np.arange(len(labels)), labels] > 0.5
-    if 0 < trusted.mean() < 1 - _LEAST_SHARE_TO_FIT_AGAIN:
-        cleaner = np.mean([judge.trained_on(trusted).logits for judge in judges], 0)
-        if (again := fit_noise(cleaner, labels)).cost < noise.cost:
-            logits, noise = cleaner, again
-    return WrongLabels.of(judges[0].data, logits, noise)
+    models = list(_models(model, load))
+    return WrongLabels.of(models[0][1], *_judged(models, settings))
+
+
+def _judged(models: Sequence[tuple[str, Data]], settings: Settings) -> tuple[Floats, Noise]:
+    """Return the models' mean logits, from all the rows or the trusted ones, and their noise."""
+    with progress_bar("Judging the labels") as advance:
+        judges, first, second = [], [], []
+        for spec, data in models:
+            advance(len(first), 2 * len(models))
+            judges.append(_tuned(data, spec, settings))
+            first.append(judges[-1].logits)
+        labels, logits = judges[0].labels, np.mean(first, 0)
+        noise = fit_noise(logits, labels)
+        trusted = noise.true_classes(logits, labels)[np.arange(len(labels)), labels] > 0.5
+        if not 0 < trusted.mean() < 1 - _LEAST_SHARE_TO_FIT_AGAIN:
+            return logits, noise
+        for judge in judges:
+            advance(len(first) + len(second), 2 * len(models))
+            second.append(judge.trained_on(trusted).logits)
+        again = fit_noise(cleaner := np.mean(second, 0), labels)
+        return (cleaner, again) if again.cost < noise.cost else (logits, noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +102,6 @@ class _Judge:
     data: Data
     model: str
     settings: Settings
-    progress: Progress
     trusted: Tensor | None = None
 
     @property
@@ -102,8 +110,7 @@ class _Judge:
 
     @cached_property
     def logits(self) -> Floats:
-        arguments = self.data, self.model, self.settings, self.trusted, self.progress
-        return held_out_outputs(*arguments).numpy()
+        return held_out_outputs(self.data, self.model, self.settings, self.trusted).numpy()
 
     def trained_on(self, trusted: NDArray[np.bool_]) -> _Judge:
         # Much of the penalty was there to resist the wrong labels.
@@ -119,14 +126,13 @@ def _models(given: str | None, load: Callable[[str], Data]) -> Iterator[tuple[st
         yield trees, load(trees)
 
 
-def _tuned(data: Data, model: str, settings: Settings, progress: Progress) -> _Judge:
+def _tuned(data: Data, model: str, settings: Settings) -> _Judge:
     """Move a linear model's penalty by powers of ten, for as long as its held-out loss falls."""
     linear = getattr(model_factory(parse_spec(model)[0]), "is_linear", False)
     if settings.l2 is not None or not linear:
-        return _Judge(data, model, settings, progress)
+        return _Judge(data, model, settings)
     judges = {
-        power: _Judge(data, model, replace(settings, l2=10.0**power), progress)
-        for power in _PENALTY_POWERS
+        power: _Judge(data, model, replace(settings, l2=10.0**power)) for power in _PENALTY_POWERS
     }
 
     def loss(power: int) -> float:
