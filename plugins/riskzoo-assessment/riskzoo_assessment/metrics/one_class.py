@@ -1,73 +1,63 @@
-"""Metrics that are about one class, the positive one, against all the others."""
+"""Shares that are about one class, the positive one, against all the others."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from riskzoo_assessment.statistics.measures import Floats
+from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_core import Predictions
 
-_Flags = NDArray[np.bool_]
 
+class _Share:
+    """The share of some rows that are hits, taken for all classes in one pass over the rows.
 
-class AboutOneClass:
-    """Without a positive class, such a metric is the mean over the classes for which it is defined.
-
-    A subclass gives the value, the influence and the importance for one class.
+    Without a positive class, it is the mean over the classes for which it is defined.
     """
+
+    traits = frozenset({"classification", "positive_class", "higher_is_better", "bounded"})
 
     def __init__(self, positive: str | None = None) -> None:
         self.positive = positive
 
-    def value_for(self, rows: Predictions, label: int) -> float:
-        raise NotImplementedError
-
-    def influence_for(self, rows: Predictions, label: int) -> Floats:
-        raise NotImplementedError
-
-    def importance_for(self, rows: Predictions, label: int) -> Floats:
-        raise NotImplementedError
-
     def __call__(self, rows: Predictions) -> float:
-        return float(self._mean(self.value_for, rows))
-
-    def influence(self, rows: Predictions) -> Floats:
-        return np.asarray(self._mean(self.influence_for, rows))
+        shares, factors = self._by_class(rows)
+        return float(shares[factors > 0].mean()) if factors.any() else math.nan
 
     def importance(self, rows: Predictions) -> Floats:
-        return np.asarray(self._mean(self.importance_for, rows))
+        return self._for_rows(self._by_class(rows)[1], rows)
 
-    def _mean(self, of_class: Callable[[Predictions, int], Any], rows: Predictions) -> Any:
-        labels: Sequence[int] = range(len(rows.classes))
-        total, count = 0.0, 0
-        for label in labels if rows.positive is None else [rows.positive]:
-            if not np.isnan(found := of_class(rows, label)).any():
-                total, count = total + found, count + 1
-        return total / count if count else math.nan
+    def influence(self, rows: Predictions) -> Floats:
+        shares, factors = self._by_class(rows)
+        hits = self._hits(rows) * factors[rows.predictions]
+        return np.asarray(hits - self._for_rows(factors * shares, rows))
 
+    def _by_class(self, rows: Predictions) -> tuple[Floats, Floats]:
+        """Return each class's share, and how many times a row counts through that class."""
+        totals = self._totals(rows)
+        counted = totals > 0
+        if rows.positive is not None:
+            counted &= np.arange(len(totals)) == rows.positive
+        hits = np.bincount(rows.predictions, rows.weights * self._hits(rows), len(totals))
+        totals = np.where(counted, totals, np.inf)
+        return hits / totals, rows.weights.sum() / totals / max(np.count_nonzero(counted), 1)
 
-class _Share(AboutOneClass):
-    """The share of some rows for which something holds."""
+    def _hits(self, rows: Predictions) -> NDArray[np.bool_]:
+        """Mark the rows that are in the numerator of the class that was predicted for them."""
+        return np.asarray(rows.targets == rows.predictions)
 
-    traits = frozenset({"classification", "positive_class", "higher_is_better", "bounded"})
+    def _labels(self, rows: Predictions) -> Codes:
+        """Return the labels that decide which classes' denominators a row is in."""
+        return rows.targets
 
-    def holds_among(self, actual: _Flags, predicted: _Flags) -> tuple[_Flags, _Flags]:
-        raise NotImplementedError
+    def _totals(self, rows: Predictions) -> Floats:
+        """Return each class's denominator."""
+        totals = np.bincount(self._labels(rows), rows.weights, len(rows.classes))
+        return np.asarray(totals, np.float64)
 
-    def value_for(self, rows: Predictions, label: int) -> float:
-        holds, among = self.holds_among(rows.targets == label, rows.predictions == label)
-        return float(rows.weights[holds & among].sum() / rows.weights[among].sum())
-
-    def importance_for(self, rows: Predictions, label: int) -> Floats:
-        among = self.holds_among(rows.targets == label, rows.predictions == label)[1]
-        return np.asarray(among / np.average(among, weights=rows.weights))
-
-    def influence_for(self, rows: Predictions, label: int) -> Floats:
-        holds = self.holds_among(rows.targets == label, rows.predictions == label)[0]
-        return self.importance_for(rows, label) * (holds - self.value_for(rows, label))
+    def _for_rows(self, by_class: Floats, rows: Predictions) -> Floats:
+        """Add up, for each row, the entries of the classes whose denominators it is in."""
+        return by_class[self._labels(rows)]
 
 
 class Recall(_Share):
@@ -79,9 +69,6 @@ class Recall(_Share):
 
     description = "recall"
 
-    def holds_among(self, actual: _Flags, predicted: _Flags) -> tuple[_Flags, _Flags]:
-        return predicted, actual
-
 
 class Precision(_Share):
     """The share of rows predicted positive that are positive.
@@ -92,8 +79,8 @@ class Precision(_Share):
 
     description = "precision"
 
-    def holds_among(self, actual: _Flags, predicted: _Flags) -> tuple[_Flags, _Flags]:
-        return actual, predicted
+    def _labels(self, rows: Predictions) -> Codes:
+        return rows.predictions
 
 
 class FalsePositiveRate(_Share):
@@ -106,5 +93,12 @@ class FalsePositiveRate(_Share):
     traits = _Share.traits - {"higher_is_better"}
     description = "false positive rate"
 
-    def holds_among(self, actual: _Flags, predicted: _Flags) -> tuple[_Flags, _Flags]:
-        return predicted, ~actual
+    def _hits(self, rows: Predictions) -> NDArray[np.bool_]:
+        return ~super()._hits(rows)
+
+    def _totals(self, rows: Predictions) -> Floats:
+        own = super()._totals(rows)
+        return np.asarray(own.sum() - own)
+
+    def _for_rows(self, by_class: Floats, rows: Predictions) -> Floats:
+        return np.asarray(by_class.sum() - by_class[rows.targets])
