@@ -186,3 +186,13 @@ def test_results_pickle_and_export_with_text_kept_as_text():
     assert "&lt;b&gt;" in page
     assert "<b>" not in page
     assert "<i>" not in page
+
+
+def test_the_tail_is_that_of_the_new_model_even_where_the_baseline_is_better():
+    rng, site = np.random.default_rng(0), np.repeat(["north", "south"], 500)
+    targets = rng.gamma(2, 50, 1000)
+    models = {"old": np.full(1000, 100.0), "new": np.where(site == "north", 300.0, 100.0)}
+    result = assess(None, ["mean", "bias"], site, targets=targets, predictions=models)
+    text = " ".join(result.conclusions())
+    assert "In the worst 10% of new" in text
+    assert "The worst group for new" in text

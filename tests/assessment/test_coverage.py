@@ -1,4 +1,4 @@
-"""A share of the simulation whose full tables are in docs/assessment.md."""
+"""A share of the simulation whose full tables are in docs/reference/intervals.md."""
 
 from importlib import import_module
 from pathlib import Path

@@ -188,3 +188,40 @@ def test_a_perfect_score_passes_as_a_share_does():
 def test_a_model_without_errors_is_not_better_by_one_row(errors, status):
     result = assess({"old": (np.arange(100) < errors) * 1.0, "new": np.zeros(100)})
     assert statuses(result, "mean<=baseline") == [status]
+
+
+@pytest.mark.parametrize("risk", ["mean", "cvar:alpha=0.1", "value_at_risk", "worst_group"])
+def test_both_kinds_of_margin_judge_an_unchanged_model_alike(risk):
+    losses = np.random.default_rng(7).exponential(size=4000)
+    result = assess({"a": losses, "b": losses.copy()}, risk, np.arange(4000) % 2)
+    value = result.records()[0]["value"]
+    for share, status in [(0.02, "passes"), (1e-5, "undecided")]:
+        margins = f"{share * value}", f"{100 * share}%"
+        assert statuses(result, *(f"{risk}<=baseline+{x}" for x in margins)) == [status] * 2
+
+
+def test_an_unchanged_model_is_within_a_margin_of_a_metric():
+    rng = np.random.default_rng(0)
+    shares = rng.random(2000)
+    result = assess(targets=rng.random(2000) < shares, probabilities={"a": shares, "b": shares})
+    texts = "auc>=baseline-0.01", "brier<=baseline+0.01", "calibration_error<=baseline+0.01"
+    assert statuses(result, *texts) == ["passes"] * 3
+
+
+def test_a_few_far_worse_rows_keep_a_margin_undecided():
+    old = np.random.default_rng(0).exponential(size=1000)
+    result = assess({"old": old, "new": old + 10 * (np.arange(1000) < 1)})
+    assert statuses(result, "mean<=baseline+0.02", "mean<=baseline+2%") == ["undecided"] * 2
+
+
+def test_a_limit_in_percent_suits_shares_only():
+    right = 1.0 * (np.arange(1000) >= 50)
+    assert statuses(assess(right, higher_is_better=True), "mean>=90%") == ["passes"]
+    assert statuses(assess(1 - right), "mean<=10%", "mean<=2%") == ["passes", "fails"]
+    with pytest.raises(RiskzooError, match="scores from 0 to 1"):
+        assess(100 * right, higher_is_better=True).gates("mean>=90%")
+
+
+def test_one_row_is_singular():
+    with pytest.raises(RequirementError, match=r"and there is 1\."):
+        assess([1.0]).require("mean<=3")

@@ -1,6 +1,6 @@
 """Heavy tails, unequal clusters, rare differences and random groups.
 
-The simulations are small, so their bars leave room for chance. docs/assessment.md has large ones.
+The simulations are small, so their bars leave room for chance. The manual has large ones.
 """
 
 import json

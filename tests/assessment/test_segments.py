@@ -279,3 +279,26 @@ def test_bands_of_the_target_and_whole_errors_are_no_conditions():
     price, guess = rng.lognormal(10, 0.5, (2, 2000)).round()
     features = pd.DataFrame({"band": pd.qcut(price, 4).astype(str), "miss": price - guess})
     assert assess(targets=price, predictions=guess + 0.5, features=features).segments() == []
+
+
+def test_bands_of_a_prediction_are_no_conditions(caplog):
+    rng = np.random.default_rng(0)
+    chance = rng.beta(1, 6, 4000)
+    forms = {
+        "decile": 10 - pd.qcut(chance, 10, labels=False),
+        "points": (300 + 500 * chance).round().astype(int),
+        "grade": pd.cut(chance, [0, 0.1, 0.3, 1], labels=[*"ABC"]).astype(str),
+        "flagged": chance > 0.3,
+    }
+    given = {"targets": rng.random(4000) < chance, "probabilities": chance}
+    assert assess(risks="mean", features=pd.DataFrame(forms), **given).segments() == []
+    assert "bands of a prediction: 'decile', 'points', 'grade', 'flagged'" in caplog.text
+
+
+def test_a_feature_that_parts_the_predictions_is_still_a_condition():
+    rng = np.random.default_rng(0)
+    smoker = rng.random(2000) < 0.2
+    guess = rng.normal(10 + 20 * smoker, 1)
+    given = {"targets": rng.normal(guess, 2 + 20 * smoker), "predictions": guess}
+    (row,) = assess(features=pd.DataFrame({"smoker": 1 * smoker}), **given).segments()
+    assert row["description"] == "smoker is 1"

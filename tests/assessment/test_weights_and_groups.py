@@ -146,3 +146,12 @@ def test_a_small_group_is_named_and_cannot_be_the_worst():
     assert {row["group"] for row in by_group} == {"f", "m"}
     assert "by sex (rows)" in repr(result)
     assert result.notes()[0].endswith("rows: x.")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[None, "1"], [np.nan, "1"], pd.Series([None, "1"]), pd.Series([None, 1], dtype="Int64")],
+)
+def test_a_blank_group_is_named_as_in_a_file(labels):
+    found = assess([1.0, 2.0], "mean", labels).records()
+    assert {row["group"]: row["value"] for row in found} == {None: 1.5, "(missing)": 1, "1": 2}

@@ -6,7 +6,8 @@ from riskzoo_core import lazy_names
 
 if TYPE_CHECKING:
     from riskzoo_assessment import options
-    from riskzoo_assessment.assessing import Assessment, assess
+    from riskzoo_assessment.assessing import assess
+    from riskzoo_assessment.assessment import Assessment
     from riskzoo_assessment.display.layout import DisplayCell, DisplayTable, verdict_of
     from riskzoo_assessment.display.numerals import write_number
     from riskzoo_assessment.display.output import print_lists, print_records

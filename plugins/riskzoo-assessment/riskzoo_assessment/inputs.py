@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import riskzoo_tables
+from riskzoo_assessment.display.numerals import write_count
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_core import RiskzooError
 from riskzoo_functionals import numbered
@@ -28,7 +29,7 @@ def as_outcomes(
         outcomes = replace(outcomes, weights=_as_weights(weights))
     if groups is not None:
         columns = groups if is_mapping(groups) else {getattr(groups, "name", None): groups}
-        named = {str(name or "group"): as_array(labels) for name, labels in columns.items()}
+        named = {str(name or "group"): _as_labels(labels) for name, labels in columns.items()}
         outcomes = replace(outcomes, groups=named)
     if clusters is not None:
         outcomes = replace(outcomes, clusters=as_array(clusters))
@@ -43,8 +44,8 @@ def as_outcomes(
     for name, column in (*given.items(), *outcomes.groups.items()):
         if column is not None and np.shape(column) != outcomes.losses.shape:
             raise RiskzooError(
-                f"{name} has shape {np.shape(column)}, and there are {len(outcomes.losses):,} "
-                "losses. Give one value for each."
+                f"{name} has shape {np.shape(column)}, for "
+                f"{write_count(len(outcomes.losses), 'loss')}. Give one value for each loss."
             )
     return outcomes
 
@@ -55,7 +56,8 @@ def with_features(outcomes: Outcomes, features: Any) -> Outcomes:
     frame = riskzoo_tables.as_frame(features) if frame is None else frame
     if len(frame) != len(outcomes.losses):
         raise RiskzooError(
-            f"features has {len(frame):,} rows, and there are {len(outcomes.losses):,} losses."
+            f"features has {write_count(len(frame), 'row')}, for "
+            f"{write_count(len(outcomes.losses), 'loss')}. Give one row for each loss."
         )
     return replace(outcomes, features=frame)
 
@@ -183,6 +185,22 @@ def as_numbers(values: Any, name: str, matrix: bool = False) -> NDArray[np.float
 def as_array(labels: Any) -> NDArray[Any]:
     """Return any library's column as NumPy's."""
     return np.asarray(labels.detach().cpu() if isinstance(labels, Tensor) else labels)
+
+
+def _as_labels(column: Any) -> NDArray[Any]:
+    """Name blanks and dates as a file's reader does, where NumPy would write ``nan`` or ``NaT``."""
+    labels = as_array(column)
+    # In a list of text, NumPy has already turned a NaN into a word.
+    if labels.dtype.kind == "U" and isinstance(column, list | tuple):
+        labels = np.asarray(column, object) if (labels == "nan").any() else labels
+    kind = labels.dtype.kind
+    if labels.ndim != 1 or not (kind in "OM" or (kind == "f" and np.isnan(labels).any())):
+        return labels
+    import pandas as pd
+
+    if kind == "O" and not pd.isna(labels).any():
+        return labels
+    return riskzoo_tables.columns.labels(pd.DataFrame({"group": labels}), "group", keep_case=True)
 
 
 def _as_weights(given: Any) -> NDArray[np.float64]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from riskzoo_assessment.display.numerals import write_count
 from riskzoo_assessment.inputs import as_array, as_numbers
 from riskzoo_assessment.outcomes import About, Outcomes
 from riskzoo_assessment.statistics.measures import Codes, Floats
@@ -57,8 +58,8 @@ def of_probabilities(
         shares = np.hstack([1 - shares, shares])
     if len(names) != shares.shape[1]:
         raise RiskzooError(
-            f"probabilities has {shares.shape[1]} columns, and there are {len(names):,} classes. "
-            "Name the class of each column with classes=."
+            f"probabilities has {shares.shape[1]} columns, for "
+            f"{write_count(len(names), 'class')}. Name the class of each column with classes=."
         )
     if (wrong := not_adding_up(shares)).any():
         raise RiskzooError(f"The probabilities of row {wrong.argmax():,} do not add up to 1.")
@@ -151,4 +152,5 @@ def _one_a_row(column: Any, name: str) -> NDArray[Any]:
 
 def _require_same_rows(targets: NDArray[Any], other: NDArray[Any], name: str) -> None:
     if len(targets) != len(other):
-        raise RiskzooError(f"{name} has {len(other):,} rows, and targets has {len(targets):,}.")
+        rows = write_count(len(other), "row")
+        raise RiskzooError(f"{name} has {rows}, and targets has {len(targets):,}.")

@@ -1,13 +1,14 @@
 """An assessment in plain words: is one model's tail really better, and who is in that tail?"""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import scipy
 
 from riskzoo_assessment.display.layout import badness, verdict_of
 from riskzoo_assessment.display.notes import notes
-from riskzoo_assessment.display.numerals import write_number, write_record, write_share
+from riskzoo_assessment.display.numerals import write_count, write_number, write_record, write_share
 from riskzoo_assessment.display.units import in_units
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, ends_of, has_interval, reason_of
@@ -94,15 +95,20 @@ def ranked(assessment: Results, metric: Measure, by_group: bool = False) -> list
     return sorted((row for row in rows if (row["group"] is not None) == by_group), key=badness)
 
 
-def focus(assessment: Results) -> str | None:
-    """Return the model that is best by the leading metric."""
-    model: str | None = ranked(assessment, leading_metrics(assessment)[0])[0]["model"]
-    return model
+def best_first(assessment: Results) -> list[str | None]:
+    """Order the models by the leading measure."""
+    return [row["model"] for row in ranked(assessment, leading_metrics(assessment)[0])]
+
+
+def candidate(assessment: Results) -> str | None:
+    """Return the model that findings are about: the best but the baseline, or else the only one."""
+    others = (name for name in best_first(assessment) if name != assessment.baseline)
+    return next(others, assessment.baseline)
 
 
 def tail_members(assessment: Results, model: str | None = None) -> Iterator[str]:
-    """Describe the rows that carry a model's tail; by default the best one's."""
-    model, fraction = model or focus(assessment), assessment.tail.tail_fraction
+    """Describe the rows that carry a model's tail; by default the candidate's."""
+    model, fraction = model or candidate(assessment), assessment.tail.tail_fraction
     outcomes = assessment.of(model)
     if not np.isfinite(outcomes.losses).all() or len(outcomes.losses) * fraction < FEWEST_ROWS:
         return
@@ -152,10 +158,9 @@ def _targets_in_tail(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
     if outcomes.correct is not None or targets is None or predictions is None:
         return
     # Quartiles, since one wild target would decide a mean and a deviation.
-    lower, median, upper = np.quantile(
-        targets, [0.25, 0.5, 0.75], weights=outcomes.weights, method="inverted_cdf"
-    )
-    typical = float(np.quantile(targets, 0.5, weights=weights.clip(0), method="inverted_cdf"))
+    quantile, inside = partial(np.quantile, method="inverted_cdf"), weights > 0
+    lower, median, upper = quantile(targets, [0.25, 0.5, 0.75], weights=outcomes.weights)
+    typical = float(quantile(targets[inside], 0.5, weights=weights[inside]))
     if abs(typical - median) > (upper - lower) / 2:
         tail, overall = write_number(typical, 3), write_number(median, 3)
         yield f"the median target is {tail}, against {overall} overall"
@@ -165,8 +170,8 @@ def _targets_in_tail(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
 
 
 def group_findings(assessment: Results) -> Iterator[str]:
-    """Name the best model's worst group, and say whether the gap is more than chance."""
-    model = focus(assessment)
+    """Name the candidate's worst group, and say whether the gap is more than chance."""
+    model = candidate(assessment)
     metric = next((m for m in leading_metrics(assessment) if not m.needs_groups), None)
     key = (model, metric and metric.name)
     gap = next((row for row in assessment.gaps() if (row["model"], row["metric"]) == key), None)
@@ -221,7 +226,7 @@ def group_name(group: str, assessment: Results) -> str:
 
 
 def _group(row: Record, assessment: Results) -> str:
-    count = f"{row['n']:,} {'row' if row['n'] == 1 else 'rows'}"
+    count = write_count(row["n"], "row")
     return f"{group_name(row['group'], assessment)}, with {_value(row, assessment)} on {count}"
 
 

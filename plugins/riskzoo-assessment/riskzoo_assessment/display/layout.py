@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
-from riskzoo_assessment.display.numerals import write_number, write_record
+from riskzoo_assessment.display.numerals import write_count, write_number, write_record
 from riskzoo_assessment.goals import metric_named
 from riskzoo_assessment.records import Record, ends_of, reason_of
 from riskzoo_assessment.statistics.bounds import BOUND
@@ -134,7 +134,7 @@ def _by_model(records: Sequence[Record], names: Mapping[str, str]) -> DisplayTab
     for metric, found in _by(records, "metric").items():
         rows.append([names[metric]])
         for model, own in _by(found, "model").items():
-            label = f"  {model}" if same_rows else f"  {model} ({own[0]['n']:,} rows)"
+            label = f"  {model}" if same_rows else f"  {model} ({write_count(own[0]['n'], 'row')})"
             rows.append([label, *_cells(own, columns, lambda row: row.get("versus"))])
     header = ["value" if versus is None else f"minus {versus}" for versus in columns]
     corner = _rows_of(records[0]) if same_rows else records[0]["split"] or ""
@@ -167,7 +167,8 @@ def _by_group(records: list[Record], names: Mapping[str, str], brief: bool) -> D
             sizes = " and ".join(f"{n:,}" for n in _by(groups[group], "n"))
             rows.append([f"  {group} ({sizes})", *cells])
         if len(order) > len(shown):
-            rows.append([f"  and {len(order) - len(shown):,} more groups, in the records"])
+            more = write_count(len(order) - len(shown), "more group")
+            rows.append([f"  and {more}, in the records"])
         if worst:
             ends = "worst to best" if direction_of(worst[0]) else "highest to lowest"
             rows.append([f"  gap, {ends}", *map(_gap, levels)])
@@ -205,7 +206,7 @@ def _cells(
 
 
 def _rows_of(row: Record) -> str:
-    count = f"{row['n']:,} {'row' if row['n'] == 1 else 'rows'}"
+    count = write_count(row["n"], "row")
     return f"{row['split']}, {count}" if row["split"] else count
 
 

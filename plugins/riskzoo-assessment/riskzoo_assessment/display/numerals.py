@@ -61,6 +61,16 @@ def precision_of(row: Mapping[str, Any]) -> tuple[int, float | None]:
     return digits, scale
 
 
+def write_count(count: int, noun: str) -> str:
+    """Write a count with its noun.
+
+    >>> write_count(1, "row"), write_count(1200, "loss")
+    ('1 row', '1,200 losses')
+    """
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
 def write_share(share: float) -> str:
     """Write a percentage that is 0% or 100% only when it is exactly so.
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from riskzoo_assessment.gates.margins import beyond_margin
 from riskzoo_assessment.gates.requirement import Requirement
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, defined, record
 from riskzoo_assessment.statistics.bounds import upper_bounds
-from riskzoo_assessment.statistics.estimates import FEWEST_ROWS, Estimate
+from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
 from riskzoo_assessment.statistics.intervals import Interval, critical_value
 from riskzoo_assessment.statistics.measures import Measure
 from riskzoo_assessment.statistics.risks import RiskMeasure
-from riskzoo_assessment.statistics.score_set import ScoreSet
 from riskzoo_assessment.statistics.tabulation import Tabulation
 from riskzoo_core import RiskzooError
 
@@ -102,8 +102,7 @@ def _checks(
     sign, bases = measure.sign(outcomes), None
     if requirement.against_baseline:
         bases = table.estimates(baseline, [measure])[0]
-        moved = [_scaled(b, 1 + requirement.share * np.sign(sign * b.value)) for b in bases]
-        against = table.differences(measure, own, moved)
+        against = beyond_margin(measure, own, bases, sign * requirement.share)
     places = range(1, len(own)) if requirement.every_group else [0]
     turn, limit, checks = side * sign, side * requirement.amount, []
     for place in places:
@@ -135,29 +134,6 @@ def _distribution_free(measure: Measure, rows: Outcomes, largest: float, level: 
                 upper_bounds({None: rows}, [measure], largest, 1 - level, None)[0]["value"]
             )
     return math.inf
-
-
-def _scaled(estimate: Estimate, factor: float) -> Estimate:
-    """Return the estimate of a multiple of the same value."""
-    influence, interval = estimate.influence, estimate.interval
-
-    def times(ends: Interval) -> Interval:
-        low, high = sorted(factor * end for end in ends)
-        return low, high
-
-    if influence is not None:
-        old, terms = influence.sample, influence.terms
-        sample = ScoreSet(
-            factor * old.scores, old.clusters, light_tailed=old.light_tailed, weights=old.weights
-        )
-        influence = replace(influence, sample=sample, terms=lambda: factor * terms())
-    return replace(
-        estimate,
-        value=factor * estimate.value,
-        interval=interval and (lambda significance: times(interval(significance))),
-        influence=influence,
-        limits=times(estimate.limits),
-    )
 
 
 def _as_record(
@@ -198,10 +174,11 @@ def _rows_needed(check: _Check, significance: float, tail_fraction: float) -> in
 
     Where there is no interval to go by, give the fewest rows that allow one.
     """
-    reach = abs(check.ends[1 if check.excess < 0 else 0] - check.excess)
-    if math.isfinite(reach) and check.excess and not check.reason:
+    half_width = abs(check.ends[1 if check.excess < 0 else 0] - check.excess)
+    if math.isfinite(half_width) and check.excess and not check.reason:
         caution = 1 + critical_value(1 - _CHANCE_OF_DECIDING) / critical_value(significance)
-        rows = check.n * (caution * reach / check.excess) * (caution * reach / check.excess)
+        narrowing = caution * half_width / check.excess
+        rows = check.n * narrowing * narrowing
     elif re.fullmatch("too few rows( in tail)?", check.reason or ""):
         # If there are that many, too few of them count, as only positive rows do for recall.
         if (rows := FEWEST_ROWS / tail_fraction) < check.n + 1e-6:

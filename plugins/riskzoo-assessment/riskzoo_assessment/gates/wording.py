@@ -58,7 +58,7 @@ def gate_line(row: Record, subject: str) -> str:
         text += f". Allowing for chance, it is {f'at most {high}' if upper else f'at least {low}'}."
     if row["groups"] and row["status"] != "passes":
         text += f" Groups that pass: {row['groups_passed']:,} of {row['groups']:,}."
-    elif row["groups"]:
+    elif row["groups"] and row["groups"] > 1:
         text += f" Of the {row['groups']:,} groups, this is the nearest to the limit."
     return f"{row['status'].capitalize()}: {row['requirement']}. {text}"
 
@@ -72,8 +72,10 @@ def doubt(row: Record, low: str, high: str) -> str:
         return f"It has no bound: {reason}."
     text = f"There are too few rows to tell: it could be {low} to {high}."
     if reason:
-        text = "There are too few rows to tell" + f" ({reason})" * (reason != "too few rows") + "."
+        detail = "" if reason == "too few rows" else f" ({reason})"
+        text = f"There are too few rows to tell{detail}."
     if needed:
         amount = f"at least {needed:,}" if reason else f"about {needed:,}"
-        text += f" It would take {amount} rows, and there are {row['n']:,}."
+        verb = "is" if row["n"] == 1 else "are"
+        text += f" It would take {amount} rows, and there {verb} {row['n']:,}."
     return text

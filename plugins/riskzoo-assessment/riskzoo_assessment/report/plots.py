@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from riskzoo_assessment.assessing import Assessment, assess
+from riskzoo_assessment.assessing import assess
+from riskzoo_assessment.assessment import Assessment
 from riskzoo_assessment.display.conclusions import ranked
 from riskzoo_assessment.display.units import Units
 from riskzoo_assessment.outcomes import Outcomes

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from riskzoo_assessment.calibration import calibration_curve
 from riskzoo_assessment.display.layout import DisplayTable
-from riskzoo_assessment.display.numerals import write_share
+from riskzoo_assessment.display.numerals import write_count, write_share
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.report.canvas import COLOURS, finished, literal, new_figure, write_ticks
 from riskzoo_assessment.report.review import Review
@@ -43,7 +43,7 @@ def confusion(review: Review) -> list[DisplayTable]:
     totals = np.bincount(actual * count + predicted, row_weights(rows), count**2).reshape(count, -1)
     sizes = np.bincount(actual, minlength=count)
     cells = [
-        [f"{name} ({size:,} rows)", *map(write_share, own / own.sum())]
+        [f"{name} ({write_count(size, 'row')})", *map(write_share, own / own.sum())]
         for name, size, own in zip(classes, sizes, totals, strict=True)
         if own.any()
     ]

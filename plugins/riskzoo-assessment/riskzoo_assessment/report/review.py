@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from riskzoo_assessment.assessing import Assessment
-from riskzoo_assessment.display.conclusions import leading_metrics, phrase_of, ranked
+from riskzoo_assessment.assessment import Assessment
+from riskzoo_assessment.display.conclusions import best_first, candidate, leading_metrics, phrase_of
 from riskzoo_assessment.display.numerals import write_number
 from riskzoo_assessment.display.units import Units, write_values
 from riskzoo_assessment.goals import as_measure
@@ -31,8 +31,7 @@ class Review:
     @classmethod
     def of(cls, assessment: Assessment) -> Review:
         """Review the best model other than the baseline, or else the only one."""
-        others = (name for name in _best_first(assessment) if name != assessment.baseline)
-        return cls(assessment, next(others, assessment.baseline))
+        return cls(assessment, candidate(assessment))
 
     @property
     def outcomes(self) -> Outcomes:
@@ -47,7 +46,7 @@ class Review:
     def shown(self) -> list[str | None]:
         """The models that plots show: the baseline, this one, and the best few others."""
         first = [self.assessment.baseline, self.model]
-        return list(dict.fromkeys([*first, *_best_first(self.assessment)]))[:MOST_MODELS]
+        return list(dict.fromkeys([*first, *best_first(self.assessment)]))[:MOST_MODELS]
 
     @cached_property
     def collapsed(self) -> list[str | None]:
@@ -66,9 +65,8 @@ class Review:
 
     def measure(self, name: str) -> Measure:
         """Find the measure that a record names."""
-        return next((m for m in self.assessment.metrics if m.name == name), None) or as_measure(
-            name
-        )
+        known = {measure.name: measure for measure in self.assessment.metrics}
+        return known.get(name) or as_measure(name)
 
     def units(self, measure: Measure | None = None) -> Units | None:
         return Units.of(self.outcomes, measure)
@@ -98,10 +96,6 @@ class Review:
 def capitalised(phrase: str) -> str:
     """Start a sentence. Only our own "the" changes, as a user's name keeps its case."""
     return f"T{phrase[1:]}" if phrase.startswith("the ") else phrase
-
-
-def _best_first(assessment: Assessment) -> list[str | None]:
-    return [row["model"] for row in ranked(assessment, leading_metrics(assessment)[0])]
 
 
 def _collapsed(rows: Outcomes) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from riskzoo_assessment.assessing import Assessment
+from riskzoo_assessment.assessment import Assessment
 from riskzoo_assessment.display.conclusions import tail_members
 from riskzoo_assessment.display.layout import DisplayTable, tables_of
 from riskzoo_assessment.display.numerals import write_share

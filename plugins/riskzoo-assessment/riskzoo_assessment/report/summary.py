@@ -5,6 +5,7 @@ from datetime import date
 from importlib.metadata import version
 
 from riskzoo_assessment.display.layout import verdict_of
+from riskzoo_assessment.display.numerals import write_count
 from riskzoo_assessment.display.units import loss_of
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, has_interval, reason_of
@@ -59,9 +60,9 @@ def _facts(review: Review) -> Iterator[tuple[str, str]]:
     sources = dict.fromkeys(filter(None, (x.about.data for x in assessment.outcomes.values())))
     yield "Data", ", ".join(sources) or "passed from Python"
     count, split = len(rows.losses), assessment.split
-    extent = f"{count:,} {f'{split} ' * (split not in (None, 'data'))}row{'s' * (count > 1)}"
+    extent = write_count(count, "row" if split in (None, "data") else f"{split} row")
     if rows.clusters is not None:
-        extent += f" in {numbered(rows.clusters).max() + 1:,} clusters"
+        extent += f" in {write_count(numbered(rows.clusters).max() + 1, 'cluster')}"
     yield "Judged on", extent + ", weighted" * (rows.weights is not None)
     if rows.about.target:
         yield "Target", rows.about.target

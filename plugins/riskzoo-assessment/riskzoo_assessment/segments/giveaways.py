@@ -28,6 +28,7 @@ _SAMPLE = 3000
 _MOST_NAMED_LEVELS = 50
 _AGREEMENT = 0.99
 _FEWEST_PAIRS = 30
+_NEIGHBOURS = 10
 
 _log = logging.getLogger(__name__)
 
@@ -57,7 +58,9 @@ class Giveaways:
                 known = self._taken([each.targets, each.predictions, each.correct])
                 self.classes += map(numbered, known)
             if each.probabilities is not None:
-                self.predictions += [*each.probabilities[self.rows].T[:_MOST_NAMED_LEVELS]]
+                shares = each.probabilities[self.rows]
+                self.predictions += [*shares.T[:_MOST_NAMED_LEVELS], shares.max(1)]
+        self.distinct = [np.unique(each, return_index=True) for each in self.predictions]
 
     def removed_from(self, candidates: Iterable[BinnedColumn]) -> list[BinnedColumn]:
         """Return the other columns, and name those that went for a mere likeness."""
@@ -89,6 +92,9 @@ class Giveaways:
     def _likeness(self, column: BinnedColumn) -> str | None:
         if self.of_scores and _SCORE_NAME.fullmatch(str(column.cells.name)):
             return "another score"
+        levels = (column.bins if column.values is None else column.values)[self.places]
+        if any(_are_cuts(levels[firsts], values) for values, firsts in self.distinct):
+            return "bands of a prediction"
         if column.values is None:
             banded = any(_are_bands(column.bins[self.places], each) for each in self.targets)
             return "a form or a part of the target" if banded else None
@@ -145,6 +151,21 @@ def _are_bands(levels: Codes, values: Floats) -> bool:
     sizes = np.unique(levels, return_counts=True)[1]
     changes = np.count_nonzero(np.diff(levels[values.argsort()]))
     return bool(changes < len(sizes) and len(levels) - sizes.max() >= _FEWEST_PAIRS)
+
+
+def _are_cuts(levels: NDArray[Any], ordered: Floats) -> bool:
+    """Whether the levels cut sorted, distinct values into ranges, as deciles or rounding do.
+
+    A feature with a strong effect can part the predictions too, but it leaves a wide gap.
+    """
+    known = ~np.isnan(levels)
+    levels, ordered = levels[known], ordered[known]
+    starts, n = np.flatnonzero(np.diff(levels)) + 1, len(levels)
+    if not 0 < 2 * len(starts) < n - _FEWEST_PAIRS or len(starts) >= len(np.unique(levels)):
+        return False
+    around = ordered.take([starts - _NEIGHBOURS, starts + _NEIGHBOURS], mode="clip")
+    gaps = ordered[starts] - ordered[starts - 1]
+    return bool(np.mean(2 * gaps < around[1] - around[0]) > 0.5)
 
 
 def _is_part(values: Floats, totals: Floats) -> bool:

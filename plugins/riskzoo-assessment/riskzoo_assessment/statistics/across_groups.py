@@ -43,7 +43,17 @@ def worst_of(parts: Sequence[Estimate]) -> Estimate:
     return Estimate(value, partial(_largest, parts) if parts[0].interval else None)
 
 
-def difference_of_largest(
+def with_worst_group(
+    paired: list[Estimate], a: list[Estimate], b: list[Estimate]
+) -> list[Estimate]:
+    """Bound the difference on all rows, which comes first, where it is that of two worst groups."""
+    if not (a[0].interval and b[0].interval) or (a[0].influence and b[0].influence):
+        return paired
+    interval = partial(_difference_of_largest, a[1:], b[1:], paired[1:])
+    return [Estimate(paired[0].value, interval), *paired[1:]]
+
+
+def _difference_of_largest(
     a: Sequence[Estimate], b: Sequence[Estimate], paired: Sequence[Estimate], significance: float
 ) -> Interval:
     """Bound ``max(a) - max(b)``, given each group's paired difference.

@@ -12,6 +12,8 @@ from riskzoo_assessment.statistics.intervals import Interval, subtract
 from riskzoo_assessment.statistics.measures import Floats
 from riskzoo_assessment.statistics.risks import RiskMeasure
 
+TOO_FEW_DIFFER = "too few rows differ"
+
 _ROUNDING = 1e-6
 
 
@@ -21,7 +23,7 @@ def difference(risk: RiskMeasure, a: Estimate, b: Estimate) -> Estimate:
     if (a.constant or b.constant) and (varying := a.influence or b.influence):
         ordered = varying.sample.ordered
         if is_rare(np.count_nonzero(ordered != ordered[len(ordered) // 2]), len(ordered)):
-            return Estimate(value, reason="too few rows differ")
+            return Estimate(value, reason=TOO_FEW_DIFFER)
         a, b = map(_exact_if_constant, (a, b))
         return Estimate(value, partial(combined, a, b))
     if not (a.influence and b.influence):
@@ -33,7 +35,7 @@ def difference(risk: RiskMeasure, a: Estimate, b: Estimate) -> Estimate:
     counting = _counting(first, second)
     differing = np.abs(changes.scores) > _ROUNDING * np.abs(a.influence.sample.scores)
     if is_rare(np.count_nonzero(counting & differing), np.count_nonzero(counting)):
-        return Estimate(value, reason="too few rows differ")
+        return Estimate(value, reason=TOO_FEW_DIFFER)
     slope = max(map(abs, (*a.influence.slopes, *b.influence.slopes)))
     lowest, highest = counting[changes.scores.argmin()], counting[changes.scores.argmax()]
     tail = changes.tail.through((slope * lowest, slope * highest))
@@ -58,7 +60,21 @@ def of_counts(a: Estimate, b: Estimate) -> Callable[[float], Interval]:
     if any(each.value in each.bounds(0.025) for each in (a, b)):
         # A value at its limit, as of a tail that holds only errors, does not move with the other.
         return partial(combined, a, b)
-    return partial(combined, a, b, correlation=_correlation(a.influence, b.influence))
+    correlation = _correlation(a.influence, b.influence)
+
+    def interval(significance: float) -> Interval:
+        ends = [*combined(a, b, significance, correlation)]
+        # Where a risk levels off, as a tail does once it holds only errors, the two values stop
+        # moving together. An end that a stricter level leaves in place lies on such a plateau.
+        (own, wider), (other, other_wider) = (
+            (each.bounds(significance), each.bounds(significance / 2)) for each in (a, b)
+        )
+        for side in (0, 1):
+            if own[side] == wider[side] or other[side] == other_wider[side]:
+                ends.append(own[side] - other[side])
+        return min(ends), max(ends)
+
+    return interval
 
 
 def combined(a: Estimate, b: Estimate, significance: float, correlation: float = 0.0) -> Interval:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from riskzoo_assessment.statistics.differences import combined, of_counts
+from riskzoo_assessment.statistics.differences import TOO_FEW_DIFFER, combined, of_counts
 from riskzoo_assessment.statistics.estimates import (
     Estimate,
     Influence,
@@ -20,9 +20,10 @@ from riskzoo_assessment.statistics.intervals import (
     critical_value,
     share_interval,
 )
-from riskzoo_assessment.statistics.measures import Codes, Floats
+from riskzoo_assessment.statistics.measures import Codes, Floats, effective_size
 from riskzoo_assessment.statistics.metrics import MetricMeasure, subset
 from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.spread import SKEW_RATE
 from riskzoo_assessment.statistics.tails import Tail
 from riskzoo_core import Predictions
 from riskzoo_functionals import numbered
@@ -56,6 +57,8 @@ def estimate_metric(measure: MetricMeasure, rows: Predictions, clusters: Codes |
     if "bounded" in measure.traits:
         most = metric.maximum(rows) if hasattr(metric, "maximum") else 1.0
         (bounds, freedom), limits = _of_bounded(sample, value, most), (0.0, most)
+        if measure.needs_probabilities and np.ptp(rows.weights):
+            bounds = _for_uneven_weights(bounds, sample, value, most, rows.weights, importance)
     elif (spread := sample.spread(sample.scores)).error > 0:
         bounds, limits = partial(spread.around, value, linear=True, tail=sample.tail), WHOLE_LINE
         freedom = spread.freedom
@@ -94,7 +97,7 @@ def metric_difference(measure: MetricMeasure, a: Estimate, b: Estimate) -> Estim
     changes = first.sample.minus(second.sample)
     n, middle = len(changes.scores), np.median(changes.scores)
     if is_rare(np.count_nonzero(np.abs(changes.scores - middle) > 1e-9), n):
-        return Estimate(value, reason="too few rows differ")
+        return Estimate(value, reason=TOO_FEW_DIFFER)
     spread = changes.spread(changes.scores)
     spread = replace(spread, freedom=min(spread.freedom, first.freedom, second.freedom))
     tail = Tail() if "bounded" in measure.traits else changes.tail
@@ -122,13 +125,44 @@ def _of_bounded(
     def interval(significance: float) -> Interval:
         z = critical_value(significance, freedom)
         low, high = share_interval(value, size, z)
-        # However alike the rows are, this share of a kind that differs could have gone unseen.
-        normal = critical_value(significance) ** 2
-        unseen = normal / (rows + normal)
+        unseen = _unseen_share(rows, significance)
         low, high = min(low, value * (1 - unseen)), max(high, value + (1 - value) * unseen)
         return most * low, most * high
 
     return interval, freedom
+
+
+def _for_uneven_weights(
+    bounds: Callable[[float], Interval],
+    sample: ScoreSet,
+    value: float,
+    most: float,
+    weights: Floats,
+    importance: Floats,
+) -> Callable[[float], Interval]:
+    """Widen the bounds for heavy rows of a rare class, which a sample often lacks.
+
+    The rows of that class that were seen may all be light, so an unseen one is given the weight
+    that is typical of all the rows. The long side also gets the allowance for skew that a mean has.
+    """
+    spread = sample.spread(sample.scores)
+    rare = np.average(importance, weights=weights * importance * importance)
+    rows = effective_size(weights) / float(rare)
+
+    def interval(significance: float) -> Interval:
+        unseen = _unseen_share(rows, significance)
+        step = critical_value(significance, spread.freedom) * spread.error
+        skewed = value + math.copysign(step * math.exp(SKEW_RATE * abs(spread.skew)), spread.skew)
+        ends = *bounds(significance), skewed, value * (1 - unseen), value + (most - value) * unseen
+        return min(ends), max(ends)
+
+    return interval
+
+
+def _unseen_share(rows: float, significance: float) -> float:
+    """However alike the rows are, this share of a kind that differs could have gone unseen."""
+    normal = critical_value(significance) ** 2
+    return normal / (rows + normal)
 
 
 def _by_deletion(

@@ -9,6 +9,9 @@ from riskzoo_assessment.statistics.intervals import Interval, critical_value
 from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_assessment.statistics.tails import Tail
 
+SKEW_RATE = 0.7
+"""How fast the long side of an interval grows with a small skew."""
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -76,7 +79,7 @@ class Spread:
 
         A sample in which the heavy rows happen to be ordinary ones understates the skew. So the
         skew grows as the weights get less even, and goes at least halfway to that of weights which
-        are unrelated to the terms. Both amounts were set by simulation: see docs/metrics.md.
+        are unrelated to the terms. Simulation set both: see docs/reference/intervals.md.
         """
         n, squares = len(terms), weights * weights
         rows = cls._of_deletions(weights * terms / (n - weights), 1)
@@ -117,7 +120,7 @@ class Spread:
 
         A sample that lacks the rare large losses has both a low value and a small error. The terms
         linear in the skew are Johnson's (1978) correction for that. The others matter only where a
-        few rows dominate, and were set by simulation: see docs/assessment.md.
+        few rows dominate, and simulation set them: see docs/reference/intervals.md.
 
         Args:
             linear: Influence grows no faster than the loss. Where it does, as for a variance, an
@@ -128,7 +131,7 @@ class Spread:
         """
         t, skew = critical_value(significance, self.freedom), abs(self.skew)
         growth, most = (4, 3) if linear else (14, 10)
-        long = t * self.error * min(math.exp(0.7 * skew + growth * skew**3), most)
+        long = t * self.error * min(math.exp(SKEW_RATE * skew + growth * skew**3), most)
         short = t * self.error * (1 + 2 * skew**2 if limit is None else 1 - 0.6 * skew * (1 - skew))
         inflation, side = max(self.inflation, 1), -1 if self.skew < 0 else 1
         added = [x * inflation * t / 1.96 for x in tail.allowances(self.error / inflation)]

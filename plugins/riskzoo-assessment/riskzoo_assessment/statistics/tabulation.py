@@ -58,6 +58,13 @@ def tabulate(
     return records, [gap for gap in gaps if gap]
 
 
+def difference_in(measure: Measure, a: Estimate, b: Estimate) -> Estimate:
+    """Estimate ``a - b`` for a risk or a metric, from two estimates on the same rows."""
+    subtract: Any = difference if measure.is_risk else metric_difference
+    found: Estimate = subtract(measure, a, b)
+    return found
+
+
 class Tabulation:
     """The rows' groups, clusters and weights. A list of estimates holds all rows, then each group.
 
@@ -97,11 +104,8 @@ class Tabulation:
         return found
 
     def differences(self, measure: Measure, a: list[Estimate], b: list[Estimate]) -> list[Estimate]:
-        subtract: Any = difference if measure.is_risk else metric_difference
-        paired = [subtract(measure, *pair) for pair in zip(a, b, strict=True)]
-        if a[0].interval and b[0].interval and not (a[0].influence and b[0].influence):
-            interval = partial(across_groups.difference_of_largest, a[1:], b[1:], paired[1:])
-            paired[0] = Estimate(paired[0].value, interval)
+        paired = [difference_in(measure, *pair) for pair in zip(a, b, strict=True)]
+        paired = across_groups.with_worst_group(paired, a, b)
         if measure.ideal is not None:
             paired = list(map(partial(self._towards, measure.ideal), paired, a, b))
         return paired

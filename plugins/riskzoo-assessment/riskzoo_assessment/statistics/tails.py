@@ -4,7 +4,7 @@ In a generalised Pareto tail of shape ``s``, the gap below the ``j``-th largest 
 has a mean proportional to ``j ** -s``. The shape is 0 for an
 exponential tail and ``1 / index`` for a Pareto tail, and from 1 on the mean is infinite.
 
-The constants were set by simulation: see docs/assessment.md.
+The constants were set by simulation: see docs/reference/intervals.md.
 """
 
 import math
