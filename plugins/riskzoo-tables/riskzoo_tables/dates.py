@@ -26,7 +26,7 @@ def holds_dates(column: pd.Series) -> bool:
     """Tell whether a column's first values are mostly dates, in any usual notation."""
     if column.dtype.kind != "O":
         return bool(column.dtype.kind == "M")
-    first = column.iloc[np.flatnonzero(column.notna())[:_SAMPLE]].tolist()
+    first = column.array[column.notna().to_numpy().nonzero()[0][:_SAMPLE]].tolist()
     found = [bool(re.match(_DATE, cell)) for cell in {*map(str, first)} - {*MISSING_NUMBERS}]
     return 2 * sum(found) > len(found)
 

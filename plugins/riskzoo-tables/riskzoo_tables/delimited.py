@@ -157,7 +157,7 @@ def _cells(
     strings = dict.fromkeys(names, pa.large_string())
     typed = strings | {names[k]: kind for k, kind in types.items() if kind == pa.float64()}
     # The first way is faster, but takes no uneven or very long row and no word among fractions.
-    for handler, block in ((None, max(2**20, width << 14)), (set_aside, MAX_LINE_LENGTH)):
+    for handler, block in ((None, max(2**20, width << 12)), (set_aside, MAX_LINE_LENGTH)):
         with suppress(pa.ArrowInvalid):
             table = arrow_csv.read_csv(
                 pa.BufferReader(content),

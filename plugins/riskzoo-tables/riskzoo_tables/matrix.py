@@ -1,6 +1,5 @@
 """Building the arrays of inputs and targets that a fitted encoder describes."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +9,12 @@ import torch
 from numpy.typing import NDArray
 
 from riskzoo_core import RiskzooError, Rows
-from riskzoo_tables import columns, dates
+from riskzoo_tables import columns, dates, novelty
 from riskzoo_tables.features import Category, Number
 from riskzoo_tables.sparse import MAX_MATRIX_BYTES, SparseRows
 
 _OVERFLOW = 1e20
-_SMALL_EXPOSURE = 5
-
-_log = logging.getLogger(__name__)
+_FIRST_VALUES = 16
 
 
 def input_matrix(
@@ -32,37 +29,17 @@ def input_matrix(
     names = columns.find_columns(
         frame, [f.name for f in numbers] + [f.name for f in categories], need
     )
-    if len({number.decimal for number in numbers} - {None}) > 1:
-        # The columns of this table say nothing about one another's decimal mark.
-        frame = frame.copy(deep=False)
-        frame.attrs["decimal"] = None
-    stored, block = columns.stored_numbers(frame, names), np.empty((len(numbers), len(frame)))
-    for k, (number, name) in enumerate(zip(numbers, names, strict=False)):
-        if number.kind == "date":
-            block[k] = dates.days(frame, name, number.day_first)[0]
-        else:
-            block[k] = (
-                stored[name]
-                if name in stored and not number.unit
-                else _numbers(frame, name, number)
-            )
-        if check:
-            _check_number(frame, name, number, block[k])
-    sizes = [min(max(abs(n.low or 0), abs(n.high or n.fill)) or 1, 1e280) for n in numbers]
-    too_large = np.abs(block) > _OVERFLOW * np.array(sizes)[:, None]
-    for k in np.flatnonzero(too_large.any(axis=1)).tolist():
-        reason = "that is too large for the model. Correct or empty the cell."
-        columns.refuse(frame, names[k], too_large[k], reason)
+    block, incomplete = _number_block(frame, numbers, names[: len(numbers)], check)
     named = list(zip(categories, names[len(numbers) :], strict=True))
     codes = [_codes(frame, name, category, check) for category, name in named]
     if native:
         block = np.vstack([block, *(np.where(found < 0, np.nan, found) for found in codes)])
         return torch.from_numpy(np.ascontiguousarray(_narrowed(block).T))
-    missing = np.isnan(block)
-    np.copyto(block, np.array([number.fill for number in numbers])[:, None], where=missing)
-    block, flags = _narrowed(block), missing[np.array([n.flag_missing for n in numbers], bool)]
+    flags = np.isnan(block[np.array([number.flag_missing for number in numbers], bool)])
+    for k in incomplete:
+        block[k, np.isnan(block[k])] = numbers[k].fill
     count = sum(not category.sparse for category in categories)
-    dense = _dense(block, flags, categories[:count], codes[:count])
+    dense = _dense(_narrowed(block), flags, categories[:count], codes[:count])
     if count == len(categories):
         return dense
     from scipy.sparse import csr_array
@@ -72,6 +49,35 @@ def input_matrix(
     places, ends = (found + starts[:-1])[found >= 0], np.append(0, (found >= 0).sum(1).cumsum())
     cells = np.ones(len(places), np.float32), places, ends
     return SparseRows(dense, csr_array(cells, (len(frame), starts[-1])))
+
+
+def _number_block(
+    frame: pd.DataFrame, numbers: Sequence[Number], names: Sequence[str], check: bool
+) -> tuple[NDArray[np.float64], list[int]]:
+    """Return a row of values for each column, and the positions of those that hold a NaN."""
+    if len({number.decimal for number in numbers} - {None}) > 1:
+        # The columns of this table say nothing about one another's decimal mark.
+        frame = frame.copy(deep=False)
+        frame.attrs["decimal"] = None
+    stored, block = columns.stored_numbers(frame, names), np.empty((len(numbers), len(frame)))
+    incomplete = []
+    for k, (number, name, values) in enumerate(zip(numbers, names, block, strict=True)):
+        if number.kind == "date":
+            values[:] = dates.days(frame, name, number.day_first)[0]
+        elif name in stored and not number.unit:
+            values[:] = stored[name]
+        else:
+            values[:] = _numbers(frame, name, number)
+        if check:
+            novelty.check_number(frame, name, number, values)
+        trained = max(abs(number.low or 0), abs(number.high or number.fill)) or 1
+        sizes, limit = np.abs(values), _OVERFLOW * min(trained, 1e280)
+        # A NaN fails the comparison too, so that most columns take a single pass.
+        if not sizes.max(initial=0) <= limit:
+            reason = "that is too large for the model. Correct or empty the cell."
+            columns.refuse(frame, name, sizes > limit, reason)
+            incomplete.append(k)
+    return block, incomplete
 
 
 def _dense(
@@ -135,53 +141,21 @@ def _numbers(frame: pd.DataFrame, name: str, number: Number) -> NDArray[np.float
     return values
 
 
-def _check_number(frame: pd.DataFrame, name: str, number: Number, values: NDArray[Any]) -> None:
-    _check_blanks(frame, name, np.isnan(values), number.flag_missing)
-    _count(frame, name, _far_outside(number, values), "far outside the range of the training rows")
-
-
-def check_exposures(frame: pd.DataFrame, name: str, number: Number, values: NDArray[Any]) -> None:
-    """Warn of exposures that seem to be in another unit than in training, such as days."""
-    # A larger unit moves every value towards 0, which is never far from the training range.
-    all_small = len(values) > 1 and values.max() < number.fill / _SMALL_EXPOSURE
-    what = f"far from its training value of about {number.fill:g}, as if in another unit,"
-    _count(frame, name, (values > 0) & (_far_outside(number, values) | all_small), what)
-
-
-def _far_outside(number: Number, values: NDArray[Any]) -> NDArray[np.bool_]:
-    if number.low is None or number.high is None:
-        return np.zeros(len(values), bool)
-    margin = number.high - number.low + 1e-9 * abs(number.high)
-    return (values < number.low - margin) | (values > number.high + margin)
-
-
 def _codes(frame: pd.DataFrame, name: str, category: Category, check: bool) -> NDArray[np.int64]:
     levels = list(dict.fromkeys([*category.levels, columns.MISSING]))
     found = columns.positions(frame, name, levels)
     if check:
         seen = columns.MISSING in category.levels or sum(category.shares) < 1 - 1e-9
-        _check_blanks(frame, name, found == levels.index(columns.MISSING), seen)
-    _count(frame, name, found < 0, "a value that training never saw")
+        novelty.check_blanks(frame, name, found == levels.index(columns.MISSING), seen)
+    novelty.warn_of(frame, name, found < 0, "a value that training never saw")
     return np.where(found < len(category.levels), found, -1)
 
 
-def _check_blanks(frame: pd.DataFrame, name: str, blank: NDArray[np.bool_], seen: bool) -> None:
-    if len(blank) > 1 and blank.all() and not seen:
-        raise RiskzooError(
-            f"{columns.source_of(frame)}: {name!r} is blank in every row, and was in none of the "
-            "training rows. Fill it in, or train with --drop."
-        )
-    _count(frame, name, blank, "blank" if seen else "blank, which it never was in training,")
-
-
-def _count(frame: pd.DataFrame, name: str, odd: NDArray[np.bool_], what: str) -> None:
-    if odd.any():
-        cell = frame[name].iloc[first := int(odd.argmax())]
-        where = columns.place(frame, first) + ("" if pd.isna(cell) else f": {str(cell)[:60]!r}")
-        _log.warning("%r is %s in %d of %d rows (%s).", name, what, odd.sum(), len(odd), where)
-
-
 def _narrowed(values: NDArray[np.float64]) -> NDArray[Any]:
-    with np.errstate(over="ignore"):
-        single = values.astype(np.float32)
-    return values if ((single != values) & (values == values)).any() else single
+    """Return float32 if that loses nothing. The first few values mostly show that it would."""
+    for part in (values[..., :_FIRST_VALUES], values):
+        with np.errstate(over="ignore"):
+            single = part.astype(np.float32)
+        if ((single != part) & (part == part)).any():
+            return values
+    return single

@@ -16,6 +16,7 @@ MISSING_WORDS = ("", "?", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<
 MISSING_NUMBERS = (*MISSING_WORDS, "NA", "na", "n.a.", "NAN", "None", "-", "--", "\u2014", ".")
 """Missing among numbers. Among text, NA may be Namibia and None a category."""
 
+_FIRST_CELLS = 20
 _UNITS = "$€£¥₹%"
 _GAPS = " '\u2019\u00a0\u202f"
 _AROUND = f"{_UNITS}{_GAPS}()-+\u2212\t"
@@ -44,7 +45,7 @@ class Parsed(NamedTuple):
 
 def matches(cells: Any, pattern: str) -> NDArray[np.bool_]:
     """Tell which cells match a regular expression."""
-    return np.array(pc.match_substring_regex(cells, pattern).fill_null(False), bool)
+    return np.array(pc.match_substring_regex(cells, pattern), bool)
 
 
 def decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:
@@ -59,7 +60,7 @@ def plain(cells: Any, mark: str | None, semicolons: bool) -> Parsed | None:
     point = mark == "." or not (mark or semicolons)
     # A cast is slow for each cell that it fails on, so the first are tried alone.
     with suppress(pa.ArrowInvalid):
-        for part in [cells[:200], cells] if len(cells) > 2000 else [cells]:
+        for part in (cells[:_FIRST_CELLS], cells):
             if not point and pc.any(pc.match_substring(part, ".")).as_py():
                 return None
             numbers = (pc.replace_substring(part, ",", ".") if mark == "," else part).cast("f8")
@@ -104,6 +105,9 @@ def parse(cells: Any, mark: str | None = None, semicolons: bool = False) -> Pars
     """Read a column of text by its own decimal mark, or by ``mark`` if its cells show none."""
     cells = pc.utf8_trim_whitespace(pc.replace_substring(cells, "\u2212", "-"))
     present = ~np.asarray(pc.is_in(cells, pa.array(MISSING_NUMBERS, cells.type)))
+    # Most columns of text hold words, which one pattern rules out.
+    if present.any() and not matches(cells, r"(?i)^([^a-z]|inf|true$|false$)")[present].any():
+        return Parsed(np.full(len(cells), np.nan), present, np.zeros_like(present), mark)
     marked, unit = matches(cells, rf"^[-+(]?\s*[{_UNITS}]|[{_UNITS}]\)?$"), ""
     if 2 * marked.sum() > present.sum():
         unit = next(sign for sign in cells[int(marked.argmax())].as_py() if sign in _UNITS)

@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-import chardet
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -25,7 +23,7 @@ MAX_TEXT_BYTES = 2 * 2**30
 MAX_COMPRESSION = 500
 
 _PIECE, _KEPT_BYTES = 2**24, 2**28
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _UNREADABLE = {".xls", ".xlsb", ".ods", ".npz", ".pkl", ".pickle", ".pt"}
 _DAMAGE = (BadZipFile, EOFError, LookupError, SyntaxError, ValueError, RuntimeError, csv.Error)
 
@@ -138,12 +136,12 @@ def _content(path: Path, name: str) -> bytes:
 
 def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     if encoding is None:
-        # The sample starts where encodings begin to differ. If they never do, it can be short.
-        first = 0 if content.isascii() else int(np.argmax(np.frombuffer(content, np.uint8) > 127))
-        sample = content[max(first // 2 * 2 - 1000, 0) : first + (2**15 if first else 2**12)]
-        encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-        if encoding == "ascii":
+        if content.isascii():
             return content
+        from chardet import detect
+
+        found = detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)
+        encoding = found["encoding"] or "utf-8"
         if not encoding.lower().startswith("utf-8"):
             _log.warning("%s is read as %s. For another, pass --encoding.", name, encoding)
     try:

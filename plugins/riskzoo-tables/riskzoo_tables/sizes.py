@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 from riskzoo_core import RiskzooError
 from riskzoo_tables import columns
 from riskzoo_tables.features import Number
-from riskzoo_tables.matrix import amounts, check_exposures
+from riskzoo_tables.matrix import amounts
+from riskzoo_tables.novelty import check_exposures
 
 
 def read_weights(frame: pd.DataFrame, column: Number | str) -> NDArray[np.float64]:
