@@ -1,5 +1,7 @@
 """Rows are left out under nn.Dropout too, with the masks of the ordinary step."""
 
+from unittest import mock
+
 import pytest
 import torch
 from gradients.problems import (
@@ -13,10 +15,11 @@ from gradients.problems import (
     rows,
 )
 from torch import nn
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from riskzoo_core import backward, registry
-from riskzoo_gradients import accumulate_rows
+from riskzoo_gradients import accumulate_rows, dropout
 
 RISK = "cvar:alpha=0.25"
 
@@ -79,6 +82,17 @@ def test_the_gradient_and_the_random_state_are_those_of_the_ordinary_step(layers
         assert sum(seen) <= 6
     else:
         assert set(seen) <= set(sizes if isinstance(sizes, list) else [sizes])
+
+
+@pytest.mark.parametrize(("room", "draws"), [(512, 2), (256, 4), (0, 6)])
+def test_masks_are_drawn_again_only_if_they_were_not_kept(room, draws, monkeypatch):
+    """Two layers of 16 x 16 run in the first pass, in the second and in its checkpoint."""
+    monkeypatch.setattr(dropout, "_MOST_BYTES_KEPT", room)
+    model = network(Checkpointed(nn.Dropout(), nn.Linear(16, 16), nn.Dropout(), nn.Tanh()))
+    assert step_like_the_ordinary(model, 16)[-1] == 4
+    with as_if_large(), mock.patch.object(functional, "dropout", wraps=functional.dropout) as spy:
+        backward(RISK, model, cross_entropy, *rows(16))
+    assert spy.call_count == draws
 
 
 @pytest.mark.parametrize("sizes", [16, 8])
