@@ -164,6 +164,19 @@ def test_cressie_read_weights_are_the_worst_case_beside_a_huge_outlier(path, out
     assert_allclose([value, weights @ losses], best, rtol=1e-6)
 
 
+@pytest.mark.parametrize("alpha", [1e-300, 0.001, 0.1, 0.5, 1 - 1e-6])
+def test_the_chi_square_formula_agrees_with_the_search(alpha):
+    rng, risk = np.random.default_rng(0), registry.get("cressie_read", alpha=alpha)
+    usual = rng.normal(size=200)
+    samples = [usual, usual.round(), usual > 0, usual + 1e12, usual * 1e-150, usual * 1e150]
+    samples += [np.exp(9 * usual), -np.exp(9 * usual), -(3.0 ** np.arange(200))]
+    for losses in np.array(samples):
+        value, gradient = value_and_gradient(risk, losses)
+        expected, slopes = value_and_gradient(risk, losses[None], dim=1)
+        assert_allclose(value, expected[0], rtol=1e-9, atol=1e-12 * np.abs(losses).mean())
+        assert_allclose(gradient, slopes[0], atol=1e-9)
+
+
 @pytest.mark.parametrize("spec", USUAL + EXTREME)
 @pytest.mark.parametrize("n", [3000, pytest.param(70_000, marks=pytest.mark.slow)])
 def test_long_inputs_agree_across_paths_and_precisions(spec, n):

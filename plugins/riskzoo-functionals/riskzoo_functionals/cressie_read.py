@@ -2,7 +2,9 @@
 
 import math
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from riskzoo_core import RiskzooError, format_spec
@@ -11,6 +13,7 @@ from riskzoo_functionals.risk import COHERENT, percent
 from riskzoo_functionals.worst_case import DivergenceBall, balanced
 
 _LARGEST_EXPONENT = 700
+_MOST_ROUNDS = 30
 
 
 class CressieRead(DivergenceBall):
@@ -52,6 +55,13 @@ class CressieRead(DivergenceBall):
         else:
             raise RiskzooError("cressie_read: give alpha or rho, not both: each sets the radius.")
 
+    def solve(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        plain = batch.on_host and batch.weights is None and batch.losses.ndim == 1
+        value = _chi_square_(batch.losses.numpy(), self.alpha) if plain and self.k == 2 else None
+        if value is None:
+            return super().solve(batch)
+        return batch.losses.new_full((1,), value), batch.losses
+
     def guess(self, batch: Batch, small: Tensor, depth: Tensor) -> Tensor:
         return 1 / (depth + math.sqrt(self.k) / (self.k - 1) / small)
 
@@ -91,3 +101,34 @@ class CressieRead(DivergenceBall):
     def description(self) -> str:
         kind = "chi-square" if self.k == 2 else f"order-{self.k:g}"
         return f"{kind} bound on the worst {percent(self.alpha)}"
+
+
+@np.errstate(all="ignore")
+def _chi_square_(losses: NDArray[np.float64], alpha: float) -> float | None:
+    """Return the risk for k = 2, and overwrite the losses with their relative weights.
+
+    The weights rise linearly from a threshold, which has a closed form once it is known which
+    losses exceed it. Starting from all of them, each round drops those whose weight would be
+    negative. Where ties at the top or extreme numbers defeat this, it returns None instead.
+    """
+    n, peak, kept = len(losses), losses.max(), losses
+    for _ in range(_MOST_ROUNDS):
+        # Measuring from the peak keeps the digits of losses that lie close together.
+        deviations = kept - peak
+        mean = deviations.sum() / len(kept)
+        deviations -= mean
+        variance = np.einsum("i,i", deviations, deviations) / len(kept)
+        surplus = len(kept) / (alpha * n) - 1
+        if not (1e-200 < variance < 1e200 and 1e-9 < surplus < 1e100):
+            return None
+        depth = math.sqrt(variance / surplus)
+        above = deviations >= -depth
+        if above.all():
+            losses -= peak
+            losses -= mean - depth
+            losses *= n / (len(kept) * depth)
+            np.maximum(losses, 0, out=losses)
+            return float(peak + mean + depth * surplus)
+        del deviations
+        kept = kept.compress(above)
+    return None

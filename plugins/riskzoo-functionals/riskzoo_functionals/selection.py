@@ -26,6 +26,9 @@ def mean_between(batch: Batch, start: float, stop: float) -> Tensor:
         return weighted_sum(batch, _weights_on_device(losses.detach(), start, stop))
     array = losses.numpy(force=True)
     if needs_gradient(losses):
+        single = array.ndim == 1 and start == math.floor(start) == stop - 1
+        if single and (index := _index_of_rank(array, math.floor(start))) is not None:
+            return losses[index].clone()
         few = array.ndim == 1 and len(array) <= _LONGEST_SORTED
         weigh = _weights_of_few if few else _weights_on_host
         return weighted_sum(batch, torch.from_numpy(weigh(array, start, stop)))
@@ -88,6 +91,13 @@ def _value_on_host(losses: NDArray[Any], start: float, stop: float) -> Any:
         if end < losses.shape[-1]:
             total = np.where(np.isnan(parted[..., end:].max(-1)), np.nan, total)
         return total / (stop - start)
+
+
+def _index_of_rank(losses: NDArray[Any], rank: int) -> int | None:
+    """Return the one example of a rank, or None if it has ties or any loss is NaN."""
+    rest = _partition(losses, rank, rank + 1)[rank:]
+    (found,) = (losses == rest[0]).nonzero()
+    return int(found[0]) if len(found) == 1 and not math.isnan(rest.max()) else None
 
 
 def _weights_of_few(losses: NDArray[Any], start: float, stop: float) -> NDArray[Any]:
