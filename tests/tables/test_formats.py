@@ -12,8 +12,9 @@ import pyarrow as pa
 import pytest
 
 from riskzoo_core import RiskzooError, assess, registry
-from riskzoo_tables import TableEncoder, as_frame, read_table, reader
+from riskzoo_tables import TableEncoder, as_frame, read_table
 from riskzoo_tables.columns import labels, numbers
+from riskzoo_tables.files import reader
 
 FRAME = pd.DataFrame({"site": ["Genève", "Köln", "Åre"], "loss": [0.5, 1200.25, -3]})
 TEXT = FRAME.to_csv(index=False)

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from riskzoo_core.errors import RiskzooError
-from riskzoo_tables import delimited, reader, workbook
 from riskzoo_tables.columns import labels, numbers
-from riskzoo_tables.reader import as_frame, read_table
+from riskzoo_tables.files import layout, reader, workbook
+from riskzoo_tables.files.reader import as_frame, read_table
 
 CLEAN = "name,loss\na,0.5\nb,1200.25\nc,-3\n"
 FRAME = pd.DataFrame({"name": ["a", "b", "c"], "loss": [0.5, 1200.25, -3]})
@@ -208,7 +208,7 @@ def test_files_past_a_limit_are_refused(tmp_path, read, monkeypatch):
         read("a," * 2000 + "b" + "\n" * 10_000 + "1")
     with pytest.raises(RiskzooError, match="do not share their keys"):
         read("".join(f'{{"id{k}": 0.5}}\n' for k in range(1000)), "keys.jsonl")
-    monkeypatch.setattr(delimited, "MAX_LINE_LENGTH", 100)
+    monkeypatch.setattr(layout, "MAX_LINE_LENGTH", 100)
     with pytest.raises(RiskzooError, match="line of 100 characters"):
         read("a" * 200)
     monkeypatch.setattr(reader, "MAX_TEXT_BYTES", 1000)

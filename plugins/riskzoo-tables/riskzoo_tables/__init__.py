@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from riskzoo_tables import columns, images, options
     from riskzoo_tables.encoder import TableEncoder, Task
     from riskzoo_tables.features import Number
+    from riskzoo_tables.files.reader import as_frame, read_table
+    from riskzoo_tables.files.sheet import empty_rows
     from riskzoo_tables.groups import group_columns, read_groups, with_edges
     from riskzoo_tables.ordered import OrderedColumn
-    from riskzoo_tables.reader import as_frame, read_table
-    from riskzoo_tables.sheet import empty_rows
     from riskzoo_tables.sizes import read_weights
     from riskzoo_tables.source import SourceRows
     from riskzoo_tables.sparse import SparseLinear, SparseRows, as_dense, dense_columns, from_scipy

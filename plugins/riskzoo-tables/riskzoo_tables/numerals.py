@@ -25,6 +25,9 @@ _PATTERNS = {
     rf"|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity)$"
     for mark, thousands in (".,", ",.")
 }
+_ROUGH_NUMBER = re.compile(
+    r"[-+\u2212(]?[$€£¥₹]? ?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s?[%€)]?|[-+]?inf"
+)
 
 
 class Parsed(NamedTuple):
@@ -43,9 +46,14 @@ class Parsed(NamedTuple):
     unit: str = ""
 
 
-def matches(cells: Any, pattern: str) -> NDArray[np.bool_]:
-    """Tell which cells match a regular expression."""
-    return np.array(pc.match_substring_regex(cells, pattern), bool)
+def is_number(cell: str) -> bool:
+    """Tell roughly whether a cell is a number in anyone's notation."""
+    return _ROUGH_NUMBER.fullmatch(cell.strip()) is not None
+
+
+def is_text(cell: str) -> bool:
+    """Tell whether a cell is neither a number nor missing."""
+    return cell not in MISSING_NUMBERS and not is_number(cell)
 
 
 def decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:
@@ -106,29 +114,31 @@ def parse(cells: Any, mark: str | None = None, semicolons: bool = False) -> Pars
     cells = pc.utf8_trim_whitespace(pc.replace_substring(cells, "\u2212", "-"))
     present = ~np.asarray(pc.is_in(cells, pa.array(MISSING_NUMBERS, cells.type)))
     # Most columns of text hold words, which one pattern rules out.
-    if present.any() and not matches(cells, r"(?i)^([^a-z]|inf|true$|false$)")[present].any():
+    if present.any() and not _matches(cells, r"(?i)^([^a-z]|inf|true$|false$)")[present].any():
         return Parsed(np.full(len(cells), np.nan), present, np.zeros_like(present), mark)
-    marked, unit = matches(cells, rf"^[-+(]?\s*[{_UNITS}]|[{_UNITS}]\)?$"), ""
-    if 2 * marked.sum() > present.sum():
-        unit = next(sign for sign in cells[int(marked.argmax())].as_py() if sign in _UNITS)
+    has_unit, unit = _matches(cells, rf"^[-+(]?\s*[{_UNITS}]|[{_UNITS}]\)?$"), ""
+    if 2 * has_unit.sum() > present.sum():
+        unit = next(sign for sign in cells[int(has_unit.argmax())].as_py() if sign in _UNITS)
         cells = pc.replace_substring_regex(cells, f"[{_GAPS}]*[{unit}][{_GAPS}]*", "")
     # Accountants write a negative number as (12), and some ledgers as 12-.
     cells = pc.replace_substring_regex(cells, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")
     # Beside 40%, a bare 5 could be either 5 or 0.05.
-    fits = {
-        m: matches(cells, pattern) & (marked | (unit != "%")) for m, pattern in _PATTERNS.items()
-    }
-    lead = int(fits["."].sum()) - int(fits[","].sum())
-    mark = "." if lead > 0 else "," if lead < 0 else mark
+    allowed = has_unit | (unit != "%")
+    fits = {each: _matches(cells, pattern) & allowed for each, pattern in _PATTERNS.items()}
+    points, commas = fits["."].sum(), fits[","].sum()
+    mark = "." if points > commas else "," if commas > points else mark
     doubtful = rf"^[-+]?[1-9]\d{{0,2}}[,{'.' * semicolons}]\d{{3}}$"
-    ambiguous = np.zeros(len(cells), bool) if mark else matches(cells, doubtful)
-    digits = pc.if_else(fits[mark or "."] & ~ambiguous, cells, None)
-    digits = pc.replace_substring_regex(digits, f"[{_GAPS}{'.' if mark == ',' else ','}]", "")
-    values = np.array(pc.replace_substring(digits, ",", ".").cast("f8")) / (
-        100 if unit == "%" else 1
-    )
-    text = present & ~fits[mark or "."]
-    truth = matches(cells, "(?i)^true$")
-    if (text == truth | matches(cells, "(?i)^false$")).all() and not (np.abs(values) > 1).any():
-        values, text = np.where(text, truth, values), np.zeros_like(text)
+    ambiguous = np.zeros(len(cells), bool) if mark else _matches(cells, doubtful)
+    numeric, thousands = fits[mark or "."], "." if mark == "," else ","
+    digits = pc.if_else(numeric & ~ambiguous, cells, None)
+    digits = pc.replace_substring_regex(digits, f"[{_GAPS}{thousands}]", "")
+    values = np.array(pc.replace_substring(digits, ",", ".").cast("f8"))
+    values, text = values / (100 if unit == "%" else 1), present & ~numeric
+    true, false = _matches(cells, "(?i)^true$"), _matches(cells, "(?i)^false$")
+    if (text == true | false).all() and not (np.abs(values) > 1).any():
+        values, text = np.where(text, true, values), np.zeros_like(text)
     return Parsed(values, text, ambiguous, mark, unit)
+
+
+def _matches(cells: Any, pattern: str) -> NDArray[np.bool_]:
+    return np.array(pc.match_substring_regex(cells, pattern), bool)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from riskzoo_core import RiskzooError
-from riskzoo_tables.sheet import count_lines, numbered, require_size
+from riskzoo_tables.files.sheet import count_lines, numbered, require_size
 
 _TYPED_LINES = 500
 _JSON_TYPES = (pa.int64(), pa.float64(), pa.bool_())

@@ -16,8 +16,9 @@ import pandas as pd
 import pyarrow as pa
 
 from riskzoo_core import RiskzooError
-from riskzoo_tables import columns, formats
-from riskzoo_tables.delimited import read_delimited
+from riskzoo_tables import columns
+from riskzoo_tables.files import formats
+from riskzoo_tables.files.delimited import read_delimited
 
 MAX_TEXT_BYTES = 2 * 2**30
 MAX_COMPRESSION = 500
@@ -84,7 +85,7 @@ def _read(
     if suffix in _UNREADABLE:
         raise RiskzooError(f"{name} is in a format that cannot be read. Save it as CSV or xlsx.")
     if suffix in (".xlsx", ".xlsm"):
-        from riskzoo_tables.workbook import read_workbook
+        from riskzoo_tables.files.workbook import read_workbook
 
         return read_workbook(path.with_name(book), sheet, keep_empty)
     if suffix in formats.READERS or path.is_dir():

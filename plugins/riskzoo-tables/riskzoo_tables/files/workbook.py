@@ -10,8 +10,10 @@ import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from riskzoo_core import RiskzooError, unknown
-from riskzoo_tables import numerals, sheet
+from riskzoo_tables import numerals
 from riskzoo_tables.columns import UNSAVED
+from riskzoo_tables.files import sheet
+from riskzoo_tables.files.header import HEAD_ROWS, find_header
 
 MAX_UNPACKED_BYTES, MAX_CELLS = 2**30, 20_000_000
 
@@ -25,23 +27,25 @@ def read_workbook(path: Path, name: str, keep_empty: bool) -> pd.DataFrame:
     except CalamineError as error:
         raise ValueError(error) from error
     heads = {
-        title: [
-            ["" if cell is None else str(cell) for cell in row] for row in rows[: sheet.HEAD_ROWS]
-        ]
+        title: [["" if cell is None else str(cell) for cell in row] for row in rows[:HEAD_ROWS]]
         for title, rows in sheets.items()
     }
-    tables = [t for t, head in heads.items() if sum(any(map(sheet.is_number, r)) for r in head) > 1]
+    tables = [title for title, head in heads.items() if _has_rows_of_numbers(head)]
     if len(tables) > 1:
         raise RiskzooError(
             f"{path} has tables on the sheets {', '.join(map(repr, tables))}. Name one, as in "
             f"{f'{path}#{tables[0]}'!r}."
         )
     title = [*tables, *sheets][0]
-    rows, (header, start) = sheets[title], sheet.find_header(heads[title], str(path))
+    rows, (header, start) = sheets[title], find_header(heads[title], str(path))
     cells = pd.DataFrame(rows[start:], range(start + 1, len(rows) + 1), dtype=object)
     mark = numerals.decimal_mark(heads[title][start:])
     cells.attrs = {"source": str(path), "unit": "row", "decimal": mark}
     return cells if cells.empty else sheet.trim(header, cells, keep_empty)
+
+
+def _has_rows_of_numbers(head: list[list[str]]) -> bool:
+    return sum(any(map(numerals.is_number, row)) for row in head) > 1
 
 
 def _sheets(path: Path, name: str) -> dict[str, list[list[Any]]]:

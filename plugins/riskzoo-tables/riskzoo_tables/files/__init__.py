@@ -1,0 +1,1 @@
+"""From a file, or a data frame of any library, to a pandas DataFrame."""
