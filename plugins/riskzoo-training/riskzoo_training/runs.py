@@ -8,9 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from importlib import metadata
-from inspect import isroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from torch import nn
 
@@ -35,6 +34,7 @@ from riskzoo_training.options import new_folder
 from riskzoo_training.predictor import Predictor
 from riskzoo_training.risk_state import risk_state
 from riskzoo_training.scaling import Scaling
+from riskzoo_training.stored_loss import read_loss, spec_that_rebuilds
 from riskzoo_training.tensor_files import read_tensors, write_tensors
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Run:
     @property
     def about(self) -> About:
         """The names of its data, target and loss, for a report."""
-        loss = _spec_that_rebuilds(self.predictor.loss)
+        loss = spec_that_rebuilds(self.predictor.loss)
         encoder = self.encoder.to_json() if self.encoder else None
         return run_folder.about_run(self.config, self.training, loss, encoder)
 
@@ -138,7 +138,7 @@ class Run:
             "notes": self.notes,
         }
         preprocessing = {
-            "loss": _spec_that_rebuilds(self.predictor.loss),
+            "loss": spec_that_rebuilds(self.predictor.loss),
             "has_link": hasattr(registry.as_loss(self.predictor.loss), "link"),
             "classes": self.predictor.classes,
             "offsets": self.predictor.offsets,
@@ -208,7 +208,7 @@ def load_run(
             Predictor(
                 model,
                 Scaling(**stored["scaling"]),
-                _stored_loss(stored, loss),
+                read_loss(stored, loss),
                 classes,
                 offsets=stored.get("offsets", ()),
                 intercepts=stored.get("intercepts", ()),
@@ -231,43 +231,6 @@ def _trained_risk(folder: Path, risk: RiskFunctional | str) -> RiskFunctional | 
             read_tensors(built, folder / run_folder.RISK)
             return cast(RiskFunctional, built)
     return risk
-
-
-def _spec_that_rebuilds(loss: Loss | str) -> str | None:
-    """A function may share its name with another loss, which must not take its place."""
-    if isinstance(loss, str):
-        return loss
-    if isinstance(loss, _MissingLoss):
-        return loss.spec
-    with suppress(ValueError, RuntimeError, RiskzooError):
-        rebuilt = registry.as_loss(spec := registry.spec_of(loss))
-        same = type(rebuilt) is type(loss) and not isroutine(loss) and vars(rebuilt) == vars(loss)
-        return spec if same or rebuilt is loss else None
-    return None
-
-
-def _stored_loss(stored: dict[str, Any], given: Loss | str | None) -> Loss | str:
-    """Without its loss a run still opens, and predicts unless the loss had a link."""
-    reason = "This run's loss was a Python function or object, so pass it to load_run as loss."
-    if spec := stored["loss"]:
-        try:
-            registry.as_loss(spec)
-            return str(spec)
-        except RiskzooError as error:
-            reason = f"This run needs the loss {spec}. {error}"
-    return given or _MissingLoss(spec, reason, stored.get("has_link", False))
-
-
-class _MissingLoss:
-    """Stands for a loss that cannot be built, and says so when it is used."""
-
-    def __init__(self, spec: str | None, reason: str, has_link: bool) -> None:
-        self.spec, self.reason = spec, reason
-        if has_link:
-            self.link = self.inverse_link = self
-
-    def __call__(self, *tensors: object) -> NoReturn:
-        raise RiskzooError(self.reason)
 
 
 @cache

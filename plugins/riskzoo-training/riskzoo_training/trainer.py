@@ -11,7 +11,6 @@ from riskzoo_core import (
     Data,
     DivergedError,
     RiskFunctional,
-    RiskzooError,
     ShiftDataset,
     model_preprocessing,
     registry,
@@ -20,13 +19,13 @@ from riskzoo_core import (
 from riskzoo_functionals import is_mean
 from riskzoo_gradients import choose_device, launch
 from riskzoo_training import format_1
-from riskzoo_training.checkpoints import Checkpoints, checkpoint_path, require_same
+from riskzoo_training.checkpoints import Checkpoints, require_same
 from riskzoo_training.fitting import fit
 from riskzoo_training.loading import fingerprint, load_data
 from riskzoo_training.loop import Callback
 from riskzoo_training.probabilities import unfit_probabilities
-from riskzoo_training.run_folder import read_manifest, require_free
-from riskzoo_training.runs import Run, load_run
+from riskzoo_training.resuming import began_in_format_1, check_destination, finished_run
+from riskzoo_training.runs import Run
 from riskzoo_training.settings import Settings, default_model
 from riskzoo_training.weights import takes_weights, weighted_risk
 
@@ -71,17 +70,11 @@ def train(
         optimizer = registry.provided_by("riskzoo-optimizers", "auto")
     registry.as_risk(risk)
     with launch.processes(choose_device(settings.device)):
-        finished = launch.on_first(lambda: _check_destination(folder, resume, overwrite))
+        finished = launch.on_first(lambda: check_destination(folder, resume, overwrite))
         checkpoints = Checkpoints(folder, resume) if folder else None
-        old = _began_in_format_1(folder if finished else None, checkpoints)
+        old = began_in_format_1(folder if finished else None, checkpoints)
         source = format_1.dataset(data) if old else data
-        loaded = load_data(source, model, shifts, validation, settings.seed, settings.device)
-        if model is None:
-            model = default_model(loaded)
-            if model_preprocessing(model):
-                loaded = load_data(
-                    source, model, shifts, validation, settings.seed, settings.device
-                )
+        loaded, model = _load(source, model, shifts, validation, settings)
         _require_assessable(risk, loaded)
         config = {
             "data": registry.spec_of(data),
@@ -92,7 +85,7 @@ def train(
         }
         identity = {key: value for key, value in config.items() if key not in ("data", "device")}
         if folder and finished:
-            return _finished_run(folder, identity, loaded, model, settings)
+            return finished_run(folder, identity, loaded, model, settings)
 
         if checkpoints:
             checkpoints.identity = identity | {"processes": launch.world_size()}
@@ -119,6 +112,20 @@ def train(
         return run
 
 
+def _load(
+    data: ShiftDataset | str,
+    model: nn.Module | str | None,
+    shifts: Sequence[str],
+    validation: float | None,
+    settings: Settings,
+) -> tuple[Data, nn.Module | str]:
+    """Return the data and its model. The default model may ask for the data in another form."""
+    loaded = load_data(data, model, shifts, validation, settings.seed, settings.device)
+    if model is None and model_preprocessing(model := default_model(loaded)):
+        return _load(data, model, shifts, validation, settings)
+    return loaded, model
+
+
 def _require_assessable(risk: RiskFunctional | str, data: Data) -> None:
     """Refuse weights that the results could not honour, before training rather than after it."""
     function = registry.as_risk(risk)
@@ -134,45 +141,6 @@ def _probability_notes(run: Run) -> list[str]:
     if not (causes and run.training) or run.training.get("collapsed"):
         return []
     return unfit_probabilities(" with ".join(map(registry.spec_of, causes)), *run.outcomes.values())
-
-
-def _began_in_format_1(finished: Path | None, checkpoints: Checkpoints | None) -> bool:
-    if finished:
-        manifest = read_manifest(finished)
-        return bool(manifest["config"].get("began_in_format", manifest["format"]) == 1)
-    return checkpoints is not None and checkpoints.format == 1
-
-
-def _finished_run(
-    folder: Path, identity: dict[str, Any], data: Data, model: nn.Module | str, settings: Settings
-) -> Run:
-    """Open a run that is asked to resume, if it is the one that these data and options give."""
-    manifest = read_manifest(folder)
-    if manifest["format"] == 1:
-        identity = format_1.identity(identity, manifest["config"], data)
-    require_same(manifest["config"], identity, folder)
-    run = load_run(folder, None if isinstance(model, str) else model, loss=settings.loss)
-    if manifest["format"] == 1 and not format_1.has_same_results(run, data):
-        raise RiskzooError(f"Cannot resume {folder}: its test rows were not these.")
-    return run
-
-
-def _check_destination(folder: Path | None, resume: bool, overwrite: bool) -> bool:
-    """Fail before training rather than after it. Return whether the run to resume is finished."""
-    if folder is None:
-        if resume:
-            raise RiskzooError("--resume needs the --out of the run to continue.")
-        return False
-    stopped = checkpoint_path(folder).exists()
-    if resume and not stopped and folder.is_dir() and any(folder.iterdir()):
-        return True
-    if stopped and not (resume or overwrite):
-        raise RiskzooError(
-            f"{checkpoint_path(folder)} holds an unfinished run. Continue it with --resume, or "
-            "start again with --overwrite."
-        )
-    require_free(folder, overwrite or resume)
-    return False
 
 
 def _discard(checkpoints: Checkpoints | None) -> None:

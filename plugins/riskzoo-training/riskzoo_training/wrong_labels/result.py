@@ -11,11 +11,7 @@ import pandas as pd
 
 from riskzoo_core import Data, printable
 from riskzoo_tables import columns
-from riskzoo_training.wrong_labels.noise import (
-    Floats,
-    Noise,
-    cross_entropies,
-)
+from riskzoo_training.wrong_labels.noise import Floats, Noise, cross_entropies
 
 _ROWS_TO_SHOW = 10
 _WIDEST_CELL = 40
