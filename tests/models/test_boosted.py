@@ -163,6 +163,35 @@ def test_in_time_order_the_model_still_learns_from_the_latest_rows():
     assert run.predictor.model.held_out()[:, 0].isnan().tolist() == [True] * 200 + [False] * 1000
 
 
+@pytest.mark.parametrize("empty_months", [0, 2, 4])
+def test_counts_that_begin_with_months_of_zeros_keep_their_total(empty_months):
+    rng, months = np.random.default_rng(0), np.tile(np.arange(2500) // 250, 2)
+    x = rng.normal(size=(5000, 3))
+    y = rng.poisson(0.3 * np.exp(x[:, 0]) * (months >= empty_months)).astype(float)
+    run, outcomes = fitted(data_of(x, y, times=months), model="boosted", loss="poisson")
+    # At the minimum of the Poisson loss, the predictions add up to the targets.
+    assert run.outcomes["train"].predictions.sum() == pytest.approx(y[:2500].sum(), rel=0.03)
+    assert np.corrcoef(np.log(outcomes.predictions), x[2500:, 0])[0, 1] > 0.9
+
+
+def test_a_slope_in_each_of_many_columns_is_fitted_by_the_trend():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 80))
+    outcomes = fitted(data_of(x, x.sum(1) + rng.normal(size=4000)))[1]
+    # Least squares leaves about 1 + 80 / 2000.
+    assert outcomes.losses.mean() < 1.2
+
+
+def test_the_worst_of_many_classes_gains_from_its_own_shift():
+    rng = np.random.default_rng(0)
+    y = rng.choice(10, 2400, p=[0.04] * 5 + [0.16] * 5)
+    x = rng.normal(size=(2400, 5)) + 2 * np.eye(5)[y % 5]
+    data = data_of(x, y, tuple("abcdefghij"), groups={"class": y.astype(str)})
+    mean, worst = (fitted(data, risk)[1] for risk in ("mean", "worst_group"))
+    # Each rare class looks like one four times its size, so equal odds take log 2.5 off its loss.
+    assert worst.losses[y[1200:] < 5].mean() < mean.losses[y[1200:] < 5].mean() - 0.5
+
+
 @pytest.mark.parametrize("count", [4, 12, 200])
 @pytest.mark.parametrize("risk", ["mean", TAIL, "trimmed:alpha=0.1"])
 def test_constant_features_give_a_constant(count, risk):

@@ -43,7 +43,7 @@ def effect_scores(effects: Effects, features: Array, width: int) -> Array:
     return scores
 
 
-def improved(effects: Array, codes: Codes, first: Array, second: Array) -> Array:
+def updated_effects(effects: Array, codes: Codes, first: Array, second: Array) -> Array:
     """Take a Newton step for each level, shrunk by as much as the levels' spread is noise.
 
     This is the estimate of a random effect, with both variances from their moments.

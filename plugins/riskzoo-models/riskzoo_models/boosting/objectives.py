@@ -25,7 +25,7 @@ _NEW_GROUP_WEIGHT = 0.3
 
 
 @dataclass(frozen=True)
-class Rows:
+class Targets:
     """The targets of some rows, and the outputs that the trees add to."""
 
     problem: Problem
@@ -36,11 +36,11 @@ class Rows:
     log_exposure: Tensor | None
 
     @classmethod
-    def of(cls, problem: Problem, offsets: Array) -> Rows:
+    def of(cls, problem: Problem, offsets: Array) -> Targets:
         columns = problem.groups, problem.weights, problem.log_exposure
         return cls(problem, offsets, problem.targets, *columns)
 
-    def take(self, rows: NDArray[np.int64]) -> Rows:
+    def take(self, rows: NDArray[np.int64]) -> Targets:
         columns: dict[str, Any] = {
             name: column[rows]
             for name in ("offsets", "targets", "groups", "weights", "log_exposure")
@@ -76,7 +76,7 @@ class Mean:
     floor = 0.0
     """The share of the average curvature that every row keeps, whatever its weight."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Targets) -> None:
         self.rows, self._least_scale = rows, 0.0
 
     def score(self, losses: Tensor, best: Tensor) -> float:
@@ -111,8 +111,8 @@ class Mean:
         if not 0 < second.min() == second.max():
             # This is the curvature of the parabola that falls from a row's loss to zero. It bounds
             # the step where the loss is flat, and stands in where it has no curvature at all.
-            heights = _heights(losses := rows.loss(outputs))
-            least = first**2 / (2 * heights.numpy().clip(min=_typical(heights)))[:, None]
+            shifted = _nonnegative(losses := rows.loss(outputs))
+            least = first**2 / (2 * shifted.numpy().clip(min=_positive_median(shifted)))[:, None]
             second = np.maximum(second, least)
         weights = self.weigh(lambda: rows.loss(outputs) if losses is None else losses)
         if weights is not None:
@@ -132,16 +132,16 @@ class Robust(Mean):
     """The mean of ``log(1 + loss / c)``, which wild targets and wrong labels hardly pull."""
 
     def score(self, losses: Tensor, best: Tensor) -> float:
-        return self.rows.mean((_heights(losses) / self._scale(best)).log1p())
+        return self.rows.mean((_nonnegative(losses) / self._scale(best)).log1p())
 
     def weigh(self, losses: Callable[[], Tensor]) -> Tensor:
-        weights = 1 / (1 + _heights(now := losses()) / self._scale(now))
+        weights = 1 / (1 + _nonnegative(now := losses()) / self._scale(now))
         return weights if self.rows.weights is None else weights * self.rows.weights
 
     def _scale(self, losses: Tensor) -> float:
         if self.rows.problem.classifies:
             return _WRONG_LABEL_NATS
-        return _OUTLIER_MEDIANS * _typical(_heights(losses))
+        return _OUTLIER_MEDIANS * _positive_median(_nonnegative(losses))
 
 
 class UnderRisk(Mean):
@@ -149,7 +149,7 @@ class UnderRisk(Mean):
 
     floor = 0.1
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Targets) -> None:
         super().__init__(rows)
         self.risk = registry.new_risk(rows.problem.risk)
         self.keywords = {"groups": rows.groups} if "needs_groups" in traits_of(self.risk) else {}
@@ -174,12 +174,12 @@ class UnderRisk(Mean):
         return example_weights(self.risk, losses, **self.keywords)
 
 
-def _heights(losses: Tensor) -> Tensor:
+def _nonnegative(losses: Tensor) -> Tensor:
     """Shift losses that may be negative, as a likelihood's are."""
     return losses if (least := float(losses.min())) >= 0 else losses - least
 
 
-def _typical(heights: Tensor) -> float:
+def _positive_median(shifted: Tensor) -> float:
     """Return the median of a sample of the losses that are above zero."""
-    sample = np.sort(heights.numpy()[:: max(len(heights) // _SAMPLE, 1)])
+    sample = np.sort(shifted.numpy()[:: max(len(shifted) // _SAMPLE, 1)])
     return float(positive[len(positive) // 2]) if len(positive := sample[sample > 0]) else 1.0

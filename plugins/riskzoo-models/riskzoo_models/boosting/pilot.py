@@ -3,54 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from riskzoo_models.boosting.objectives import Mean, Rows
+from riskzoo_models.boosting.booster import Booster, TrainingSet
+from riskzoo_models.boosting.objectives import Mean, Targets
 from riskzoo_models.boosting.pairs import Pair, find_pairs
-from riskzoo_models.boosting.rounds import Booster, Grower
-from riskzoo_models.boosting.trees import Array
-from riskzoo_models.boosting.trend import Trend
+from riskzoo_models.boosting.trees import Array, has_many_classes
+from riskzoo_models.boosting.trend import Design, Trend
 
 _PARAMETERS = {"learning_rate": 0.25, "num_leaves": 16, "feature_fraction": 1.0}
-_ROUNDS, _MOST_ROWS, _PAIRED_COLUMNS = 40, 50_000, 8
-_ROWS_A_SLOPE, _MOST_SLOPES = 20, 50
+_ROUNDS, _ROUNDS_FOR_MANY_CLASSES = 40, 4
+_MOST_ROWS, _PAIRED_COLUMNS = 50_000, 8
+_ROWS_A_SLOPE = 20
+# Every fold holds a copy of the trend's columns, and each step on it costs their square.
+_ALWAYS_AFFORDABLE, _MOST_SLOPES, _MOST_TREND_CELLS = 50, 500, 20_000_000
 _MOSTLY_LINEAR = 0.9
 
 
-def explore(
+class Pilot(NamedTuple):
+    """What the rough fit found.
+
+    Attributes:
+        trend: In the main columns, without slopes.
+        mostly_linear: Whether that trend gains nearly as much as the trees.
+        pairs: Features of two columns that explain what the fit missed.
+    """
+
+    trend: Trend | None
+    mostly_linear: bool
+    pairs: list[Pair]
+
+
+def fit_pilot(
     features: Array,
     categorical: Sequence[int],
-    rows: Rows,
+    rows: Targets,
     objective: type[Mean],
     parameters: Mapping[str, Any],
-) -> tuple[Trend | None, bool, list[Pair]]:
-    """Return a trend in the main columns, whether it rivals trees, and pairs that trees miss."""
+) -> Pilot:
+    """Grow a few trees on a sample of the rows, and set a linear trend against them."""
+    affordable = np.clip(_MOST_TREND_CELLS // len(features), _ALWAYS_AFFORDABLE, _MOST_SLOPES)
     sample = np.sort(np.random.default_rng(0).permutation(len(features))[:_MOST_ROWS])
-    features, rows = features[sample], rows.take(sample)
-    grower = Grower(features, categorical, rows, objective, {**parameters, **_PARAMETERS})
+    features, rows, every_row = features[sample], rows.take(sample), np.arange(len(sample))
+    data = TrainingSet(features, categorical, rows, objective, {**parameters, **_PARAMETERS})
+    rounds = _ROUNDS_FOR_MANY_CLASSES if has_many_classes(len(data.directions)) else _ROUNDS
 
-    def grown(booster: Booster) -> tuple[Array, list[int]]:
+    def grow(booster: Booster) -> tuple[Array, list[int]]:
         """Return a few trees' scores, and the columns that they use, the most useful first."""
-        scores = booster.grow(_ROUNDS).train
+        scores = booster.grow(rounds).train
         gains = booster.native.feature_importance("gain") if booster.native else np.zeros(0)
         return scores, [int(column) for column in np.argsort(-gains) if gains[column] > 0]
 
-    scores, columns = grown(Booster(grower, np.arange(len(sample))))
+    scores, columns = grow(Booster(data, every_row))
     numeric = [column for column in columns if column not in categorical]
-    numeric = numeric[: min(len(sample) // _ROWS_A_SLOPE, _MOST_SLOPES)]
-    trend, judge, rivals = (
-        Trend.over(features, numeric) if numeric else None,
-        objective(rows),
-        False,
-    )
+    numeric = numeric[: min(len(sample) // _ROWS_A_SLOPE, affordable)]
+    trend = Trend.over(features, numeric) if numeric else None
+    training, mostly_linear = objective(rows), False
     if trend:
-        booster = Booster(grower, np.arange(len(sample)), design=trend.design(features))
+        booster = Booster(data, every_row, design=Design(trend.values(features)))
         booster.fit_trend()
-        losses = [rows.losses(each) for each in (0 * scores, booster.state().train, scores)]
-        plain, linear, trees = (judge.score(each, losses[0]) for each in losses)
-        if rivals := plain - linear > _MOSTLY_LINEAR * (plain - trees) > 0:
-            scores, columns = grown(booster)
-    gradients = judge.derivatives(scores)[0].reshape(len(sample), -1)
-    return trend, rivals, find_pairs(features, columns[:_PAIRED_COLUMNS], categorical, gradients)
+        losses = [rows.losses(each) for each in (0 * scores, booster.snapshot().train, scores)]
+        constant, linear, trees = (training.score(each, losses[0]) for each in losses)
+        if mostly_linear := constant - linear > _MOSTLY_LINEAR * (constant - trees) > 0:
+            scores, columns = grow(booster)
+    gradients = training.derivatives(scores)[0].reshape(len(sample), -1)
+    pairs = find_pairs(features, columns[:_PAIRED_COLUMNS], categorical, gradients)
+    return Pilot(trend, mostly_linear, pairs)

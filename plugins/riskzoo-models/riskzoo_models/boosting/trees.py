@@ -25,6 +25,7 @@ Array = NDArray[np.float64]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_MANY_CLASSES = 10
 _REMEMBERED = 3
 _ROWS_A_JOB = 16_384
 
@@ -42,7 +43,7 @@ def import_lightgbm() -> Any:
     return lightgbm
 
 
-def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_on_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map over as many threads as torch may use.
 
     LightGBM's own threads crash on macOS, where torch loads a second OpenMP, so each call gets one.
@@ -64,6 +65,11 @@ def digest(*arrays: NDArray[Any]) -> bytes:
         found.update(repr(array.shape).encode())
         found.update(np.ascontiguousarray(array).data)
     return found.digest()
+
+
+def has_many_classes(width: int) -> bool:
+    """Whether a round grows so many trees, one a class, that each must be kept cheap."""
+    return width >= _MANY_CLASSES
 
 
 def directions(width: int) -> Array:
@@ -104,7 +110,7 @@ class Stage:
         scores = effect_scores(self.effects, columns, len(along))
         parts = np.array_split(columns, -(-len(columns) // _ROWS_A_JOB))
         jobs = [(booster, part) for booster in self._loaded for part in parts]
-        found = side_by_side(lambda job: job[0].predict(job[1], num_threads=1), jobs)
+        found = map_on_threads(lambda job: job[0].predict(job[1], num_threads=1), jobs)
         if found:
             scores += np.concatenate(found).reshape(-1, *scores.shape).sum(0) / len(self.boosters)
         return self.remember(features, outputs + scores @ along)
