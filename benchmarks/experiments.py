@@ -1,14 +1,21 @@
-"""Grids of small models, against training one model at a time."""
+"""Grids of small models against training one at a time, and ``compare`` at real sizes."""
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.commands import command_case
 from benchmarks.harness import Case
+from benchmarks.shapes import table
 from riskzoo_core import registry
 from riskzoo_core.specs import parse_spec
 from riskzoo_experiments import reproduce
@@ -82,6 +89,32 @@ def plain_loop(data, risk, metrics, training) -> None:
                 metric(losses).item()
 
 
+def curved_table(rows: int) -> pd.DataFrame:
+    """Return skewed costs with curves and interactions, which take the trees many rounds."""
+    random = np.random.default_rng(0)
+    x, level = random.normal(size=(rows, 12)), random.integers(100, size=rows)
+    signal = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + np.abs(x[:, 3]) * (x[:, 4] > 0) + x[:, 5]
+    y = signal + random.normal(size=100)[level] + random.lognormal(x[:, 6] / 2, 0.5)
+    frame = pd.DataFrame(x.round(3)).add_prefix("x")
+    return frame.assign(level=[f"l{code}" for code in level], y=y.round(3))
+
+
+def compare_cases() -> Iterator[Case]:
+    """On two cores the first must take under a minute, and a million rows under five."""
+    for size, make in {
+        "20,000 rows, 2,000 levels": partial(table, "levels", 2_000, 20_000),
+        "1,000,000 rows, curved": partial(curved_table, 1_000_000),
+        "1,000,000 rows, linear": partial(table, "levels", 100, 1_000_000),
+        "10,000 rows, 100 classes": partial(table, "classes", 100),
+        "10,000 rows, 200 columns": partial(table, "columns", 200),
+    }.items():
+        with TemporaryDirectory() as name:
+            make().to_csv(Path(name) / "table.csv", index=False)
+            line = "compare table.csv --target y --out best --overwrite"
+            case = command_case(Path(name), "riskzoo compare", size, line, "", "")
+            yield replace(case, theirs=None, rounds=1)
+
+
 def cases() -> Iterator[Case]:
     # The first torch optimizer of a process imports much of torch; neither side should pay for it.
     torch.optim.SGD([nn.Parameter(torch.zeros(1))])
@@ -94,3 +127,4 @@ def cases() -> Iterator[Case]:
         target=4,
         rounds=1,
     )
+    yield from compare_cases()

@@ -260,6 +260,20 @@ def test_on_a_large_table_a_linear_model_must_earn_its_fits(skewed, monkeypatch)
     assert [(each.name, each.dropped) for each in linear] == [("mean", True)]
 
 
+def test_among_many_classes_only_the_leader_gets_the_risks_and_the_goal_is_balanced():
+    rng = np.random.default_rng(0)
+    y = rng.choice(21, 1200, p=np.r_[0.01, [0.99 / 20] * 20])
+    x = rng.normal(size=(1200, 4)) + 2 * rng.normal(size=(21, 4))[y]
+    result = compare(halves(x, y, tuple(map(str, range(21)))))
+    assert result.goal.name == "balanced_accuracy"
+    # Gaussian classes with one covariance make the linear model the right one.
+    assert {each.learner.name for each in result.models if each.candidate.spec != "mean"} == {
+        "linear"
+    }
+    assert not result.winner.dropped
+    assert "A dropped model lost on the first fold" in " ".join(str(result).split())
+
+
 def test_without_lightgbm_the_linear_models_go_on(skewed, monkeypatch):
     def broken():
         raise RiskzooError("Boosted trees need LightGBM")

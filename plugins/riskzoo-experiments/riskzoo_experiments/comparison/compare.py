@@ -68,6 +68,7 @@ def compare(
         goal: A risk, or a metric such as ``auc``. For numbers the default is the mean of the worst
             10% of losses, or the mean under a loss for counts or quantiles. For classes it is
             accuracy: the worst group's if there are groups, with each class a group if one is rare.
+            With a rare class among more than 20, it is the balanced accuracy.
         risks: What to try beside the baselines, in place of the default set. A list in place of
             a number, as in ``cvar:alpha=[0.1,0.5]``, tries each value.
         model: As in :func:`riskzoo_core.train`, or a list of such. Copies of a module are trained.

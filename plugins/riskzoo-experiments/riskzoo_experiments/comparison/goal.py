@@ -20,7 +20,7 @@ from riskzoo_training import BackboneEncoder
 MEAN, BALANCED, TAIL = "mean", "group_balanced", "cvar:alpha=0.1"
 MIN_GROUP_SIZE = 30
 _DEFAULT_LIMIT = 0.05
-_RARE = 0.5
+_RARE, _MOST_CLASSES_AS_GROUPS = 0.5, 20
 _NEGLIGIBLE = 0.05
 
 Codes = NDArray[np.int64]
@@ -77,6 +77,9 @@ class Goal:
             raise RiskzooError("--threshold needs a target with two classes.")
         grouped = bool(data.splits.get("validation", data.splits["train"]).groups)
         by_class = given is None and _has_rare_class(data)
+        if by_class and not grouped and len(data.classes or ()) > _MOST_CLASSES_AS_GROUPS:
+            # Among so many classes the worst has an accuracy near zero, whatever the model.
+            given, by_class = "balanced_accuracy", False
         if given is None:
             given = "worst_group_accuracy" if grouped or by_class else "accuracy"
             given = given if data.classes else built_in(TAIL)

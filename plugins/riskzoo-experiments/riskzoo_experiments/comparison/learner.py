@@ -98,6 +98,15 @@ class Learner:
         return is_matrix(self.data.splits["train"].inputs) and "validation" not in self.data.splits
 
     @property
+    def is_cross_validated(self) -> bool:
+        return self.refits and self.validation is None
+
+    @cached_property
+    def on_first_fold(self) -> Learner:
+        """The same learner, validated on one fold under one seed."""
+        return replace(self, most_folds=1, seeds=1)
+
+    @property
     def feature_count(self) -> int:
         return self.data.splits["train"].inputs[torch.arange(1)].numel()
 
@@ -193,7 +202,7 @@ class Learner:
     def _validates_itself(self, candidate: Candidate) -> bool:
         # A risk that takes no weights is trained on repeated rows, which have other folds.
         own_rows = self.data.splits["train"].weights is None or takes_weights(candidate.risk)
-        return "cross_fits" in self.traits and self.refits and self.validation is None and own_rows
+        return "cross_fits" in self.traits and self.is_cross_validated and own_rows
 
     @cached_property
     def _folds(self) -> list[list[Fold]]:
@@ -206,7 +215,7 @@ class Learner:
             return [
                 [Fold(np.arange(len(rows)), np.arange(len(self.data.splits["validation"])))]
             ] * self.seeds
-        if self.validation is None and self.refits:
+        if self.is_cross_validated:
             classes = rows.targets.cpu().numpy() if self.data.classes else None
             order = {"clusters": rows.clusters, "times": rows.times, "classes": classes}
             return [make_folds(len(rows), seed, **order)[: self.most_folds] for seed in seeds]

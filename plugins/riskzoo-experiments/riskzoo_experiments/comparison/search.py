@@ -85,14 +85,18 @@ class Search:
         best = min(means, key=lambda each: each.mean_loss)
         leaders = [each for each in means if each is best or each.is_clearly_better_than(best)]
         self.tuner.expect([each.learner for each in leaders], self.mean, self._count - 1)
-        return [*means, *(model for each in leaders for model in self._train_risks(each))]
+        return [*means, *(model for each in leaders for model in self._train_risks(each, True))]
 
     def _train_mean(self, learner: Learner, search: bool) -> list[ScoredModel]:
         """Return the model for the mean loss, or none if it fails."""
         return self.tuner.tune(learner, [self.mean], learner.first_l2, search)
 
-    def _train_risks(self, mean: ScoredModel) -> list[ScoredModel]:
-        """Train the other candidates, starting from this model's weights and penalty."""
+    def _train_risks(self, mean: ScoredModel, screen: bool = False) -> list[ScoredModel]:
+        """Train the other candidates, starting from this model's weights and penalty.
+
+        Args:
+            screen: Drop the default risks that do not beat this model on the first fold.
+        """
         learner, l2 = mean.learner, mean.hyperparameters.l2
         if self._candidates is None:
             risks = self.risks or default_risks(self.data, self.goal, mean.held_out.losses)
@@ -107,21 +111,33 @@ class Search:
             l2, search = max(l2, learner.first_l2), True
         if learner.is_linear and not (self.risks or self.optimizers):
             candidates = [*candidates, *last_layer_candidates(learner.data, self.goal)]
-        return self.tuner.tune(learner, candidates, l2, search, near=mean)
+        dropped = []
+        if screen and learner.is_linear and learner.is_cross_validated and not self.risks:
+            tried = self.tuner.tune(learner.on_first_fold, candidates, l2, False, near=mean)
+            dropped = [replace(x, dropped=True) for x in tried if _trails(x, mean)]
+            candidates = [x for x in candidates if all(x is not y.candidate for y in dropped)]
+        return [*self.tuner.tune(learner, candidates, l2, search, near=mean), *dropped]
 
     def _behind_on_one_fold(
         self, learner: Learner, earlier: Sequence[ScoredModel]
     ) -> list[ScoredModel]:
         """Try the mean on one fold, and any robust risk that leads. Return them if all trail."""
-        one_fold = replace(learner, most_folds=1, seeds=1)
+        one_fold = learner.on_first_fold
         rivals = {each.candidate: each for each in [earlier[0], *_robust_leader(earlier)]}
         candidates = [each for each in rivals if each]
         found = self.tuner.tune(one_fold, candidates, learner.first_l2, learner.has_few_rows)
         for ours in found:
-            theirs = rivals[ours.candidate].held_out.take(np.arange(len(one_fold.held_rows)))
-            if ours.mean_loss < mean_loss(theirs) or ours.score < one_fold.scorer.score(theirs):
+            if not _trails(ours, rivals[ours.candidate]):
                 return []
         return [replace(each, dropped=True) for each in found]
+
+
+def _trails(model: ScoredModel, rival: ScoredModel) -> bool:
+    """Whether a model of the first fold is no better there, on the goal or on the mean loss."""
+    theirs = rival.held_out.take(np.arange(len(model.learner.held_rows)))
+    return model.mean_loss >= mean_loss(theirs) and model.score >= model.learner.scorer.score(
+        theirs
+    )
 
 
 def _robust_leader(models: Sequence[ScoredModel]) -> list[ScoredModel]:

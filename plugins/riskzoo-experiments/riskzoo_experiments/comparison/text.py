@@ -42,7 +42,7 @@ def overview(result: Evaluation) -> str:
     data = learner.origin["data"].partition(":")[0]
     if "validation" in learner.data.splits:
         how = "on its validation rows"
-    elif learner.validation or not learner.refits:
+    elif not learner.is_cross_validated:
         how = f"on {learner.held_count:,} held-out rows"
     else:
         how = "by cross-validation" + " in time order" * (learner.held_rows.times is not None)
@@ -100,8 +100,8 @@ def footnotes(result: Evaluation) -> list[str]:
     if same := [each for each in models if _changed_nothing(result, each)]:
         count = f"{len(same)} further risk{'s' * (len(same) > 1)}"
         notes.append(f"{count} left the {same[0].learner.name} model as it was.")
-    if dropped := [each.learner.name for each in result.models if each.dropped]:
-        notes.append(f"The {dropped[0]} model was dropped as it lost on the first fold.")
+    if any(each.dropped for each in models):
+        notes.append("A dropped model lost on the first fold, and was not validated further.")
     for each in dict.fromkeys(s for s in models if s is result.winner or s.label == MEAN):
         values = vars(each.hyperparameters).items()
         if setting := ", ".join(
