@@ -118,6 +118,8 @@ def _operations(key):
 def _run(name, *args, **kwargs):
     """Run an operation's CPU kernel on CPU tensors that share the arguments' memory."""
     name, _, overload = name.partition(".")
+    # Autograd's shorthand for zeros has no memory to share.
+    name = "zeros" if name == "_efficientzerotensor" else name
     operation = getattr(getattr(aten, name), overload or "default")
     if operation.is_view:
         # A view reads no memory, so its CPU kernel suits any device.

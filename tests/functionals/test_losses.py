@@ -1,7 +1,8 @@
 import pytest
 import torch
+from components import built_in
 
-from riskzoo_core import RiskzooError, registry
+from riskzoo_core import RiskzooError, registry, traits_of
 from riskzoo_functionals import log_exposure, loss_derivatives, loss_of_predictions
 
 
@@ -26,6 +27,20 @@ def test_derivatives_match_the_whole_hessian(name, plain, mode):
         torch.testing.assert_close(found.second, torch.einsum("ijij->ij", hessian))
         expected = torch.einsum("ijkl,kl->ij", hessian, change)
         torch.testing.assert_close(found.times_hessian(change), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", built_in("losses"))
+def test_a_gpu_gives_the_same_losses_and_derivatives(name, gpu):
+    loss = registry.as_loss(name)
+    outputs, targets = rows("cross_entropy" if "classification" in traits_of(loss) else "squared")
+
+    def results(device):
+        x, y = outputs.to(device), targets.abs().to(device)
+        found = loss_derivatives(loss, x, y)
+        return loss(x, y), found.first, found.second
+
+    torch.testing.assert_close(results(gpu), results("cpu"), check_device=False)
 
 
 def test_a_linear_loss_has_no_curvature():

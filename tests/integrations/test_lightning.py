@@ -23,6 +23,22 @@ def test_the_weights_are_those_of_the_plain_loop(size, clip):
     assert_same(list(module.parameters()), list(expected.parameters()))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [None, 5])
+def test_a_gpu_gives_the_weights_of_the_plain_loop(size, gpu):
+    class AnyDevice(lightning.pytorch.accelerators.CPUAccelerator):
+        def setup_device(self, device):
+            pass
+
+    strategy = lightning.pytorch.strategies.SingleDeviceStrategy(f"{gpu}:0", AnyDevice())
+    (x, y), module = rows(40), RiskModule(network(), cross_entropy, RISK, sgd, size)
+    fitter = trainer(accelerator="auto", strategy=strategy)
+    with as_if_large():
+        fitter.fit(module, loader(x, y, 16), loader(x, y, 16))
+    assert fitter.strategy.root_device.type == gpu
+    assert_same(list(module.parameters()), list(plain_loop(network(), x, y, BATCHES).parameters()))
+
+
 @pytest.mark.parametrize("precision", ["bf16-mixed", "scaled"])
 def test_mixed_precision_and_gradient_scaling(precision):
     x, y = rows(40)

@@ -373,15 +373,18 @@ def test_lora_with_checkpointing(dropout, tmp_path):
 
 
 @pytest.mark.gpu
-def test_groups_and_accumulation_on_a_card(tmp_path):
+def test_groups_and_accumulation_on_a_card(tmp_path, gpu, monkeypatch):
     options = {"risk": "worst_group", "group": "domain", "risk_optimizer": "group_dro"}
     accelerate_state, found = pytest.importorskip("accelerate.state"), []
+    # The simulated device has no cache of memory.
+    monkeypatch.setattr(torch.accelerator, "empty_cache", lambda: None)
     for use_cpu in (True, False):
         accelerate_state.AcceleratorState._reset_state(True)
-        settings = {"use_cpu": use_cpu}
+        monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "cpu" if use_cpu else gpu)
+        settings = {"use_cpu": use_cpu, "dataloader_pin_memory": False}
         fitter = trainer(language_model(), with_domains(24), tmp_path, 4, 2, settings, **options)
         fitter.train()
         found.append(fitter.model)
     accelerate_state.AcceleratorState._reset_state(True)
-    assert found[1].device.type == "cuda"
+    assert found[1].device.type == gpu
     assert_close_weights(found[1].cpu(), found[0])

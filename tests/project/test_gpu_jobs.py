@@ -9,7 +9,7 @@ import torch
 from components import built_in
 from torch import nn
 
-from riskzoo_core import load_run, registry, train
+from riskzoo_core import Data, Split, load_run, registry, train
 from riskzoo_experiments import compare
 from riskzoo_training import checkpoints
 
@@ -78,6 +78,17 @@ def test_a_saved_run_predicts_on_either_device(model, people, gpu):
     expected = run.predict(people)["prediction"]
     for device in ("cpu", gpu):
         assert_alike(load_run("run", device=device).predict(people)["prediction"], expected)
+
+
+def test_a_network_trains_on_images(gpu):
+    torch.manual_seed(0)
+    rows = Split(torch.randn(40, 3, 8, 8), torch.randint(2, (40,)))
+    data = Data({"train": rows, "test": rows}, classes=("cat", "dog"))
+    options = {"model": "convnet", "epochs": 1, "batch_size": 20, "lr": 1e-4, "confidence": None}
+    on_cpu, on_gpu = (train(data, CVAR, device=device, **options) for device in ("cpu", gpu))
+    # CUDA convolves in TF32, which keeps three digits.
+    losses = (run.outcomes["test"].losses for run in (on_gpu, on_cpu))
+    np.testing.assert_allclose(*losses, rtol=0.02)
 
 
 def test_training_leaves_the_random_state_of_the_gpu_alone(people, gpu):
