@@ -1,7 +1,7 @@
 """CVaR that leaves out the very worst losses."""
 
 from riskzoo_functionals.rank_weighted import BetweenLevels
-from riskzoo_functionals.risk import percent, traits_where
+from riskzoo_functionals.risk import percent
 
 
 class DORO(BetweenLevels):
@@ -28,13 +28,6 @@ class DORO(BetweenLevels):
 
     def levels(self) -> tuple[float, float]:
         return (1 - self.alpha) * (1 - self.epsilon), 1 - self.epsilon
-
-    @property
-    def traits(self) -> frozenset[str]:
-        drops = self.epsilon > 0
-        return traits_where(
-            monotone=True, positively_homogeneous=True, convex=not drops, risk_seeking=drops
-        )
 
     @property
     def tail_fraction(self) -> float:

@@ -1,7 +1,7 @@
 """The mean of the best losses."""
 
 from riskzoo_functionals.rank_weighted import BetweenLevels
-from riskzoo_functionals.risk import percent, traits_where
+from riskzoo_functionals.risk import percent
 
 
 class InvertedCVaR(BetweenLevels):
@@ -25,13 +25,6 @@ class InvertedCVaR(BetweenLevels):
 
     def levels(self) -> tuple[float, float]:
         return 0.0, self.alpha
-
-    @property
-    def traits(self) -> frozenset[str]:
-        drops = self.alpha < 1
-        return traits_where(
-            monotone=True, positively_homogeneous=True, convex=not drops, risk_seeking=drops
-        )
 
     @property
     def tail_fraction(self) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from riskzoo_functionals.batch import Batch
 from riskzoo_functionals.ranking import rank_weighted_sum
-from riskzoo_functionals.risk import Risk
+from riskzoo_functionals.risk import Risk, traits_where
 from riskzoo_functionals.selection import mean_between
 
 ROUNDING = 1e-12
@@ -37,6 +37,16 @@ class BetweenLevels(RankWeighted):
     def levels(self) -> tuple[float, float]:
         """Return the two levels. If they are equal, the losses on both sides count alike."""
         raise NotImplementedError
+
+    @property
+    def traits(self) -> frozenset[str]:
+        drops_worst = self.levels()[1] < 1
+        return traits_where(
+            monotone=True,
+            positively_homogeneous=True,
+            convex=not drops_worst,
+            risk_seeking=drops_worst,
+        )
 
     def cumulative_spectrum(self, levels: Tensor, /) -> Tensor:
         (low, high), slack = self.levels(), rounding_of(levels)

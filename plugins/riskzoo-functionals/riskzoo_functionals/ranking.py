@@ -1,4 +1,4 @@
-"""The second primitive: weighing every loss by its rank."""
+"""Weighing every loss by its rank."""
 
 from collections.abc import Callable
 from functools import lru_cache

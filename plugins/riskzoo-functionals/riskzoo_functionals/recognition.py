@@ -36,7 +36,7 @@ def cvar_level(risk: object) -> float | None:
 def is_mean(risk: object) -> bool:
     """Whether the risk weighs all losses equally."""
     spectrum = getattr(risk, "cumulative_spectrum", None)
-    levels = torch.from_numpy(_LEVELS.copy())
-    return callable(spectrum) and bool(
-        np.abs(spectrum(levels).numpy(force=True) - _LEVELS).max() < 1e-7
-    )
+    if not callable(spectrum):
+        return False
+    heights = spectrum(torch.from_numpy(_LEVELS.copy())).numpy(force=True)
+    return bool(np.abs(heights - _LEVELS).max() < 1e-7)

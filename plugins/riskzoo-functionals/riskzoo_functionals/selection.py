@@ -1,4 +1,4 @@
-"""The first primitive: the mean of the losses between two ranks, without sorting them.
+"""The mean of the losses between two ranks, without sorting them.
 
 Ranks are positions from 0 to n, and the example of rank i fills the slice from i to i + 1.
 """

@@ -1,7 +1,7 @@
 """The trimmed mean."""
 
 from riskzoo_functionals.rank_weighted import BetweenLevels
-from riskzoo_functionals.risk import percent, traits_where
+from riskzoo_functionals.risk import percent
 
 
 class Trimmed(BetweenLevels):
@@ -26,14 +26,7 @@ class Trimmed(BetweenLevels):
 
     @property
     def traits(self) -> frozenset[str]:
-        drops = self.alpha > 0
-        return traits_where(
-            quantile=self.alpha == 0.5,
-            monotone=True,
-            positively_homogeneous=True,
-            convex=not drops,
-            risk_seeking=drops,
-        )
+        return super().traits | ({"quantile"} if self.alpha == 0.5 else set())
 
     @property
     def dropped_fraction(self) -> float:

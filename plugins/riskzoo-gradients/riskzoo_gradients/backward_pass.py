@@ -77,7 +77,8 @@ def backward(
     way = planner.choose(step.risk, batch) if skip_rows else "plain"
     if way == "tail_only":
         return TwoPasses(step, batch, planner.latest).tail_only()
-    return step.single_pass(batch, way != "plain" and not planner.keeps_choice, way == "skip_zeros")
+    watch = way != "plain" and not planner.keeps_choice
+    return step.single_pass(batch, watch, skip_zeros=way == "skip_zeros")
 
 
 def accumulate(

@@ -1,6 +1,6 @@
 """A batch whose losses can be computed for any of its rows."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -151,7 +151,7 @@ def unmarked(value: Any) -> Any:
         return value.value
     if isinstance(value, Mapping):
         return {key: unmarked(item) for key, item in value.items()}
-    return getattr(type(value), "_make", type(value))(map(unmarked, value))
+    return _rebuilt(value, map(unmarked, value))
 
 
 def take_rows(value: Any, rows: Tensor, count: int) -> Any:
@@ -170,7 +170,12 @@ def take_rows(value: Any, rows: Tensor, count: int) -> Any:
         items = [value[row] for row in rows.tolist()]
     else:
         items = [take_rows(item, rows, count) for item in value]
-    return getattr(type(value), "_make", type(value))(items)
+    return _rebuilt(value, items)
+
+
+def _rebuilt(sequence: Any, items: Iterable[Any]) -> Any:
+    """Return a list, tuple or named tuple of the same type, with other items."""
+    return getattr(type(sequence), "_make", type(sequence))(items)
 
 
 def _has_rows(array: Tensor | np.ndarray[Any, Any], count: int) -> bool:

@@ -25,7 +25,7 @@ _FEWEST_ROWS = 2 * ROWS
 # What one thread computes in the time it takes to start an operation, and to check a step.
 _FLOPS_AN_OPERATION = 250_000
 _FLOPS_A_STEP = 30_000_000
-# The second pass draws the whole batch's dropout again, at this cost an element.
+# The second pass may have to draw the whole batch's dropout again, at this cost an element.
 _FLOPS_A_DRAW = 1000
 _THREADS_AN_ACCELERATOR = 1000
 _CACHE_BYTES_A_THREAD = 4 << 20
@@ -62,9 +62,12 @@ class Planner:
     """
 
     def __init__(self, replicated: bool) -> None:
-        self.replicated, self.missing = replicated, first_missing(replicated)
-        self.latest, self._probes, self.has_peers = Profile(), 0, launch.world_size() > 1
+        self.replicated = replicated
         self.share: float | None = None
+        self.latest = Profile()
+        self.has_peers = launch.world_size() > 1
+        self.missing = first_missing(replicated)
+        self._probes = 0
         self._profiles: dict[int, Profile] = {}
         self._workload: tuple[Any, ...] = ()
         self._steps_left, self._too_dense, self._skipping = 0, False, False
@@ -161,11 +164,9 @@ def is_lazy(model: nn.Module) -> bool:
 
 def chunk_size(batch: Batch, profile: Profile) -> int:
     """Return how many rows keep a CPU's activations in its cache, yet repay the cost of a call."""
-    if (
-        not batch.first.is_cpu
-        or profile.dropout
-        or not (profile.widest and profile.forward_work > 0)
-    ):
+    measured = profile.widest and profile.forward_work > 0
+    # Chunks would draw other dropout masks than the whole batch does.
+    if not batch.first.is_cpu or profile.dropout or not measured:
         return batch.rows
     elements = batch.elements / batch.rows
     fitting = _CACHE_BYTES_A_THREAD * _threads(batch) / (profile.widest * elements)

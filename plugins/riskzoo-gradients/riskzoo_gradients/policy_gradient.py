@@ -17,8 +17,12 @@ from torch import Tensor
 from riskzoo_core import RiskzooError, registry, takes, traits_of
 from riskzoo_gradients.flat import AnyRisk, flat_columns, flat_risk
 
-_NUDGE, _ROUNDING = 1e-7, 1e-12
-_TRIAL_POINTS, _TRIAL_RANGE, _TRIAL_SHIFT, _TRIAL_TOLERANCE = 8001, 14.0, 0.2, 0.01
+_NUDGE = 1e-7
+_ROUNDING = 1e-12
+_TRIAL_POINTS = 8001
+_TRIAL_RANGE = 14.0
+_TRIAL_SHIFT = 0.2
+_TRIAL_TOLERANCE = 0.01
 _checked: "WeakValueDictionary[int, AnyRisk]" = WeakValueDictionary()
 
 
@@ -60,6 +64,7 @@ def advantages(
         slopes = _slopes(risk, losses.where(counts, 0), counts, columns)
         if not slopes.any():
             _require_room(risk, losses.size(1), losses.device)
+        # Adding zero turns -0.0 into 0.0.
         found = slopes.new_empty(given.numel()).index_put_((order,), -slopes) + 0.0
     return found.reshape(given.shape).to(given.device, given.dtype)
 

@@ -77,11 +77,8 @@ class Step:
             )
         if keep_graph:
             self._value = value
-        if skip_zeros:
-            with SkipZeroRows():
-                self._backward(self.scaled(value), keep_graph)
-        else:
-            self._backward(value if self.scaler is None else self.scaled(value), keep_graph)
+        with SkipZeroRows() if skip_zeros else nullcontext():
+            self._backward(self.scaled(value), keep_graph)
         return value.detach()
 
     def weigh(self, losses: Tensor) -> tuple[Tensor, Tensor]:

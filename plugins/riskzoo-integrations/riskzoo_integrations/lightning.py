@@ -144,8 +144,10 @@ class RiskModule(LightningModule):
         if self.risk is not self._step_risk.risk:
             self.risk = own_risk(self.risk)
             self._step_risk = StepRisk(self.risk, self.window)
-        job = self._step_risk, self.model, self.criterion, inputs, targets, self.micro_batch_size
-        loss = risk_loss(self, *job, skip_rows=self.skip_rows, **columns)
+        options = {"micro_batch_size": self.micro_batch_size, "skip_rows": self.skip_rows}
+        loss = risk_loss(
+            self, self._step_risk, self.model, self.criterion, inputs, targets, **options, **columns
+        )
         self.log("train_risk", loss.detach(), prog_bar=True, batch_size=1)
         return loss
 
@@ -185,4 +187,5 @@ def _own_rows(batch: Any, batch_idx: int, loaders: Any, number: int = 0) -> Any:
         raise RiskzooError("A batch must be (inputs, targets) or (inputs, targets, columns).")
     loaders = list(loaders.values()) if isinstance(loaders, dict) else loaders
     loader = loaders[number] if isinstance(loaders, tuple | list) else loaders
-    return drop_repeats([*batch, {}][:3], loader, batch_idx)
+    inputs, targets, columns = batch if len(batch) == 3 else (*batch, {})
+    return drop_repeats([inputs, targets, columns], loader, batch_idx)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from riskzoo_functionals.arguments import number
 
+# A scalar on the CPU may be combined with tensors on any device.
 _TWO = torch.tensor(2.0, device="cpu")
 
 
