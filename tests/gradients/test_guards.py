@@ -141,3 +141,13 @@ def test_accumulate_adds_the_mean_penalty_and_repeats_only_what_counts():
     )
     expected[-1] += 30 / 4
     assert_same((found, gradient(model)), (value + 30 / 4 * model[-1].bias[-1], 8 * expected))
+
+
+def test_batch_norm_in_micro_batches_gives_a_warning(recwarn):
+    model, (x, y) = network(nn.BatchNorm1d(16)), rows(16)
+    backward("cvar", model, cross_entropy, x, y, micro_batch_size=16)
+    backward("cvar", model.eval(), cross_entropy, x, y, micro_batch_size=8)
+    assert not [found for found in recwarn if "Batch norm" in str(found.message)]
+    with pytest.warns(UserWarning, match="statistics from each micro-batch") as found:
+        backward("cvar", model.train(), cross_entropy, x, y, micro_batch_size=8)
+    assert found[0].filename == __file__

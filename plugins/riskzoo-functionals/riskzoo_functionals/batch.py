@@ -112,7 +112,7 @@ def as_losses(losses: Any) -> Tensor:
         tensor = tensor.float()
     if not tensor.numel():
         raise RiskzooError("losses is empty. A risk needs at least one loss.")
-    if not tensor.ndim and tensor.grad_fn is not None:
+    if not tensor.ndim:
         raise RiskzooError(
             "losses is a single number, and a risk needs one loss for each example. Build the "
             "criterion with reduction='none'."
@@ -142,9 +142,9 @@ def as_rows(tensor: Tensor, dim: Dim) -> Tensor:
     """Merge the dimensions to reduce into one, the last."""
     if dim is None:
         return tensor if tensor.ndim == 1 else tensor.reshape(-1)
-    if dim == -1 and tensor.ndim:
+    if dim == -1:
         return tensor
-    dims, ndim = tuple(dim) if isinstance(dim, Sequence) else (dim,), max(tensor.ndim, 1)
+    dims, ndim = tuple(dim) if isinstance(dim, Sequence) else (dim,), tensor.ndim
     valid = {d % ndim for d in dims if isinstance(d, (int, np.integer)) and -ndim <= d < ndim}
     if not dims or len(valid) != len(dims):
         raise RiskzooError(f"dim must be from {-ndim} to {ndim - 1}, each once, not {dim!r}.")

@@ -64,4 +64,4 @@ class Entropic(Risk):
     def description(self) -> str:
         if self.t == 0:
             return "average"
-        return f"tilted to {'high' if self.t > 0 else 'low'} losses"
+        return f"large losses count {'more' if self.t > 0 else 'less'}"

@@ -34,4 +34,4 @@ class Trimmed(BetweenLevels):
 
     @property
     def description(self) -> str:
-        return "median" if self.alpha == 0.5 else f"without best and worst {percent(self.alpha)}"
+        return "median" if self.alpha == 0.5 else f"middle {percent(1 - 2 * self.alpha)}"

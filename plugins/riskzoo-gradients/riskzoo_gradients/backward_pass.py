@@ -1,5 +1,6 @@
 """The exact gradient of a risk, by the fastest way that the model allows."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from riskzoo_core import RiskzooError
 from riskzoo_gradients.batch import Batch, Joined
@@ -47,7 +49,8 @@ def backward(
         criterion: Returns one loss a row, or one a token or pixel with the rows first.
         inputs: A tensor, a tuple of the model's arguments or a dict of its keywords. Wrap in
             :class:`Shared` what has the length of the batch but is not one item a row.
-        micro_batch_size: The most rows in any pass. The risk still sees the whole batch.
+        micro_batch_size: The most rows in any pass. The risk still sees the whole batch, but
+            batch norm in training mode sees one micro-batch at a time, and gives a warning.
         scaler: Scales the gradient, as ``scaler.scale(risk).backward()`` does.
         skip_rows: False backpropagates every row, and trusts no judgement of the model.
         columns: Keywords of the risk with one value a loss, such as ``mask`` or ``indices``.
@@ -70,6 +73,8 @@ def backward(
         if (size := int(micro_batch_size)) < batch.rows:
             require_accumulation(step.replicas)
             profile = _splittable(planner, batch, size)
+            if not profile.independent:
+                _warn_of_batch_norm(model)
             profile = profile if skip_rows else replace(profile, independent=False)
             return TwoPasses(step, batch, profile).micro_batches(size)
     if not batch.rows:
@@ -186,3 +191,13 @@ def _splittable(planner: Planner, batch: Batch, size: int) -> Profile:
             "their micro-batches would fall out of step. Leave out micro_batch_size."
         )
     return profile
+
+
+def _warn_of_batch_norm(model: nn.Module) -> None:
+    if any(isinstance(layer, _BatchNorm) and layer.training for layer in model.modules()):
+        warnings.warn(
+            "Batch norm takes its statistics from each micro-batch, so the gradient differs from "
+            "that of the whole batch. To avoid that, put those layers in eval mode or use group "
+            "norm.",
+            stacklevel=3,
+        )
