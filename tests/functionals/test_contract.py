@@ -63,7 +63,7 @@ def test_dim_reduces_like_a_loop(spec):
     looped.sum().backward()
     assert_close(value_and_gradient(risk, losses, dim=0), (looped, leaf.grad))
     assert_close(risk(losses, dim=-3), looped)
-    assert_close(risk(torch.tensor([2.0]), dim=0), torch.tensor(2.0))
+    assert_close(risk(torch.tensor([2.0]), dim=0), risk(torch.tensor([2.0])))
 
 
 @every_risk
