@@ -9,9 +9,12 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.harness import Case
+from benchmarks.shapes import table
+from riskzoo_core import registry
 from riskzoo_tables import TableEncoder, read_table
 
 
@@ -35,18 +38,32 @@ def encode(frame):
     return TableEncoder.fit(frame, "y").inputs(frame)
 
 
-def encode_with_scikit_learn(frame):
+def transformer(frame, sparse=False):
     inputs = frame.drop(columns="y")
     numbers = inputs.select_dtypes("number").columns
     steps = [
         ("numbers", SimpleImputer(strategy="median", add_indicator=True), numbers),
         (
             "text",
-            OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+            OneHotEncoder(handle_unknown="ignore", sparse_output=sparse),
             inputs.columns.difference(numbers),
         ),
     ]
-    return ColumnTransformer(steps).fit_transform(inputs)
+    return ColumnTransformer(steps)
+
+
+def encode_with_scikit_learn(frame):
+    return transformer(frame).fit_transform(frame)
+
+
+def load(path):
+    return registry.get("table", path=path, target="y").load(0)
+
+
+def load_with_scikit_learn(path):
+    train, test = train_test_split(pd.read_csv(path), test_size=0.2, random_state=0)
+    fitted = transformer(train, sparse=True)
+    return fitted.fit_transform(train), fitted.transform(test)
 
 
 def cases() -> Iterator[Case]:
@@ -79,6 +96,14 @@ def cases() -> Iterator[Case]:
                     partial(encode_with_scikit_learn, frame),
                     target=2,
                 )
+        for size, make in (
+            ("500k rows, 13 mixed columns", partial(mixed, 500_000)),
+            ("10k rows, 2k columns", partial(table, "columns", 2_000)),
+            ("10k rows, 2k levels", partial(table, "levels", 2_000)),
+        ):
+            make().to_csv(path, index=False)
+            ours, theirs = partial(load, path), partial(load_with_scikit_learn, path)
+            yield Case("read, split and encode", size, ours, "pandas and scikit-learn", theirs)
         # The same rows again and again show whether time and memory grow linearly.
         header, rows = mixed(100_000).iloc[:, [1, 5, 9]].to_csv(index=False).split("\n", 1)
         for millions in (1, 10):

@@ -71,9 +71,13 @@ def class_codes(frame: pd.DataFrame, target: str, task: str | None) -> NDArray[n
     if task == "regression":
         return None
     column = frame[name := columns.find_column(frame, target)]
-    codes, distinct = columns.factorized(column)
-    named = column.dtype == "category" or columns.parse_column(frame, name).text.any()
-    return codes + 1 if task or named or len(distinct) == 2 else None
+    if task is None and column.dtype != "category":
+        parsed = columns.parse_column(frame, name)
+        # The first rows mostly show that there are more than two numbers.
+        many = any(len(np.unique(part)) > 2 for part in (parsed.values[:100], parsed.values))
+        if many and not parsed.text.any():
+            return None
+    return columns.factorized(column)[0]
 
 
 def choose_rows(
