@@ -1,8 +1,9 @@
 """How often weighted intervals and those of metrics are wrong.
 
-Run ``python -m benchmarks._metric_coverage [weights] [metrics] [totals] [gaps]``. Each cell is the
-percentage of draws in which the second model's interval, and then the paired difference's, excludes
-the value on two million rows. In brackets is the percentage with an open end or no interval.
+Run ``python -m benchmarks._metric_coverage [weights] [metrics] [totals] [gaps] [held-out]``. Each
+cell is the percentage of draws in which the second model's interval, and then the paired
+difference's, excludes the value on two million rows. In brackets is the percentage with an open end
+or no interval. No method was adjusted on the cases of ``held-out``.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, ndtri, softmax
 
 from riskzoo_core import assess
 
@@ -81,6 +82,21 @@ def claims(deviation: float, rng: np.random.Generator, n: int) -> dict[str, Any]
     return {"targets": amounts, "predictions": {"a": rates, "b": np.full(n, 0.12)}}
 
 
+def sampled_by_class(weight: float, rng: np.random.Generator, n: int) -> dict[str, Any]:
+    """Draw a survey in which each row that the first model finds safe stands for several."""
+    given = two_classes(-1.5, 2, "equal", 1, rng, n)
+    return given | {"weights": np.where(given["probabilities"]["a"] < 0.05, weight, 1.0)}
+
+
+def errors(rates: tuple[float, float], size: int, rng: np.random.Generator, n: int) -> Any:
+    z, clusters = normals(rng, n, size)
+    other = 0.8 * z + 0.6 * rng.normal(size=n)
+    return {
+        "losses": {"a": z < ndtri(rates[0]), "b": other < ndtri(rates[1])},
+        "clusters": clusters,
+    }
+
+
 def coverage(draw: Draw, n: int, specs: Sequence[str], draws: int) -> dict[str, list[float]]:
     """Return, by measure, the shares that are wrong alone and paired, and the share unbounded."""
     rng, wrong, unbounded = np.random.default_rng([n, len(specs)]), Counter(), Counter()
@@ -129,6 +145,25 @@ def cases(part: str) -> Iterator[tuple[str, Draw, int, Sequence[str]]]:
     if part == "totals":
         for name, deviation, n in [("counts", 0, 100), ("counts", 0, 2000), ("amounts", 1.5, 2000)]:
             yield name, partial(claims, deviation), n, ["bias"]
+    if part == "held-out":
+        for name, draw, n in [
+            ("8% positive; falling", partial(two_classes, -3, 1.2, "falling", 1), 2500),
+            (
+                "35% positive; falling; clusters of 5",
+                partial(two_classes, -1, 2, "falling", 5),
+                800,
+            ),
+            ("safe rows weigh 5", partial(sampled_by_class, 5), 700),
+            ("safe rows weigh 20", partial(sampled_by_class, 20), 3000),
+        ]:
+            yield name, draw, n, ["auc"]
+        for rates, size, n in [
+            ((0.19, 0.23), 1, 400),
+            ((0.19, 0.23), 10, 1500),
+            ((0.22, 0.195), 25, 2000),
+        ]:
+            name = f"error rates {rates[0]} and {rates[1]}" + f"; clusters of {size}" * (size > 1)
+            yield name, partial(errors, rates, size), n, ["cvar:alpha=0.2"]
 
 
 def claimed_gaps(weights: str, spec: str, draws: int) -> float:
@@ -145,13 +180,14 @@ def claimed_gaps(weights: str, spec: str, draws: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["weights", "metrics", "totals", "gaps"])
+    parts = ["weights", "metrics", "totals", "gaps", "held-out"]
+    parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--draws", type=int, default=1000)
     options = parser.parse_args()
     for part in options.parts:
         header: Sequence[str] = ()
         for name, draw, n, specs in cases(part):
-            if not header:
+            if not set(specs) <= set(header):
                 header = ["Case", "n", *specs]
                 print("\n|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
             cells = [

@@ -125,7 +125,7 @@ def test_many_labels_are_numbered_as_few_are():
         codes, names = intersect({"x": column})
         assert names == sorted(set(labels))
         assert np.array_equal(np.array(names)[codes], labels)
-    assert intersect({"x": np.array(["a", None, 3] * 2000, object)})[1] == ["3", "None", "a"]
+    assert intersect({"x": np.array(["a", None, 3] * 2000, object)})[1] == ["(missing)", "3", "a"]
 
 
 def test_the_worst_group_and_the_gap():

@@ -116,7 +116,7 @@ def test_a_probability_of_zero_is_counted_and_announced(cli):
         ({"loss": Y}, ["--group", "sex"], "Unknown column"),
         ({"y": CLASS, "pred": BINARY}, [], "Add --kind"),
         ({"y": BINARY, "pred": SCORE}, [], "Add --kind"),
-        ({"y": NAMES[BINARY], "prob": SHARE}, [], "Add --positive with cat or dog"),
+        ({"y": NAMES[BINARY], "prob": SHARE}, [], "Add --positive cat or --positive dog"),
         ({"y": NAMES[BINARY], "pred": BINARY}, ["--kind", "labels"], "the same way"),
         ({"y": BINARY, "prob": 100 * SHARE}, [], "between 0 and 1"),
         ({"y": BINARY, "prob_0": SHARE, "prob_1": SHARE}, [], "add up to 1"),

@@ -110,9 +110,9 @@ def test_an_open_end_reaches_verdicts_tables_json_and_plots(cli, tmp_path):
     assert result.conclusions()[0].startswith("new is better than old")
     assert "interval -inf to -" in result.conclusions()[0]
     assert ", inf]" in repr(result)
-    assert "inf: tail too heavy" in repr(result)
+    assert "inf: a few extreme rows" in repr(result)
     axes = figures(result)["cvar"].axes[0]
-    assert axes.collections[0].get_paths()[0].vertices[:, 1].max() == axes.get_ylim()[1]
+    assert axes.collections[1].get_paths()[0].vertices[:, 1].max() == axes.get_ylim()[1]
     rows.to_csv(tmp_path / "l.csv", index=False)
     columns = "--loss-column old --loss-column new --group site --json --report"
     printed = cli("evaluate", tmp_path / "l.csv", *columns.split(), tmp_path / "r.html").stdout

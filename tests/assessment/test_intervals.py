@@ -203,3 +203,11 @@ def test_the_bound_on_no_errors_is_near_the_exact_binomial_one():
 def test_the_bound_refuses_what_it_cannot_promise(risk, options, message):
     with pytest.raises(RiskzooError, match=message):
         assess(exponential(50), risk, **options)
+
+
+def test_two_tails_that_may_both_hold_only_errors_do_not_clearly_differ():
+    # Error rates of 8.5% and 9.5% differ clearly, but both could be over 10%, where CVaR is 1.
+    models = {"old": np.arange(1000) < 85, "new": np.arange(1000) < 95}
+    *_, mean, tail = assess(models, ["mean", "cvar:alpha=0.1"]).records()
+    assert mean["low"] > 0
+    assert tail["low"] <= 0

@@ -127,7 +127,7 @@ def test_calibration_matches_scikit_learn():
 
 def test_the_positive_class_is_named_or_asked_for():
     words = np.where(Y, "bad", "good")
-    with pytest.raises(RiskzooError, match="positive= with bad or good"):
+    with pytest.raises(RiskzooError, match="positive='bad' or positive='good'"):
         assess(targets=words, probabilities=SHARES)
     expected = one("recall", targets=Y, probabilities=SHARES)
     assert one("recall", targets=words, probabilities=SHARES, positive="bad") == expected
@@ -187,3 +187,12 @@ def test_a_third_partys_metric_needs_only_a_value(monkeypatch):
 def test_bad_input_is_named(given, message):
     with pytest.raises(RiskzooError, match=message):
         assess(**given)
+
+
+def test_a_heavy_row_of_the_rare_class_could_have_gone_unseen():
+    # 40 light positives rank above 400 heavy negatives: one heavy positive would cost a third.
+    targets, shares = np.arange(440) >= 400, np.linspace(0.01, 0.99, 440)
+    weights = np.where(targets, 1, 20)
+    (row,) = assess(risks="auc", targets=targets, probabilities=shares, weights=weights).records()
+    assert row["value"] == 1
+    assert row["low"] < 2 / 3

@@ -17,7 +17,7 @@ from riskzoo_assessment.scoring import at_threshold, of_predictions, of_probabil
 from riskzoo_assessment.statistics.bounds import upper_bounds
 from riskzoo_assessment.statistics.metrics import class_named, classes_of
 from riskzoo_assessment.statistics.risks import RiskMeasure, built_in
-from riskzoo_assessment.statistics.score_set import two_values
+from riskzoo_assessment.statistics.sample import two_values
 from riskzoo_assessment.statistics.tabulation import tabulate
 from riskzoo_core import RiskzooError, unknown
 
@@ -150,7 +150,9 @@ def _usual(models: Collection[Outcomes], predicted: bool, threshold: float | Non
     if any(rows.correct is None for rows in models):
         # The worst rows of a test that is passed or failed have all failed.
         passed_or_failed = first.higher_is_better and all(two_values(x.losses) for x in models)
-        return risks[:1] if passed_or_failed else risks + ["bias"] * predicted
+        if passed_or_failed:
+            return risks[:1]
+        return [*risks, "bias"] if predicted else risks
     if not predicted and threshold is None:
         return [*risks, "accuracy"]
     metrics = ["accuracy", "balanced_accuracy", "recall", "precision", "false_positive_rate"]

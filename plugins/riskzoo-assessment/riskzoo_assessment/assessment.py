@@ -25,7 +25,7 @@ from riskzoo_assessment.result import Results
 from riskzoo_assessment.segments.wording import segment_lists
 from riskzoo_assessment.statistics.measures import Measure
 from riskzoo_assessment.statistics.risks import built_in
-from riskzoo_assessment.statistics.score_set import two_values
+from riskzoo_assessment.statistics.sample import two_values
 from riskzoo_core import RiskzooError, printable
 
 
@@ -99,7 +99,8 @@ class Assessment(Results):
         lines = []
         for row in gates:
             subject = phrase_of(as_measure(row["measure"]), self)
-            subject += f" of {row['model']}" * (len(self.outcomes) > 1)
+            if len(self.outcomes) > 1:
+                subject += f" of {row['model']}"
             where = "" if row["group"] is None else f"for {group_name(row['group'], self)}, "
             lines.append(gate_line(row, where + subject))
         return [(gates_heading(gates, self.confidence or 0.95), lines)] if gates else []

@@ -114,19 +114,19 @@ def evaluate(
         as_measures(risk)
     as_requirements(require or ())
     roles = Roles(
-        loss_column or (),
-        target,
-        prediction or (),
-        kind,
-        positive,
-        loss,
-        group or (),
-        cluster,
-        id_column,
-        score_column or (),
-        weight,
-        exposure,
-        drop or (),
+        losses=loss_column or (),
+        scores=score_column or (),
+        target=target,
+        predictions=prediction or (),
+        kind=kind,
+        positive=positive,
+        loss=loss,
+        groups=group or (),
+        cluster=cluster,
+        id=id_column,
+        weight=weight,
+        exposure=exposure,
+        dropped=drop or (),
     )
     with launch.processes(choose_device(device)):
         found = assess_sources(
@@ -145,35 +145,36 @@ def evaluate(
             separate_groups=separate_groups,
             min_group_size=min_group_size,
         )
-        chief = leading(found)
+        main = leading(found)
         # Runs that share no rows are assessed apart, and findings would not say whose they are.
-        together = sum(each.split == chief.split for each in found) == 1
+        together = sum(each.split == main.split for each in found) == 1
         if require and not together:
             raise RiskzooError("--require needs the runs on the same rows. Add --data.")
-        if require and chief.split == "train" and split is None:
+        if require and main.split == "train" and split is None:
             raise RiskzooError("--require needs rows that the run did not train on. Add --data.")
-        place = found.index(chief)
-        found[place] = chief = replace(chief, requirements=require or ())
-        gates = chief.gates()
+        place = found.index(main)
+        found[place] = main = replace(main, requirements=require or ())
+        gates = main.gates()
         if report:
             launch.on_first(lambda: write_report(found, report))
     records = [row for assessment in found for row in assessment.records()]
-    if as_csv or as_json:
-        searched = together and chief.of().features is not None
-        records += (chief.segments() if searched else []) + gates
+    for_programs = as_csv or as_json
+    if for_programs:
+        searched = together and main.of().features is not None
+        records += (main.segments() if searched else []) + gates
     if as_csv:
         print_csv(records)
     else:
         print_records(records, as_json, confidence)
-    if not (as_csv or as_json) and together:
-        print_paragraphs(findings(chief))
-        print_lists(chief.segments_in_words())
-    if as_csv or as_json:
-        for note in chief.notes():
+    if for_programs:
+        for note in main.notes():
             tell(note)
     else:
-        print_paragraphs(filter(None, [" ".join(chief.notes())]))
-    print_lists(chief.gates_in_words(gates), as_csv or as_json)
+        if together:
+            print_paragraphs(findings(main))
+            print_lists(main.segments_in_words())
+        print_paragraphs(filter(None, [" ".join(main.notes())]))
+    print_lists(main.gates_in_words(gates), as_message=for_programs)
     if report:
         tell(f"Wrote {report}")
     if not all_pass(gates):

@@ -35,12 +35,7 @@ def as_outcomes(
         outcomes = replace(outcomes, clusters=as_array(clusters))
     if ids is not None:
         outcomes = replace(outcomes, ids=as_array(ids))
-    given: dict[str, Any] = {
-        "clusters": outcomes.clusters,
-        "ids": outcomes.ids,
-        "correct": outcomes.correct,
-    }
-    given["weights"] = outcomes.weights
+    given = {name: getattr(outcomes, name) for name in ("clusters", "ids", "correct", "weights")}
     for name, column in (*given.items(), *outcomes.groups.items()):
         if column is not None and np.shape(column) != outcomes.losses.shape:
             raise RiskzooError(
@@ -188,19 +183,16 @@ def as_array(labels: Any) -> NDArray[Any]:
 
 
 def _as_labels(column: Any) -> NDArray[Any]:
-    """Name blanks and dates as a file's reader does, where NumPy would write ``nan`` or ``NaT``."""
+    """Write dates, and columns that have blanks, as a file's reader does."""
     labels = as_array(column)
-    # In a list of text, NumPy has already turned a NaN into a word.
-    if labels.dtype.kind == "U" and isinstance(column, list | tuple):
-        labels = np.asarray(column, object) if (labels == "nan").any() else labels
     kind = labels.dtype.kind
-    if labels.ndim != 1 or not (kind in "OM" or (kind == "f" and np.isnan(labels).any())):
+    if kind == "U" and isinstance(column, list | tuple) and (labels == "nan").any():
+        return np.asarray(column, object)
+    if labels.ndim != 1 or not (kind == "M" or (kind == "f" and np.isnan(labels).any())):
         return labels
     import pandas as pd
 
-    if kind == "O" and not pd.isna(labels).any():
-        return labels
-    return riskzoo_tables.columns.labels(pd.DataFrame({"group": labels}), "group", keep_case=True)
+    return riskzoo_tables.columns.labels(pd.DataFrame({"group": labels}), "group")
 
 
 def _as_weights(given: Any) -> NDArray[np.float64]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.utils import data
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_core import RiskzooError
-from riskzoo_gradients import Shared, launch
+from riskzoo_gradients import Shared, launch, progress_bar
 
 _MOST_CLASSES_KEPT = 100
 _WHOLE_DATASET = (data.SequentialSampler, data.RandomSampler, data.WeightedRandomSampler)
@@ -27,15 +28,18 @@ def score_models(
     its sampler shares out the rows, and then all of them must call this.
     """
     batches, together, fillers = _each_row_once(loader)
+    total = length_hint(batches)
     modes = {part: part.training for model in models.values() for part in model.modules()}
     scored: dict[Any, list[Outcomes]] = {name: [] for name in models}
     try:
         for model in models.values():
             model.eval()
-        with torch.no_grad():
-            for batch in batches:
+        with torch.no_grad(), progress_bar("Scoring") as advance:
+            for done, batch in enumerate(batches, 1):
                 for name, model in models.items():
                     scored[name].append(_score(model, batch, criterion, together))
+                if total:
+                    advance(done, total)
     finally:
         for part, training in modes.items():
             part.training = training

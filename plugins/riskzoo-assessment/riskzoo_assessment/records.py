@@ -6,6 +6,9 @@ from typing import Any
 
 Record = dict[str, Any]
 
+HEAVY_TAIL = "tail too heavy"
+"""The reason for an end that is missing although there are enough rows."""
+
 
 class _Annotated(Record):
     """A record with what only its display needs, so that all records have one shape."""
@@ -49,6 +52,11 @@ def record(
 def reason_of(row: Mapping[str, Any]) -> str | None:
     """Say why a record that an assessment made lacks one end of its interval, or both."""
     return getattr(row, "reason", None)
+
+
+def explained(reason: str) -> str:
+    """Put a reason in words that a sentence can use."""
+    return "a few extreme rows make the tail too heavy to bound" if reason == HEAVY_TAIL else reason
 
 
 def ends_of(row: Mapping[str, Any]) -> tuple[float, float]:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from riskzoo_assessment.calibration import calibration_curve
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, reason_of
+from riskzoo_assessment.statistics.calibration_curve import calibration_curve
 from riskzoo_assessment.statistics.grouping import Grouping
 from riskzoo_assessment.statistics.measures import Floats, Measure, row_weights
 from riskzoo_assessment.statistics.permutation import groups_differ

@@ -1,5 +1,6 @@
 """Outcomes from targets and what a model predicted for them."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -69,10 +70,8 @@ def of_probabilities(
 def of_classes(codes: Codes, probabilities: Floats, classes: Sequence[str]) -> Outcomes:
     """Predict the likeliest class. A probability of 0 counts as :data:`LEAST_PROBABILITY`."""
     chances, chosen = probabilities[np.arange(len(codes)), codes], probabilities.argmax(1)
-    losses, names = (
-        0.0 - np.log(np.where(chances > 0, chances, LEAST_PROBABILITY)),
-        np.array(classes),
-    )
+    losses = 0.0 - np.log(np.where(chances > 0, chances, LEAST_PROBABILITY))
+    names = np.array(classes)
     return Outcomes(
         *(losses, chosen == codes, names[codes], names[chosen]),
         probabilities=probabilities,
@@ -115,10 +114,11 @@ def two_classes(present: list[str], positive: str | None, name: str, style: str)
     if positive is None:
         pair = next((pair for pair in _PAIRS if {x.lower() for x in present} <= pair), None)
         if pair is None:
-            raise RiskzooError(
-                f"Which class does {name!r} stand for? Add "
-                f"{'--positive' if style == '--' else 'positive='} with {' or '.join(present)}."
+            choices = (
+                f"--positive {shlex.quote(label)}" if style == "--" else f"positive={label!r}"
+                for label in present
             )
+            raise RiskzooError(f"Which class does {name!r} stand for? Add {' or '.join(choices)}.")
         positive = next((label for label in present if label.lower() == max(pair)), max(pair))
     elif len(present) == 2:
         positive = present[class_named(positive, tuple(present))]

@@ -11,12 +11,12 @@ from riskzoo_assessment.display.notes import notes
 from riskzoo_assessment.display.numerals import write_count, write_number, write_record, write_share
 from riskzoo_assessment.display.units import in_units
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.records import Record, ends_of, has_interval, reason_of
+from riskzoo_assessment.records import Record, ends_of, explained, has_interval, reason_of
 from riskzoo_assessment.result import Results
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
 from riskzoo_assessment.statistics.measures import Floats, Measure, row_weights
 from riskzoo_assessment.statistics.risks import RiskMeasure
-from riskzoo_assessment.statistics.score_set import two_values
+from riskzoo_assessment.statistics.sample import two_values
 from riskzoo_functionals import intersect, is_mean, numbered
 
 _MOST_COMPARED = 4
@@ -34,7 +34,7 @@ def conclusions(assessment: Results) -> list[str]:
 
 
 def findings(assessment: Results) -> list[str]:
-    """Return the chief verdict and who is in the tail, to go with a table of the records."""
+    """Return the main verdict and who is in the tail, to go with a table of the records."""
     verdict = list(verdicts(assessment))[:1] if len(assessment.outcomes) > 1 else []
     return [*verdict, *_tail_if_asked(assessment)]
 
@@ -232,7 +232,8 @@ def _group(row: Record, assessment: Results) -> str:
 
 def _value(row: Record, assessment: Results) -> str:
     value, low, high = write_record(row)
+    reason = explained(reason_of(row) or "")
     if low and assessment.confidence:
-        why = f": {reason}" if (reason := reason_of(row)) else ""
+        why = f": {reason}" if reason else ""
         return f"{value} ({100 * assessment.confidence:g}% interval {low} to {high}{why})"
-    return f"{value} (no interval: {reason})" if (reason := reason_of(row)) else value
+    return f"{value} (no interval: {reason})" if reason else value

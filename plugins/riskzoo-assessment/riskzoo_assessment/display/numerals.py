@@ -77,6 +77,8 @@ def write_share(share: float) -> str:
     >>> [write_share(x) for x in (0.256, 0.031, 0.0002, 0.998, 1)]
     ['26%', '3.1%', '0.02%', '99.8%', '100%']
     """
+    # Two sums of the same rows must not round to different sides of 76.5%.
+    share = round(share, 12)
     rest = min(abs(share), abs(1 - share))
     if rest < 1e-9 or rest >= 0.1:
         return f"{share:.0%}"

@@ -8,6 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from riskzoo_assessment.display.layout import DisplayCell, DisplayTable
+from riskzoo_assessment.records import HEAVY_TAIL, explained
 from riskzoo_core import printable
 
 _GAP = 2
@@ -40,7 +41,7 @@ def as_lines(tables: Sequence[DisplayTable], confidence: float | None, width: in
     if confidence and any(cell.detail.startswith("[") for cell in cells):
         key.append(f"[ ] {100 * confidence:g}% interval")
     if any("inf" in cell.detail for cell in cells if cell.detail.startswith("[")):
-        key.append("inf: tail too heavy to bound")
+        key.append(f"inf: {explained(HEAVY_TAIL)}")
     if any(cell.mark == "worst" for cell in cells):
         key.append("* worst group")
     if key:

@@ -50,8 +50,8 @@ class Units:
         # Whoever holds the outcomes may have put other losses in their place.
         rows = slice(None, None, len(targets) // _ROWS_CHECKED + 1)
         with np.errstate(all="ignore"):
-            misses = predictions[rows] - targets[rows]
-            expected = np.where(misses < 0, low, high) * np.abs(misses) ** loss.degree
+            residuals = predictions[rows] - targets[rows]
+            expected = np.where(residuals < 0, low, high) * np.abs(residuals) ** loss.degree
             agrees = np.allclose(outcomes.losses[rows], expected, 1e-3, 1e-3 * np.median(expected))
         return cls(loss.degree, (low, high), outcomes.about.unit) if agrees else None
 
@@ -59,6 +59,11 @@ class Units:
     def is_weighted(self) -> bool:
         """Whether an error costs more on one side than on the other."""
         return self.costs[0] != self.costs[1]
+
+    @property
+    def figure(self) -> str:
+        """How the errors of several rows are combined."""
+        return "root mean square" if self.degree == 2 else f"power mean of order {self.degree:g}"
 
     def errors(self, losses: Any) -> Floats:
         """Return the errors that have these losses. Those of a target in percent are in points."""
@@ -76,7 +81,7 @@ class Units:
 
     def off(self, amount: str) -> str:
         """Say that a model is off by a written amount."""
-        return f"about {amount} off" + " (weighted)" * self.is_weighted
+        return f"about {amount} off (weighted)" if self.is_weighted else f"about {amount} off"
 
     def meaning(self, target: str | None) -> str:
         """Say exactly what an amount is."""
@@ -86,9 +91,9 @@ class Units:
             text += f" It is weighted by {low:g} if it is too low, and by {high:g} if too high."
         if self.degree == 1:
             return f"{text} For several rows, the figure is their mean error."
-        figure = "root mean square" if self.degree == 2 else f"power mean of order {self.degree:g}"
         more = "large" if self.degree > 1 else "small"
-        return f"{text} For several rows, the figure is the {figure}, so {more} errors count more."
+        text += f" For several rows, the figure is the {self.figure},"
+        return f"{text} so {more} errors count more."
 
 
 def loss_of(outcomes: Outcomes) -> Any:
@@ -129,7 +134,8 @@ def in_units(measure: Measure, outcomes: Outcomes, *values: float | None) -> lis
         return []
     own, *others = units.write(values)
     against = "".join(f", against {other}" for other in others)
-    return [f"In the target's units, that is {units.off(own)}{against}."]
+    how = f" ({units.figure})" if units.degree != 1 else ""
+    return [f"In the target's units{how}, that is {units.off(own)}{against}."]
 
 
 def _averages_losses(measure: Measure) -> bool:

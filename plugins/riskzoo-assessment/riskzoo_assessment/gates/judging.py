@@ -12,7 +12,7 @@ import numpy as np
 from riskzoo_assessment.gates.margins import beyond_margin
 from riskzoo_assessment.gates.requirement import Requirement
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.records import Record, defined, record
+from riskzoo_assessment.records import HEAVY_TAIL, Record, defined, record
 from riskzoo_assessment.statistics.bounds import upper_bounds
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS
 from riskzoo_assessment.statistics.intervals import Interval, critical_value
@@ -52,7 +52,7 @@ class _Check:
         return "passes" if self.ends[1] <= 0 else "fails" if self.ends[0] > 0 else "undecided"
 
     @property
-    def gravity(self) -> tuple[int, float]:
+    def severity(self) -> tuple[int, float]:
         """Order checks by status, and then by how near they are to a worse one."""
         margin = self.ends[0 if self.status == "fails" else 1]
         return _STATUSES.index(self.status), margin
@@ -120,7 +120,7 @@ def _checks(
                 None if bases is None else turn * bases[place].value,
                 turn * one.value - limit,
                 (low - limit, high - limit),
-                None if math.isfinite(high) else one.reason or "tail too heavy",
+                None if math.isfinite(high) else one.reason or HEAVY_TAIL,
             )
         )
     return checks
@@ -144,24 +144,26 @@ def _as_record(
     split: str | None,
 ) -> Record:
     """Describe the check that decides, in the user's sign."""
-    chief, side = max(checks, key=lambda check: check.gravity), requirement.side
+    deciding, side = max(checks, key=lambda check: check.severity), requirement.side
     limit = side * requirement.amount
-    if chief.baseline_value is not None:
-        limit += chief.baseline_value + side * requirement.share * abs(chief.baseline_value)
-    low, high = sorted(side * (limit + end) + 0.0 for end in chief.ends)
-    name, undecided = REQUIREMENT + requirement.text, chief.status == "undecided"
-    row = record(model, split, chief.group, name, side * chief.value + 0.0, low, high, n=chief.n)
+    if deciding.baseline_value is not None:
+        limit += deciding.baseline_value + side * requirement.share * abs(deciding.baseline_value)
+    low, high = sorted(side * (limit + end) + 0.0 for end in deciding.ends)
+    name, undecided = REQUIREMENT + requirement.text, deciding.status == "undecided"
+    row = record(
+        model, split, deciding.group, name, side * deciding.value + 0.0, low, high, n=deciding.n
+    )
     fraction = requirement.measure.tail_fraction
     return row | {
         "requirement": requirement.text,
         "measure": requirement.measure.name,
-        "status": chief.status,
+        "status": deciding.status,
         "limit": defined(side * limit + 0.0),
         "baseline_value": None
-        if chief.baseline_value is None
-        else defined(side * chief.baseline_value + 0.0),
-        "rows_needed": _rows_needed(chief, significance, fraction) if undecided else None,
-        "reason": chief.reason if undecided else None,
+        if deciding.baseline_value is None
+        else defined(side * deciding.baseline_value + 0.0),
+        "rows_needed": _rows_needed(deciding, significance, fraction) if undecided else None,
+        "reason": deciding.reason if undecided else None,
         "groups": len(checks) if requirement.every_group else None,
         "groups_passed": sum(c.status == "passes" for c in checks)
         if requirement.every_group

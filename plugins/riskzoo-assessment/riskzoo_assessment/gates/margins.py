@@ -11,7 +11,7 @@ from riskzoo_assessment.statistics.differences import TOO_FEW_DIFFER, combined
 from riskzoo_assessment.statistics.estimates import Estimate
 from riskzoo_assessment.statistics.intervals import Interval, critical_value
 from riskzoo_assessment.statistics.measures import Measure, effective_size
-from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.sample import Sample
 from riskzoo_assessment.statistics.tabulation import difference_in
 
 
@@ -73,8 +73,8 @@ def _scaled(estimate: Estimate, factor: float) -> Estimate:
 
     if influence is not None:
         old, terms = influence.sample, influence.terms
-        sample = ScoreSet(
-            factor * old.scores, old.clusters, light_tailed=old.light_tailed, weights=old.weights
+        sample = Sample(
+            factor * old.values, old.clusters, light_tailed=old.light_tailed, weights=old.weights
         )
         influence = replace(influence, sample=sample, terms=lambda: factor * terms())
     return replace(

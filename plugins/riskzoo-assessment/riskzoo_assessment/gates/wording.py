@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from riskzoo_assessment.display.numerals import precision_of, write_number, write_record
-from riskzoo_assessment.records import Record
+from riskzoo_assessment.records import HEAVY_TAIL, Record
 
 
 class RequirementError(AssertionError):
@@ -66,8 +66,8 @@ def gate_line(row: Record, subject: str) -> str:
 def doubt(row: Record, low: str, high: str) -> str:
     """Say why a gate is undecided, given its bounds as text."""
     reason, needed = row["reason"], row["rows_needed"]
-    if reason == "tail too heavy":
-        return "The tail of the losses is too heavy to bound it, and more rows may not help."
+    if reason == HEAVY_TAIL:
+        return "A few extreme rows dominate it, so it has no bound, and more rows may not help."
     if reason and not reason.startswith(("too few", "rests on")):
         return f"It has no bound: {reason}."
     text = f"There are too few rows to tell: it could be {low} to {high}."

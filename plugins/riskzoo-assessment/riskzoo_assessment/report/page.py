@@ -95,5 +95,5 @@ def _in_parts(table: DisplayTable) -> Iterator[DisplayTable]:
         yield DisplayTable(
             [table.header[0], *table.header[columns]],
             [[row[0], *row[columns]] for row in table.rows],
-            table.title + ", continued" * bool(table.title and start > 1),
+            f"{table.title}, continued" if table.title and start > 1 else table.title,
         )

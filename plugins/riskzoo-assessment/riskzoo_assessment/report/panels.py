@@ -26,9 +26,8 @@ def gates_verdict(review: Review, gates: Sequence[Record]) -> tuple[str, Tone]:
     def some(status: str) -> str:
         if (part := statuses.count(status)) < count:
             return f"{part} of the {count} requirements"
-        return {1: "the requirement", 2: "both requirements"}.get(
-            count, f"all {count} requirements"
-        )
+        few = {1: "the requirement", 2: "both requirements"}
+        return few.get(count, f"all {count} requirements")
 
     if tone == "unsure" and "passes" in statuses:
         return f"{name} meets {some('passes')}, and these rows cannot decide the rest.", tone
@@ -36,9 +35,10 @@ def gates_verdict(review: Review, gates: Sequence[Record]) -> tuple[str, Tone]:
         return f"These rows cannot tell whether {review.name} meets {some('undecided')}.", tone
     if tone == "good":
         return f"{name} meets {some('passes')}.", tone
-    undecided = statuses.count("undecided")
-    more = f", and {undecided} more {'is' if undecided == 1 else 'are'} undecided" * bool(undecided)
-    return f"{name} fails {some('fails')}{more}.", tone
+    text = f"{name} fails {some('fails')}"
+    if undecided := statuses.count("undecided"):
+        text += f", and {undecided} more {'is' if undecided == 1 else 'are'} undecided"
+    return f"{text}.", tone
 
 
 def gate_points(review: Review, gates: Sequence[Record]) -> list[Point]:
@@ -67,7 +67,9 @@ def _gate(review: Review, row: Record, several: bool) -> Point:
     keys = "value", "limit", "low", "high", "baseline_value"
     value, limit, low, high, base = review.write(measure, *(row[key] for key in keys))
     at_most = "<" in row["requirement"]
-    text = f"{row['model']}: " * several + capitalised(review.phrase(measure))
+    text = capitalised(review.phrase(measure))
+    if several:
+        text = f"{row['model']}: {text}"
     detail, baseline = f"It is {value}", row["baseline"]
     if row["group"] is None or baseline is None:
         text += f" must be at {'most' if at_most else 'least'} {limit}"

@@ -21,7 +21,7 @@ from riskzoo_assessment.report.review import Review
 from riskzoo_assessment.statistics.intervals import critical_value, wilson
 from riskzoo_assessment.statistics.measures import Floats, row_weights
 from riskzoo_assessment.statistics.risks import built_in
-from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.sample import Sample
 from riskzoo_functionals import numbered
 
 MOST_GROUPS = 12
@@ -86,7 +86,7 @@ def _tail_curves(models: dict[Any, Outcomes], units: Units | None, confidence: f
     for rows, colour in zip(models.values(), COLOURS, strict=False):
         rows = rows.take(np.flatnonzero(row_weights(rows)))
         clusters = None if rows.clusters is None else numbered(rows.clusters)
-        sample = ScoreSet(rows.losses, clusters, weights=rows.weights)
+        sample = Sample(rows.losses, clusters, weights=rows.weights)
         ordered, n = sample.ordered, len(rows.losses)
         ranks = np.append(n - np.geomspace(1, n, 120), np.linspace(0, n - 1, 40))
         levels = np.unique(
@@ -143,7 +143,10 @@ def _cvar_curves(
         elif value[0] > 0 and value[-1] > 30 * value[0]:
             _log_axis(axes, "y")
         for colour, ends in zip(bands, _within(axes, "y", [*bands.values()]), strict=True):
-            axes.fill_between(alphas, *ends, color=colour, alpha=0.18, linewidth=0)
+            # A band without an end would flood the plot, so it becomes a line at each point.
+            closed = np.isfinite(bands[colour]).all(0)
+            axes.fill_between(alphas, *ends, where=closed, color=colour, alpha=0.18, linewidth=0)
+            axes.vlines(np.array(alphas)[~closed], *ends[:, ~closed], colour, ":", linewidth=1)
         _log_axis(axes, "x", percent=True)
         axes.invert_xaxis()
         write_ticks(axes.yaxis, units.sign if units and not paired else "")

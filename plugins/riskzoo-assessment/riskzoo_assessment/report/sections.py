@@ -28,7 +28,7 @@ def write_report(assessments: Sequence[Assessment], path: str | Path) -> None:
         for each in assessments
         if each is not main
     ]
-    title = "Model review" + f": {review.model}" * (review.model is not None)
+    title = "Model review" if review.model is None else f"Model review: {review.model}"
     evidence = Section(
         "The evidence",
         main.conclusions(),

@@ -8,7 +8,7 @@ from riskzoo_assessment.display.layout import verdict_of
 from riskzoo_assessment.display.numerals import write_count
 from riskzoo_assessment.display.units import loss_of
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.records import Record, has_interval, reason_of
+from riskzoo_assessment.records import Record, explained, has_interval, reason_of
 from riskzoo_assessment.report.page import Point, Summary, Tone
 from riskzoo_assessment.report.panels import gate_points, gates_verdict, segment_panels
 from riskzoo_assessment.report.review import Review, capitalised
@@ -63,7 +63,7 @@ def _facts(review: Review) -> Iterator[tuple[str, str]]:
     extent = write_count(count, "row" if split in (None, "data") else f"{split} row")
     if rows.clusters is not None:
         extent += f" in {write_count(numbered(rows.clusters).max() + 1, 'cluster')}"
-    yield "Judged on", extent + ", weighted" * (rows.weights is not None)
+    yield "Judged on", extent if rows.weights is None else f"{extent}, weighted"
     if rows.about.target:
         yield "Target", rows.about.target
     yield ("Score" if rows.higher_is_better else "Loss"), _loss(rows) or "as given"
@@ -74,10 +74,8 @@ def _facts(review: Review) -> Iterator[tuple[str, str]]:
 def _loss(rows: Outcomes) -> str | None:
     if rows.counts_errors:
         return "1 for a wrong label"
-    name, words = (
-        (rows.about.loss or "").rpartition("/")[2],
-        getattr(loss_of(rows), "description", ""),
-    )
+    name = (rows.about.loss or "").rpartition("/")[2]
+    words = getattr(loss_of(rows), "description", "")
     return f"{words} ({name})" if words and ":" in name else words or name or None
 
 
@@ -106,20 +104,16 @@ def _against_baseline(review: Review) -> tuple[list[str], Tone]:
     )
     tone: Tone = ""
     if better and worse:
-        text, tone = (
-            f"{name} is better than {baseline} by {better}, but worse by {worse}.",
-            "unsure",
-        )
+        text = f"{name} is better than {baseline} by {better}, but worse by {worse}."
+        tone = "unsure"
     elif better or worse:
         side = "better" if better else "worse"
-        text, tone = (
-            f"{name} is clearly {side} than {baseline}, by {better or worse}.",
-            _TONES[side],
-        )
+        text = f"{name} is clearly {side} than {baseline}, by {better or worse}."
+        tone = _TONES[side]
     elif any(has_interval(row) for _, row in found):
         text = f"These rows show no clear difference between {name} and {baseline}."
     else:
-        why = reason_of(found[0][1]) or "there are no intervals"
+        why = explained(reason_of(found[0][1]) or "there are no intervals")
         text = f"These rows cannot rank {name} and {baseline}: {why}."
     best = f"It is the best of the {count - 1} models that were set against {baseline}."
     return [text, best] if count > 2 else [text], tone
@@ -141,13 +135,20 @@ def _key_figures(review: Review) -> Iterator[tuple[str, Point]]:
             outcome = verdict_of(_record(review, review.model, measure, paired=True))
         else:
             own, low, high = review.write(measure, first["value"], first["low"], first["high"])
-            ends = [f"at least {low}"] * (first["low"] is not None)
-            ends += [f"at most {high}"] * (first["high"] is not None)
-            detail = f"{low} to {high}" if len(ends) == 2 else "".join(ends)
-            detail += ", allowing for chance" * bool(detail)
+            detail = _range(first, low, high)
         if outcome == "better" and review.model in review.collapsed:
             outcome = ""
         yield label, Point(review.level(measure, own), detail, outcome, _TONES.get(outcome, ""))
+
+
+def _range(row: Record, low: str, high: str) -> str:
+    if not has_interval(row):
+        return ""
+    if row["low"] is None:
+        return f"at most {high}, allowing for chance"
+    if row["high"] is None:
+        return f"at least {low}, allowing for chance"
+    return f"{low} to {high}, allowing for chance"
 
 
 def _totals(review: Review) -> list[str]:
@@ -177,9 +178,8 @@ def _key(review: Review) -> str:
         text = "An error is a row whose predicted label is wrong."
     else:
         text = "The loss scores how wrong the model is on a row, and lower is better."
-        text += " It is not in the target's units, so it serves only to compare." * bool(
-            rows.about.loss
-        )
+        if rows.about.loss:
+            text += " It is not in the target's units, so it serves only to compare."
     if confidence:
         text += f" Verdicts and ranges allow for chance, with {100 * confidence:g}% confidence."
     return text

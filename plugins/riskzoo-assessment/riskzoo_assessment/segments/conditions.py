@@ -62,11 +62,7 @@ def _of_range(
     rows = (values >= (-np.inf if low is None else low)) & (True if high is None else values < high)
     dated = column.holds_dates
     first, last = ("" if end is None else _written(end, dated) for end in (low, high))
-    zone = "+00:00" if isinstance(dtype, pd.DatetimeTZDtype) else ""
-    start, stop = (
-        repr((end + " 00:00:00" * (" " not in end) if zone else end) + zone) if dated else end
-        for end in (first, last)
-    )
+    start, stop = (_date_literal(end, dtype) if dated else end for end in (first, last))
     if first and last:
         template = f"{start} <= {{}} < {stop}"
     else:
@@ -78,13 +74,19 @@ def _of_range(
         only = float(str(inside[0]))
         return rows, f"is {_written(only, dated)}", forms
     if dated:
-        since, before = f"on or after {first}" * bool(first), f"before {last}" * bool(last)
-        return rows, f"is {since}{' but ' * bool(first and last)}{before}", forms
+        sides = first and f"on or after {first}", last and f"before {last}"
+        return rows, f"is {' but '.join(filter(None, sides))}", forms
     if not first:
         return rows, f"is under {last}", forms
     if high is not None and high.is_integer() and (inside == inside.round()).all():
         return rows, f"is {first} to {_written(high - 1, False)}", forms
     return rows, f"is {first} to under {last}" if last else f"is {first} or more", forms
+
+
+def _date_literal(date: str, dtype: object) -> str:
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        date += "+00:00" if " " in date else " 00:00:00+00:00"
+    return repr(date)
 
 
 def _written(value: float, dated: bool) -> str:
@@ -110,7 +112,7 @@ def _membership(cells: pd.Series, chosen: Sequence[Any]) -> tuple[Mask, str]:
     name, values = _quoted(cells.name), [cell for cell in chosen if cell is not None]
     rows = cells.isin(values).to_numpy(bool)
     if all(type(cell) in (str, bool, int, float) for cell in values):
-        parts = [f"{name} in [{', '.join(map(_literal, values))}]"] * bool(values)
+        parts = [f"{name} in [{', '.join(map(_literal, values))}]"] if values else []
     else:
         texts = cells[rows].drop_duplicates().astype(str)
         parts = [f"{name}.astype('str').isin([{', '.join(map(_literal, texts))}])"]

@@ -25,7 +25,7 @@ def divide(n: int, clusters: Codes | None, most: int) -> tuple[Codes, Codes]:
     return np.flatnonzero(searched), np.flatnonzero(~searched)
 
 
-def tamed(terms: Floats) -> Floats:
+def clipped(terms: Floats) -> Floats:
     """Clip the most extreme hundredth on each side, so that no wild row makes or hides a segment.
 
     Where few rows differ from the usual value, only a tenth of those are clipped.

@@ -10,7 +10,7 @@ import pandas as pd
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.segments.binning import binned
 from riskzoo_assessment.segments.conditions import Condition, condition
-from riskzoo_assessment.segments.confirmation import divide, stands_out, tamed
+from riskzoo_assessment.segments.confirmation import clipped, divide, stands_out
 from riskzoo_assessment.segments.giveaways import Giveaways
 from riskzoo_assessment.segments.search import Mask, Search
 from riskzoo_assessment.statistics.measures import Floats
@@ -128,7 +128,7 @@ class Finder:
 
 def _standardised(terms: Floats) -> Floats:
     """The scale is 1, so that squares neither overflow nor vanish."""
-    terms = tamed(terms)
+    terms = clipped(terms)
     return np.asarray((terms - terms.min()) / (np.ptp(terms) or 1))
 
 

@@ -29,6 +29,10 @@ _MOST_NAMED_LEVELS = 50
 _AGREEMENT = 0.99
 _FEWEST_PAIRS = 30
 _NEIGHBOURS = 10
+_OF_TARGET = "the target in another form, or a part of it"
+_LEAK_ADVICE = (
+    " A model that reads such a column looks better than it is, so train with --drop for each."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -73,7 +77,11 @@ class Giveaways:
             else:
                 kept.append(column)
         for what, names in alike.items():
-            _log.warning("Segments leave out what looks like %s: %s.", what, ", ".join(names))
+            advice = _LEAK_ADVICE if what == _OF_TARGET else ""
+            listed = ", ".join(names)
+            _log.warning(
+                "The search for segments skips what looks like %s: %s.%s", what, listed, advice
+            )
         return kept
 
     def _is_known(self, column: BinnedColumn) -> bool:
@@ -97,10 +105,10 @@ class Giveaways:
             return "bands of a prediction"
         if column.values is None:
             banded = any(_are_bands(column.bins[self.places], each) for each in self.targets)
-            return "a form or a part of the target" if banded else None
+            return _OF_TARGET if banded else None
         values = column.values[self.places].astype(np.float64)
         if any(_follows(values, each, 0.25) or _is_part(values, each) for each in self.targets):
-            return "a form or a part of the target"
+            return _OF_TARGET
         if any(_is_near(values, losses) for losses in self.losses):
             return "another model's loss"
         if any(_follows(v, losses, 0.95) for losses in self.losses for v in (values, abs(values))):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.records import Record, defined, record
+from riskzoo_assessment.records import HEAVY_TAIL, Record, defined, record
 from riskzoo_assessment.segments.finder import Finder, Segment
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS, Estimate
 from riskzoo_assessment.statistics.measures import Codes, Floats, Measure, row_weights
@@ -149,7 +149,7 @@ class _Judge:
             "share_of_rows": float(np.average(segment.rows, weights=weights)),
             "share_of_risk": defined(np.average(segment.rows, weights=parts)) if share_of else None,
             "share_of": share_of,
-            "reason": None if bounded else one.reason or "tail too heavy",
+            "reason": None if bounded else one.reason or HEAVY_TAIL,
         }
 
     def _rows(self, segment: Segment) -> Codes:

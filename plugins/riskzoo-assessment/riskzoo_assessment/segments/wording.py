@@ -33,11 +33,12 @@ def _line(row: Record) -> str:
     shares = f"{write_share(row['share_of_rows'])} of the rows"
     if "versus" in row:
         base = write_number(row["baseline_value"], 3)
-        return f"{row['description']}: {_signed(value)} {interval} from {base}, in {shares}"
+        change = f"{_signed(value)} {interval}, where {row['versus']} has {base}"
+        return f"{row['description']}: {change}, in {shares}"
     if row["share_of"]:
         shares += f" and {write_share(row['share_of_risk'])} of {row['share_of']}"
     return f"{row['description']}: {value} {interval}, with {shares}"
 
 
 def _signed(number: str) -> str:
-    return "+" * number[0].isdigit() + number
+    return f"+{number}" if number[0].isdigit() else number

@@ -81,9 +81,11 @@ def shared_key(tables: Sequence[pd.DataFrame], roles: Roles, with_data: bool) ->
                 if unique:
                     return None
             elif all(np.array_equal(np.sort(own), np.sort(other)) for other in others):
-                keys += [name] * unique
+                if unique:
+                    keys.append(name)
                 # Two models may well share a column such as "correct", and differ in it.
-                doubts += [name] * with_data
+                if with_data:
+                    doubts.append(name)
             # Values that never agree may only be spelt another way, as dates often are.
             elif unique and all(np.isin(own, other).mean() > 0.5 for other in others):
                 doubts.append(name)
@@ -224,10 +226,8 @@ class Sheet:
                 f"--loss-column, its scores with --score-column, or its --target and --prediction "
                 f"columns. It has: {listed}."
             )
-        truth, exposure = (
-            self.column(target),
-            self.column(roles.exposure) if roles.exposure else None,
-        )
+        truth = self.column(target)
+        exposure = self.column(roles.exposure) if roles.exposure else None
         return {
             name: score_predictions(
                 frame, name, truth, roles.kind, roles.loss, roles.positive, tell, exposure

@@ -12,26 +12,26 @@ from riskzoo_assessment.statistics.estimates import Estimate, Influence, from_sp
 from riskzoo_assessment.statistics.intervals import Interval
 from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_assessment.statistics.risks import RiskMeasure
-from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.sample import Sample
 
 
 def estimate_across(
-    risk: RiskMeasure, sample: ScoreSet, groups: Codes, parts: Sequence[Estimate]
+    risk: RiskMeasure, sample: Sample, groups: Codes, parts: Sequence[Estimate]
 ) -> Estimate:
     """Estimate on all rows, given the estimate for each group alone.
 
     The largest of several noisy values is biased upwards and has no influence function where they
     are close, so a risk that equals its worst group's value is bounded through the groups' bounds.
     """
-    value = risk.value(sample.scores, groups, sample.weights)
+    value = risk.value(sample.values, groups, sample.weights)
     if reason := obstacle(risk, sample, value):
         return Estimate(value, reason=reason)
     if math.isclose(value, (worst := worst_of(parts)).value, rel_tol=1e-6):
         return replace(worst, value=value)
     weights = np.ones(len(groups)) if sample.weights is None else sample.weights
-    slopes = len(groups) * risk.slopes(sample.scores, groups, sample.weights) / weights
-    terms = _influence_within_groups(slopes, sample.scores, groups, weights)
-    ends = slopes[sample.scores.argmin()], slopes[sample.scores.argmax()]
+    slopes = len(groups) * risk.slopes(sample.values, groups, sample.weights) / weights
+    terms = _influence_within_groups(slopes, sample.values, groups, weights)
+    ends = slopes[sample.values.argmin()], slopes[sample.values.argmax()]
     return from_spread(risk, value, sample.spread(terms), Influence(sample, lambda: terms, ends))
 
 
@@ -88,12 +88,12 @@ def _rivals(parts: Sequence[Estimate], significance: float) -> list[int]:
 
 
 def _influence_within_groups(
-    slopes: Floats, scores: Floats, groups: Codes, weights: Floats
+    slopes: Floats, losses: Floats, groups: Codes, weights: Floats
 ) -> Floats:
-    """Integrate the example weights along each group's sorted scores."""
-    order = np.lexsort((scores, groups))
+    """Integrate the example weights along each group's sorted losses."""
+    order = np.lexsort((losses, groups))
     between = (slopes[order][1:] + slopes[order][:-1]) / 2
-    influence = np.zeros(len(scores))
-    influence[order[1:]] = (between * np.diff(scores[order])).cumsum()
+    influence = np.zeros(len(losses))
+    influence[order[1:]] = (between * np.diff(losses[order])).cumsum()
     means: Floats = np.bincount(groups, weights * influence) / np.bincount(groups, weights)
     return influence - means[groups]

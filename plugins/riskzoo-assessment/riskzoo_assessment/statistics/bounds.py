@@ -70,7 +70,7 @@ def band(metrics: Sequence[RiskMeasure], n: int, significance: float) -> tuple[C
     reference = -np.log((np.arange(n) + 0.5) / n)
     total = np.append(0, np.abs([m.slopes(reference) for m in metrics]).sum(0).cumsum())
     every = np.arange(1, n + 1)
-    # A rank's bound lies one to three standard errors deeper, and there the risks heed it or not.
+    # A rank's bound lies one to three standard errors deeper, and there the risks weigh it or not.
     near, far = (np.minimum(every + z * np.sqrt(every), n).astype(int) for z in (1, 3))
     importance = (total[far] - total[near - 1]) / (far - near + 1)
     importance = np.maximum(importance / (importance.max() or 1), _LEAST_IMPORTANCE)
@@ -103,8 +103,8 @@ def _chance_of_crossing(ranks: Codes, shares: Floats, n: int) -> float:
     """
     least, chances = 0, np.ones(1)
     for rank, expected in zip(ranks, n * np.diff(shares, prepend=0), strict=True):
-        reach = 8 * math.sqrt(expected) + 15
-        counts = np.arange(max(int(expected - reach), 0), int(expected + reach))
+        half_width = 8 * math.sqrt(expected) + 15
+        counts = np.arange(max(int(expected - half_width), 0), int(expected + half_width))
         chances, least = np.convolve(chances, _poisson(counts, expected)), least + counts[0]
         kept = np.flatnonzero(chances > _NEGLIGIBLE / n)
         start = max(rank - least, kept[0])

@@ -32,12 +32,12 @@ def difference(risk: RiskMeasure, a: Estimate, b: Estimate) -> Estimate:
         return Estimate(value, of_counts(a, b), limits=limits)
     first, second = a.influence.terms(), b.influence.terms()
     changes = a.influence.sample.minus(b.influence.sample)
-    counting = _counting(first, second)
-    differing = np.abs(changes.scores) > _ROUNDING * np.abs(a.influence.sample.scores)
+    counting = _rows_that_count(first, second)
+    differing = np.abs(changes.values) > _ROUNDING * np.abs(a.influence.sample.values)
     if is_rare(np.count_nonzero(counting & differing), np.count_nonzero(counting)):
         return Estimate(value, reason=TOO_FEW_DIFFER)
     slope = max(map(abs, (*a.influence.slopes, *b.influence.slopes)))
-    lowest, highest = counting[changes.scores.argmin()], counting[changes.scores.argmax()]
+    lowest, highest = counting[changes.values.argmin()], counting[changes.values.argmax()]
     tail = changes.tail.through((slope * lowest, slope * highest))
     own_tails = a.influence.has_own_tail(risk), b.influence.has_own_tail(risk)
     if any(own_tails) and np.isinf(combined(a, b, 0.025)).any():
@@ -86,8 +86,8 @@ def _exact_if_constant(one: Estimate) -> Estimate:
     return replace(one, interval=lambda _: (one.value, one.value)) if one.constant else one
 
 
-def _counting(first: Floats, second: Floats) -> NDArray[np.bool_]:
-    """Mark the rows that a risk heeds: not those where both influences are flat, at either end."""
+def _rows_that_count(first: Floats, second: Floats) -> NDArray[np.bool_]:
+    """Mark all rows but those where both influences are flat, at either end."""
     ignored = np.zeros(len(first), bool)
     for end in (np.min, np.max):
         flat = (first == end(first)) & (second == end(second))

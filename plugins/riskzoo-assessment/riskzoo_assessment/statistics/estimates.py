@@ -1,4 +1,4 @@
-"""One risk on one set of scores, with an interval or the reason for none."""
+"""One risk on one set of losses, with an interval or the reason for none."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from riskzoo_assessment.statistics.intervals import (
 )
 from riskzoo_assessment.statistics.measures import Floats, effective_size
 from riskzoo_assessment.statistics.risks import RiskMeasure
-from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.sample import Sample
 from riskzoo_assessment.statistics.spread import Spread
 
 FEWEST_ROWS = 10
@@ -32,19 +32,19 @@ class Influence:
 
     Attributes:
         terms: Gives one number a row.
-        slopes: Of a term in its score, at the least and the largest. 0 where the risk ignores it.
-        stepwise: The scores take few values, so the error is not near the mean of the terms.
+        slopes: Of a term in its loss, at the least and the largest. 0 where the risk ignores it.
+        stepwise: The losses take few values, so the error is not near the mean of the terms.
         freedom: The most degrees of freedom that the error has, as when one class is rare.
     """
 
-    sample: ScoreSet
+    sample: Sample
     terms: Callable[[], Floats]
     slopes: Interval = (0.0, 0.0)
     stepwise: bool = False
     freedom: float = math.inf
 
     def has_own_tail(self, risk: RiskMeasure) -> bool:
-        """Whether the terms may have a far heavier tail than the scores, as their squares do."""
+        """Whether the terms may have a far heavier tail than the losses, as their squares do."""
         return not risk.is_spectral and any(self.slopes) and self.sample.tail.heavy
 
 
@@ -57,7 +57,7 @@ class Estimate:
         limits: The range in which the true value can lie.
         direction: For a difference in a metric that has an ideal value: 1 if the higher value is
             the better, -1 if the lower is, and 0 if that is not known.
-        constant: All the scores are equal, so the value adds no error to a difference.
+        constant: All the losses are equal, so the value adds no error to a difference.
     """
 
     value: float
@@ -75,9 +75,9 @@ class Estimate:
         return max(low, min(least, self.value)), min(high, max(most, self.value))
 
 
-def estimate(risk: RiskMeasure, sample: ScoreSet) -> Estimate:
-    """Evaluate a risk, and prepare the kind of interval that suits it and the scores."""
-    value = risk.value(sample.scores, None, sample.weights)
+def estimate(risk: RiskMeasure, sample: Sample) -> Estimate:
+    """Evaluate a risk, and prepare the kind of interval that suits it and the losses."""
+    value = risk.value(sample.values, None, sample.weights)
     if reason := obstacle(risk, sample, value):
         return Estimate(value, reason=reason)
     if sample.support is not None:
@@ -87,9 +87,9 @@ def estimate(risk: RiskMeasure, sample: ScoreSet) -> Estimate:
     curve = influence_curve(risk, sample.ordered, sample.ordered_weights)
     if (rows := curve.effective_rows()) < _FEWEST_EFFECTIVE_ROWS:
         return Estimate(value, reason="rests on a few rows")
-    scores = sample.ordered if sample.clusters is None and sample.weights is None else sample.scores
-    influence = Influence(sample, partial(curve, sample.scores), curve.end_slopes())
-    spread = sample.spread(curve(scores))
+    losses = sample.ordered if sample.clusters is None and sample.weights is None else sample.values
+    influence = Influence(sample, partial(curve, sample.values), curve.end_slopes())
+    spread = sample.spread(curve(losses))
     if not (risk.is_spectral or any(influence.slopes)):
         # A risk that ignores both ends may be a quantile, whose error comes from a few gaps.
         spread = replace(spread, freedom=min(spread.freedom, rows / 3))
@@ -101,7 +101,7 @@ def from_spread(risk: RiskMeasure, value: float, spread: Spread, influence: Infl
     sample = influence.sample
     if not math.isfinite(spread.error):
         return Estimate(value, reason="error is not finite")
-    n, ordered = len(sample.scores), sample.ordered
+    n, ordered = len(sample.values), sample.ordered
     if (constant := bool(ordered[0] == ordered[-1])) or spread.error <= 1e-14 * abs(value):
         return Estimate(value, reason="losses are tied", constant=constant)
     if is_rare(np.count_nonzero(ordered != ordered[n // 2]), n):
@@ -120,33 +120,33 @@ def is_rare(rows: int | np.integer, among: int | np.integer) -> bool:
 
 def _limits(risk: RiskMeasure, value: float, influence: Influence) -> Interval:
     """A risk that rises with the losses is least when all are least, and most when all are most."""
-    (least, most), n = influence.sample.limits, len(influence.sample.scores)
+    (least, most), n = influence.sample.limits, len(influence.sample.values)
     monotone = "monotone" in risk.traits
 
-    def constant(score: float) -> float:
-        if math.isinf(score) or "translation_equivariant" in risk.traits:
-            return score
-        return risk.value(np.full(n, float(score)))
+    def constant(loss: float) -> float:
+        if math.isinf(loss) or "translation_equivariant" in risk.traits:
+            return loss
+        return risk.value(np.full(n, float(loss)))
 
     low = constant(least) if monotone or influence.slopes[1] > 0 else -math.inf
     high = constant(most) if monotone else math.inf
     return low if low <= value else -math.inf, high if high >= value else math.inf
 
 
-def shortage(sample: ScoreSet) -> str | None:
+def shortage(sample: Sample) -> str | None:
     """Say why these rows are too few for any interval, if they are."""
-    if len(sample.scores) < FEWEST_ROWS:
+    if len(sample.values) < FEWEST_ROWS:
         return "too few rows"
     if sample.clusters is not None and sample.clusters.max() + 1 < FEWEST_ROWS:
         return "too few clusters"
     return "rests on a few rows" if sample.size < FEWEST_ROWS else None
 
 
-def obstacle(risk: RiskMeasure, sample: ScoreSet, value: float) -> str | None:
+def obstacle(risk: RiskMeasure, sample: Sample, value: float) -> str | None:
     """Say why these rows allow no honest interval, if they do not."""
-    n = len(sample.scores)
-    if not np.isfinite(sample.scores).all():
-        return "a loss is missing" if np.isnan(sample.scores).any() else "a loss is infinite"
+    n = len(sample.values)
+    if not np.isfinite(sample.values).all():
+        return "a loss is missing" if np.isnan(sample.values).any() else "a loss is infinite"
     if n and not math.isfinite(value):
         return "value is not finite"
     if reason := shortage(sample):
@@ -161,7 +161,7 @@ def obstacle(risk: RiskMeasure, sample: ScoreSet, value: float) -> str | None:
     side = -1 if "risk_seeking" in risk.traits else 1
     ordered_weights = np.ones(n) if sample.ordered_weights is None else sample.ordered_weights
     edge = np.searchsorted(ordered_weights[::-side].cumsum(), tail * n - 1e-6)
-    inside = side * sample.scores >= side * sample.ordered[::-side][min(int(edge), n - 1)]
+    inside = side * sample.values >= side * sample.ordered[::-side][min(int(edge), n - 1)]
     if weights is not None and (
         np.count_nonzero(inside) < FEWEST_ROWS
         or effective_size(weights[inside]) < _FEWEST_CLUSTERS_IN_TAIL
@@ -173,12 +173,10 @@ def obstacle(risk: RiskMeasure, sample: ScoreSet, value: float) -> str | None:
     return None
 
 
-def _of_two_values(
-    risk: RiskMeasure, sample: ScoreSet, support: Interval, value: float
-) -> Estimate:
+def _of_two_values(risk: RiskMeasure, sample: Sample, support: Interval, value: float) -> Estimate:
     """The risk is a function of one share, so it inherits that share's interval, kinks and all."""
-    (low, high), n = support, len(sample.scores)
-    share = sample.mean((sample.scores > low).astype(float))
+    (low, high), n = support, len(sample.values)
+    share = sample.mean((sample.values > low).astype(float))
     size, freedom = sample.independent_rows(low)
 
     def along_interval(significance: float) -> Floats:
@@ -194,14 +192,14 @@ def _of_two_values(
 
     def terms() -> Floats:
         values = along_interval(0.025)
-        return sample.scores if values[-1] >= values[0] else -sample.scores
+        return sample.values if values[-1] >= values[0] else -sample.values
 
     return Estimate(value, interval, None, Influence(sample, terms, stepwise=True))
 
 
-def _of_quantile(level: float, sample: ScoreSet, value: float) -> Estimate:
+def _of_quantile(level: float, sample: Sample, value: float) -> Estimate:
     """The bounds are order statistics, which holds for any distribution."""
-    n, ordered, weights = len(sample.scores), sample.ordered, sample.ordered_weights
+    n, ordered, weights = len(sample.values), sample.ordered, sample.ordered_weights
     middles = np.arange(n) + 0.5 if weights is None else weights.cumsum() - weights / 2
     size, freedom = sample.independent_rows(value)
     error = math.sqrt(level * (1 - level) / size)
@@ -215,5 +213,5 @@ def _of_quantile(level: float, sample: ScoreSet, value: float) -> Estimate:
 
     low, high = interval(0.025)
     slope = (high - low) / (2 * critical_value(0.025, freedom) * error)
-    influence = Influence(sample, lambda: np.where(sample.scores > value, slope, 0), stepwise=True)
+    influence = Influence(sample, lambda: np.where(sample.values > value, slope, 0), stepwise=True)
     return Estimate(value, interval, None, influence)

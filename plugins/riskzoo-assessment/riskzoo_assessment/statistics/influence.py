@@ -17,21 +17,21 @@ _EVEN_PROBES = 12
 
 @dataclass(frozen=True)
 class Curve:
-    """A piecewise linear influence function, known at some ranks of the sorted scores."""
+    """A piecewise linear influence function, known at some ranks of the sorted losses."""
 
     ranks: Floats
-    scores: Floats
+    losses: Floats
     heights: Floats
 
-    def __call__(self, scores: Floats) -> Floats:
-        return np.interp(scores, self.scores, self.heights)
+    def __call__(self, losses: Floats) -> Floats:
+        return np.interp(losses, self.losses, self.heights)
 
     def end_slopes(self) -> tuple[float, float]:
-        """Return the slopes at the least and the largest scores.
+        """Return the slopes at the least and the largest losses.
 
         A slope under half the average counts as 0, as the risk then turns away from such rows.
         """
-        rises, widths = np.diff(self.heights), np.diff(self.scores)
+        rises, widths = np.diff(self.heights), np.diff(self.losses)
         untied = widths > 0
         if not untied.any():
             return 0.0, 0.0
@@ -42,7 +42,7 @@ class Curve:
 
     def effective_rows(self) -> float:
         """Count the rows that the risk rests on. The slope at a row is its example weight."""
-        widths = np.diff(self.scores)
+        widths = np.diff(self.losses)
         slopes = np.abs(np.diff(self.heights)) / np.where(widths > 0, widths, np.inf)
         if not (widths > 0).all() or not slopes.any():
             return np.inf
@@ -52,7 +52,7 @@ class Curve:
 
 
 def influence_curve(risk: RiskMeasure, ordered: Floats, weights: Floats | None = None) -> Curve:
-    """Find the influence function at sorted, finite scores, whose weights have a mean of 1."""
+    """Find the influence function at sorted, finite losses, whose weights have a mean of 1."""
     if risk.is_spectral:
         return _from_spectrum(risk, ordered, weights)
     if weights is not None and not risk.takes_weights:
@@ -74,9 +74,9 @@ def _from_spectrum(risk: RiskMeasure, ordered: Floats, weights: Floats | None) -
         half_width = np.sqrt((1 - levels) ** 2 * below + levels**2 * above).clip(1e-6) / n
     ends = np.stack([levels - half_width, levels + half_width]).clip(0, 1)
     below, above = risk.spectrum(ends.ravel()).reshape(2, -1)
-    scores = ordered[ranks]
-    rises = (above - below) / (ends[1] - ends[0]) * np.diff(scores)
-    return Curve(ranks.astype(float), scores, np.append(0, rises.cumsum()))
+    losses = ordered[ranks]
+    rises = (above - below) / (ends[1] - ends[0]) * np.diff(losses)
+    return Curve(ranks.astype(float), losses, np.append(0, rises.cumsum()))
 
 
 def _from_deletions(risk: RiskMeasure, ordered: Floats, weights: Floats | None) -> Curve:
@@ -92,15 +92,15 @@ def _from_deletions(risk: RiskMeasure, ordered: Floats, weights: Floats | None) 
     weights = np.ones(n) if weights is None else weights.clip(1e-6)
     masses = np.add.reduceat(weights, cuts[:-1])
     means = np.add.reduceat(weights * ordered, cuts[:-1]) / masses
-    # Rounding must not part pools of tied scores.
+    # Rounding must not part pools of tied losses.
     pools = np.clip(means, ordered[cuts[:-1]], ordered[cuts[1:] - 1])
     left_out = left_out / sizes * masses if (masses != sizes).any() else left_out
     values = risk.reweighted(pools, np.vstack([masses, masses - left_out]))
     removed = left_out.sum(1)
     heights = (values[0] - values[1:]) * (n - removed) / removed
     first, last = (left_out > 0).argmax(1), -1 - (left_out > 0)[:, ::-1].argmax(1)
-    scores = np.clip(left_out @ pools / removed, pools[first], pools[last])
-    return Curve(left_out @ (cuts[:-1] + sizes / 2) / removed, scores, heights)
+    losses = np.clip(left_out @ pools / removed, pools[first], pools[last])
+    return Curve(left_out @ (cuts[:-1] + sizes / 2) / removed, losses, heights)
 
 
 @lru_cache(maxsize=256)

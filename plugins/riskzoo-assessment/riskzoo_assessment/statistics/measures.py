@@ -1,4 +1,4 @@
-"""Measures: risks and metrics behind one face, with a score for which lower is always better."""
+"""Measures: one interface for risks and metrics, in which lower can always be better."""
 
 import math
 from abc import ABC, abstractmethod

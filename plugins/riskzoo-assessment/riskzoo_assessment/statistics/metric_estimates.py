@@ -22,7 +22,7 @@ from riskzoo_assessment.statistics.intervals import (
 )
 from riskzoo_assessment.statistics.measures import Codes, Floats, effective_size
 from riskzoo_assessment.statistics.metrics import MetricMeasure, subset
-from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.sample import Sample
 from riskzoo_assessment.statistics.spread import SKEW_RATE
 from riskzoo_assessment.statistics.tails import Tail
 from riskzoo_core import Predictions
@@ -43,13 +43,13 @@ def estimate_metric(measure: MetricMeasure, rows: Predictions, clusters: Codes |
         terms, clusters = _by_deletion(measure, rows, clusters, value)
     if not np.isfinite(terms).all():
         return Estimate(signed, reason="rests on a few rows")
-    # To first order, the metric is the weighted mean of one score for each row that it heeds.
+    # To first order, the metric is the weighted mean of one value for each row that counts.
     importance = metric.importance(rows) if hasattr(metric, "importance") else np.ones(len(terms))
-    heeded = importance > 0
-    sample = ScoreSet(
-        value + terms[heeded] / importance[heeded],
-        None if clusters is None else numbered(clusters[heeded]),
-        weights=(rows.weights * importance)[heeded],
+    counted = importance > 0
+    sample = Sample(
+        value + terms[counted] / importance[counted],
+        None if clusters is None else numbered(clusters[counted]),
+        weights=(rows.weights * importance)[counted],
     )
     if reason := shortage(sample):
         return Estimate(signed, reason=reason)
@@ -59,7 +59,7 @@ def estimate_metric(measure: MetricMeasure, rows: Predictions, clusters: Codes |
         (bounds, freedom), limits = _of_bounded(sample, value, most), (0.0, most)
         if measure.needs_probabilities and np.ptp(rows.weights):
             bounds = _for_uneven_weights(bounds, sample, value, most, rows.weights, importance)
-    elif (spread := sample.spread(sample.scores)).error > 0:
+    elif (spread := sample.spread(sample.values)).error > 0:
         bounds, limits = partial(spread.around, value, linear=True, tail=sample.tail), WHOLE_LINE
         freedom = spread.freedom
     else:
@@ -78,7 +78,7 @@ def estimate_metric(measure: MetricMeasure, rows: Predictions, clusters: Codes |
     if measure.higher_is_better:
         terms, limits = -terms, (-limits[1], -limits[0])
     counts = {"classification", "bounded"} <= measure.traits and not measure.needs_probabilities
-    influence = Influence(ScoreSet(terms, clusters, weights=rows.weights), lambda: terms)
+    influence = Influence(Sample(terms, clusters, weights=rows.weights), lambda: terms)
     influence = replace(influence, stepwise=counts, freedom=freedom)
     return Estimate(signed, interval, None, influence, limits)
 
@@ -95,10 +95,10 @@ def metric_difference(measure: MetricMeasure, a: Estimate, b: Estimate) -> Estim
     if first.stepwise:
         return Estimate(value, of_counts(a, b), limits=limits)
     changes = first.sample.minus(second.sample)
-    n, middle = len(changes.scores), np.median(changes.scores)
-    if is_rare(np.count_nonzero(np.abs(changes.scores - middle) > 1e-9), n):
+    n, middle = len(changes.values), np.median(changes.values)
+    if is_rare(np.count_nonzero(np.abs(changes.values - middle) > 1e-9), n):
         return Estimate(value, reason=TOO_FEW_DIFFER)
-    spread = changes.spread(changes.scores)
+    spread = changes.spread(changes.values)
     spread = replace(spread, freedom=min(spread.freedom, first.freedom, second.freedom))
     tail = Tail() if "bounded" in measure.traits else changes.tail
     interval = partial(spread.around, value, linear=True, tail=tail)
@@ -106,16 +106,16 @@ def metric_difference(measure: MetricMeasure, a: Estimate, b: Estimate) -> Estim
 
 
 def _of_bounded(
-    sample: ScoreSet, value: float, most: float
+    sample: Sample, value: float, most: float
 ) -> tuple[Callable[[float], Interval], float]:
     """Bound a value as a share of its maximum, among as many rows as give the same error."""
-    sample, value = replace(sample, scores=sample.scores / most), min(max(value / most, 0), 1)
-    hits = sample.scores.round()
-    if np.abs(sample.scores - hits).max() < 1e-9 and hits.min() >= 0 and hits.max() <= 1:
-        size, freedom = replace(sample, scores=hits).independent_rows(0)
+    sample, value = replace(sample, values=sample.values / most), min(max(value / most, 0), 1)
+    hits = sample.values.round()
+    if np.abs(sample.values - hits).max() < 1e-9 and hits.min() >= 0 and hits.max() <= 1:
+        size, freedom = replace(sample, values=hits).independent_rows(0)
         rows = size
     else:
-        spread = sample.spread(sample.scores, allows_for_skew=False)
+        spread = sample.spread(sample.values, allows_for_skew=False)
         size = value * (1 - value) / max(spread.error, 1e-9) ** 2
         freedom, rows, weights = spread.freedom, float(len(hits)), sample.weights
         if weights is not None:
@@ -134,7 +134,7 @@ def _of_bounded(
 
 def _for_uneven_weights(
     bounds: Callable[[float], Interval],
-    sample: ScoreSet,
+    sample: Sample,
     value: float,
     most: float,
     weights: Floats,
@@ -145,7 +145,7 @@ def _for_uneven_weights(
     The rows of that class that were seen may all be light, so an unseen one is given the weight
     that is typical of all the rows. The long side also gets the allowance for skew that a mean has.
     """
-    spread = sample.spread(sample.scores)
+    spread = sample.spread(sample.values)
     rare = np.average(importance, weights=weights * importance * importance)
     rows = effective_size(weights) / float(rare)
 

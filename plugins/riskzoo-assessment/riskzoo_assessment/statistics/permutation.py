@@ -10,7 +10,7 @@ from riskzoo_assessment.statistics.estimates import FEWEST_ROWS, estimate
 from riskzoo_assessment.statistics.intervals import critical_value
 from riskzoo_assessment.statistics.measures import Codes
 from riskzoo_assessment.statistics.risks import RiskMeasure
-from riskzoo_assessment.statistics.score_set import ScoreSet
+from riskzoo_assessment.statistics.sample import Sample
 from riskzoo_functionals import intersect, numbered
 
 _EXCEEDANCES = 5
@@ -28,10 +28,10 @@ def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) ->
         return any(groups_differ(risk, one, significance / len(outcomes.groups)) for one in each)
     groups = intersect(outcomes.groups)[0]
     rows = np.flatnonzero(np.bincount(groups)[groups] >= outcomes.min_group_size)
-    groups, sample = groups[rows], ScoreSet(risk.scores(outcomes)[rows])
+    groups, sample = groups[rows], Sample(risk.losses(outcomes)[rows])
     with np.errstate(all="ignore"):
         influence = estimate(risk, sample).influence
-    terms = influence.terms() if influence else sample.scores
+    terms = influence.terms() if influence else sample.values
     if not np.isfinite(terms).all():
         return False
     # Unclipped, one wild value would hide every real difference.

@@ -60,62 +60,62 @@ class RiskMeasure(Measure):
         return "the mean loss" if alpha == 1 else f"the mean loss of the worst {100 * alpha:g}%"
 
     @staticmethod
-    def scores(outcomes: Outcomes) -> Floats:
+    def losses(outcomes: Outcomes) -> Floats:
         """Return the losses in a form that torch can share."""
         return np.require(outcomes.losses, np.float64, ["C", "W"])
 
     def value(
-        self, scores: Floats, groups: Codes | None = None, weights: Floats | None = None
+        self, losses: Floats, groups: Codes | None = None, weights: Floats | None = None
     ) -> float:
         """Evaluate on one sample, which is a single group unless ``groups`` are given."""
-        if not len(scores):
+        if not len(losses):
             return math.nan
         if weights is not None and not self.takes_weights and self.is_spectral:
-            return float(np.sum(self._by_spectrum(scores, weights) * scores))
+            return float(np.sum(self._by_spectrum(losses, weights) * losses))
         # Indexing copies, and nothing stops a third party's risk from sorting its input in place.
-        rows, keywords = self._arguments(scores, groups, weights)
-        result = self._call(scores.copy() if rows is None else scores[rows], **keywords)
+        rows, keywords = self._arguments(losses, groups, weights)
+        result = self._call(losses.copy() if rows is None else losses[rows], **keywords)
         if np.prod(np.shape(result)) != 1:
             raise RiskzooError(f"{self.name} must return one number, not {np.shape(result)}.")
         return float(result)
 
     def slopes(
-        self, scores: Floats, groups: Codes | None = None, weights: Floats | None = None
+        self, losses: Floats, groups: Codes | None = None, weights: Floats | None = None
     ) -> Floats:
-        """Return how much each score counts in the value."""
+        """Return how much each loss counts in the value."""
         if weights is not None and not self.takes_weights and self.is_spectral:
-            return self._by_spectrum(scores, weights)
-        rows, keywords = self._arguments(scores, groups, weights)
-        given = torch.tensor(scores if rows is None else scores[rows])
+            return self._by_spectrum(losses, weights)
+        rows, keywords = self._arguments(losses, groups, weights)
+        given = torch.tensor(losses if rows is None else losses[rows])
         found = example_weights(deepcopy(self.risk), given, **keywords)[1].numpy()
         return found if rows is None else np.asarray(np.bincount(rows, found), np.float64)
 
     def weights(self, outcomes: Outcomes) -> Floats:
         """Return how much each row counts in the value."""
-        rows, scores, groups, weights = self._counted(outcomes)
+        rows, losses, groups, weights = self._counted(outcomes)
         found = np.zeros(len(outcomes.losses))
-        np.add.at(found, rows, self.slopes(scores, groups, weights))
+        np.add.at(found, rows, self.slopes(losses, groups, weights))
         return found
 
     def repeats(self, weights: Floats) -> Codes:
         """Return the smallest whole numbers that are in the proportions of the weights."""
         return repeat_counts(weights, _MOST_REPEATED_ROWS, f"{self.name} takes no weights")
 
-    def reweighted(self, scores: Floats, counts: Floats) -> Floats:
-        """Evaluate once for each row of ``counts``, which says how often each score occurs."""
+    def reweighted(self, losses: Floats, counts: Floats) -> Floats:
+        """Evaluate once for each row of ``counts``, which says how often each loss occurs."""
         if self.takes_weights and takes(self.risk, "dim"):
-            rows, weights = np.tile(scores, (len(counts), 1)), torch.from_numpy(counts)
-            values = self._call(rows, weights=weights, dim=-1, **self._arguments(scores)[1])
+            rows, weights = np.tile(losses, (len(counts), 1)), torch.from_numpy(counts)
+            values = self._call(rows, weights=weights, dim=-1, **self._arguments(losses)[1])
             return np.asarray(values.cpu(), np.float64)
         if self.takes_weights:
-            return np.array([self.value(scores, None, row) for row in counts])
+            return np.array([self.value(losses, None, row) for row in counts])
         if (counts != counts.round()).any():
             counts = counts * max(1, _SMALLEST_REPEATED_SAMPLE / counts[0].sum())
-        return np.array([self.value(scores.repeat(row)) for row in counts.round().astype(int)])
+        return np.array([self.value(losses.repeat(row)) for row in counts.round().astype(int)])
 
     @torch.no_grad()
     def spectrum(self, levels: Floats) -> Floats:
-        """Return the total weight of the best ``levels`` share of the scores."""
+        """Return the total weight of the best ``levels`` share of the losses."""
         return np.asarray(self.risk.cumulative_spectrum(torch.from_numpy(levels)), np.float64)
 
     @cached_property
@@ -132,14 +132,14 @@ class RiskMeasure(Measure):
         )
 
     @torch.no_grad()
-    def _call(self, scores: Floats, **keywords: Any) -> Any:
+    def _call(self, losses: Floats, **keywords: Any) -> Any:
         """Call a copy of the risk, which serves again only if calls leave it as it was."""
 
         def unchanged() -> bool:
             return self._stateless or _state(self._working_copy) == self._initial_state
 
         risk = self._working_copy if unchanged() else deepcopy(self.risk)
-        result = risk(torch.from_numpy(scores), **keywords)
+        result = risk(torch.from_numpy(losses), **keywords)
         self._stateless = unchanged()
         return result
 
@@ -147,31 +147,31 @@ class RiskMeasure(Measure):
         return outcomes.sign * self.value(*self._counted(outcomes)[1:])
 
     def _counted(self, outcomes: Outcomes) -> tuple[Any, Floats, Codes | None, Floats | None]:
-        """Return the rows that the risk is taken of, and their scores, groups and weights."""
+        """Return the rows that the risk is taken of, and their losses, groups and weights."""
         weights, codes = outcomes.weights, None
         rows: Codes | slice = slice(None) if weights is None else np.flatnonzero(weights)
         if self.needs_groups:
             if not outcomes.groups:
                 raise missing_groups(self.name)
             rows, codes = Grouping.of(outcomes, self.separate).counted(weights)
-        return rows, self.scores(outcomes)[rows], codes, None if weights is None else weights[rows]
+        return rows, self.losses(outcomes)[rows], codes, None if weights is None else weights[rows]
 
     def _arguments(
-        self, scores: Floats, groups: Codes | None = None, weights: Floats | None = None
+        self, losses: Floats, groups: Codes | None = None, weights: Floats | None = None
     ) -> tuple[Codes | None, dict[str, Tensor]]:
         """Return the rows to call the risk with, if any must be repeated, and its keywords."""
         rows, keywords = None, {}
         if weights is not None and self.takes_weights:
             keywords["weights"] = torch.tensor(weights)
         elif weights is not None:
-            rows = np.arange(len(scores)).repeat(self.repeats(weights))
+            rows = np.arange(len(losses)).repeat(self.repeats(weights))
         if self.needs_groups:
-            groups = np.zeros(len(scores), int) if groups is None else groups
+            groups = np.zeros(len(losses), int) if groups is None else groups
             keywords["groups"] = torch.tensor(groups if rows is None else groups[rows])
         return rows, keywords
 
-    def _by_spectrum(self, scores: Floats, weights: Floats) -> Floats:
-        order, slopes = scores.argsort(), np.empty(len(scores))
+    def _by_spectrum(self, losses: Floats, weights: Floats) -> Floats:
+        order, slopes = losses.argsort(), np.empty(len(losses))
         totals = np.append(0, weights[order].cumsum())
         slopes[order] = np.diff(self.spectrum(totals / totals[-1]))
         return slopes

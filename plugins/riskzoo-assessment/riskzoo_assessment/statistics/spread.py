@@ -126,7 +126,7 @@ class Spread:
             linear: Influence grows no faster than the loss. Where it does, as for a variance, an
                 unseen row can matter far more than any that was seen.
             tail: Of the terms.
-            limit: Where the scores end on their short side. None for a difference whose skew may
+            limit: Where the losses end on their short side. None for a difference whose skew may
                 have either sign by chance, so that neither side may shrink.
         """
         t, skew = critical_value(significance, self.freedom), abs(self.skew)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from riskzoo_assessment.outcomes import Outcomes
-from riskzoo_assessment.records import Record, record
+from riskzoo_assessment.records import HEAVY_TAIL, Record, record
 from riskzoo_assessment.statistics import across_groups
 from riskzoo_assessment.statistics.differences import combined, difference
 from riskzoo_assessment.statistics.estimates import Estimate, estimate
@@ -19,10 +19,11 @@ from riskzoo_assessment.statistics.measures import Codes, Measure
 from riskzoo_assessment.statistics.metric_estimates import estimate_metric, metric_difference
 from riskzoo_assessment.statistics.metrics import MetricMeasure, subset
 from riskzoo_assessment.statistics.risks import RiskMeasure
-from riskzoo_assessment.statistics.score_set import ScoreSet, possible_range, two_values
+from riskzoo_assessment.statistics.sample import Sample, possible_range, two_values
 from riskzoo_assessment.statistics.tails import is_light_tailed
 from riskzoo_core import missing_groups
 from riskzoo_functionals import numbered
+from riskzoo_gradients import progress_bar
 
 
 def tabulate(
@@ -35,16 +36,18 @@ def tabulate(
 ) -> tuple[list[Record], list[Record]]:
     """Return the records, and the gap between groups, of models whose rows line up."""
     table = Tabulation(models[baseline], confidence, split, max_loss)
-    reference = table.estimates(models[baseline], measures)
     levels, differences, gaps = [], [], []
-    for name, outcomes in models.items():
-        found = reference if name == baseline else table.estimates(outcomes, measures)
-        levels += table.records(name, measures, found)
-        if len(table.groups.names) > 1:
-            gaps += [table.gap(name, *pair) for pair in zip(measures, found, strict=True)]
-        if name != baseline:
-            paired = list(map(table.differences, measures, found, reference))
-            differences += table.records(name, measures, paired, baseline)
+    with progress_bar("Assessing") as advance:
+        reference = table.estimates(models[baseline], measures)
+        for done, (name, outcomes) in enumerate(models.items(), 1):
+            found = reference if name == baseline else table.estimates(outcomes, measures)
+            levels += table.records(name, measures, found)
+            if len(table.groups.names) > 1:
+                gaps += [table.gap(name, *pair) for pair in zip(measures, found, strict=True)]
+            if name != baseline:
+                paired = list(map(table.differences, measures, found, reference))
+                differences += table.records(name, measures, paired, baseline)
+            advance(done, len(models))
     records, shared = levels + differences, table.shared
     apart = [each for each in measures if each.separate]
     if apart and len(shared.groups) > 1 and not shared.separate_groups:
@@ -91,7 +94,7 @@ class Tabulation:
             self.clusters = [numbered(whole[rows]) for rows in self.parts]
 
     def estimates(self, outcomes: Outcomes, measures: Sequence[Measure]) -> list[list[Estimate]]:
-        samples: list[ScoreSet] = []
+        samples: list[Sample] = []
         found = []
         for measure in measures:
             if measure.needs_groups and not outcomes.groups:
@@ -167,29 +170,29 @@ class Tabulation:
         """Say why an end is missing, if one is."""
         if self.significance is None or all(map(math.isfinite, ends)):
             return None
-        return next((each.reason for each in estimates if each.reason), "tail too heavy")
+        return next((each.reason for each in estimates if each.reason), HEAVY_TAIL)
 
-    def _samples(self, outcomes: Outcomes) -> list[ScoreSet]:
-        scores, weights = RiskMeasure.scores(outcomes), outcomes.weights
+    def _samples(self, outcomes: Outcomes) -> list[Sample]:
+        losses, weights = RiskMeasure.losses(outcomes), outcomes.weights
         known: tuple[Interval | None, Interval, bool] = None, WHOLE_LINE, False
         if self.significance is not None:
-            counted = scores[self.parts[0]]
+            counted = losses[self.parts[0]]
             limits = possible_range(counted, self.max_loss)
             # A score of 1 on every row is a share of right answers that has no wrong one.
             perfect = outcomes.higher_is_better and (counted == -1).all()
             support = (-1.0, 0.0) if perfect else two_values(counted)
             known = support, limits, is_light_tailed(outcomes)
         return [
-            ScoreSet(scores[rows], clusters, *known, None if weights is None else weights[rows])
+            Sample(losses[rows], clusters, *known, None if weights is None else weights[rows])
             for rows, clusters in zip(self.parts, self.clusters, strict=True)
         ]
 
     def _of_risk(
-        self, risk: RiskMeasure, samples: list[ScoreSet], outcomes: Outcomes
+        self, risk: RiskMeasure, samples: list[Sample], outcomes: Outcomes
     ) -> list[Estimate]:
-        def of(sample: ScoreSet) -> Estimate:
+        def of(sample: Sample) -> Estimate:
             if self.significance is None:
-                return Estimate(risk.value(sample.scores, None, sample.weights))
+                return Estimate(risk.value(sample.values, None, sample.weights))
             return estimate(risk, sample)
 
         parts = list(map(of, samples[1:]))
@@ -203,7 +206,7 @@ class Tabulation:
         overlap = outcomes.clusters is not None or np.bincount(rows).max() > 1
         stacked = replace(
             samples[0],
-            scores=RiskMeasure.scores(outcomes)[rows],
+            values=RiskMeasure.losses(outcomes)[rows],
             clusters=numbered(units[rows]) if overlap else None,
             weights=None if outcomes.weights is None else outcomes.weights[rows],
         )

@@ -1,4 +1,4 @@
-"""One model's scores on some rows, with what every measure needs to know about them."""
+"""One model's losses on some rows, with what every measure needs to know about them."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -13,24 +13,24 @@ from riskzoo_assessment.statistics.tails import Tail
 
 
 @dataclass(eq=False)
-class ScoreSet:
-    """Scores, one a row.
+class Sample:
+    """One value a row: a loss, a difference of two losses, or a row's part in a metric.
 
     Attributes:
         clusters: Numbered from 0 without gaps, or None where rows are independent.
-        support: The two scores that occur in the whole split, if there are just two.
-        limits: The range in which a score can lie.
+        support: The two values that occur in the whole split, if there are just two.
+        limits: The range in which a value can lie.
         light_tailed: The tail is known to be no heavier than exponential.
         weights: Above 0. They are scaled to a mean of 1, and are None if all are equal.
     """
 
-    scores: Floats
+    values: Floats
     clusters: Codes | None = None
     support: Interval | None = None
     limits: Interval = WHOLE_LINE
     light_tailed: bool = False
     weights: Floats | None = None
-    _differences: dict["ScoreSet", "ScoreSet"] = field(default_factory=dict)
+    _differences: dict["Sample", "Sample"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         given = self.weights
@@ -38,7 +38,7 @@ class ScoreSet:
 
     @cached_property
     def ordered(self) -> Floats:
-        return np.sort(self.scores)
+        return np.sort(self.values)
 
     @cached_property
     def ordered_weights(self) -> Floats | None:
@@ -46,31 +46,26 @@ class ScoreSet:
             return None
         # Tied rows share their weight, so that their order does not matter.
         starts = np.flatnonzero(np.append(True, self.ordered[1:] != self.ordered[:-1]))
-        sizes, weights = (
-            np.diff(starts, append=len(self.scores)),
-            self.weights[self.scores.argsort()],
-        )
+        sizes = np.diff(starts, append=len(self.values))
+        weights = self.weights[self.values.argsort()]
         return np.asarray((np.add.reduceat(weights, starts) / sizes).repeat(sizes))
 
     @cached_property
     def size(self) -> float:
         """The number of rows, or of equally weighted rows that they are worth."""
-        return len(self.scores) if self.weights is None else effective_size(self.weights)
+        return len(self.values) if self.weights is None else effective_size(self.weights)
 
     @cached_property
     def tail(self) -> Tail:
-        return Tail() if self.light_tailed else self.tail_of(self.scores)
+        return Tail() if self.light_tailed else self.tail_of(self.values)
 
     def tail_of(self, terms: Floats) -> Tail:
         """Fit the tail of one term a row. Extreme rows that are lacking weigh as those seen do."""
-        sample = self if terms is self.scores else ScoreSet(terms, weights=self.weights)
-        tail, weights, count = (
-            Tail.of(sample.ordered),
-            sample.ordered_weights,
-            math.isqrt(len(terms)),
-        )
+        sample = self if terms is self.values else Sample(terms, weights=self.weights)
+        tail, weights = Tail.of(sample.ordered), sample.ordered_weights
         if weights is None:
             return tail
+        count = math.isqrt(len(terms))
         weight = float((weights[-count:] if tail.upper else weights[:count]).mean())
         return replace(tail, margin=tail.margin * weight)
 
@@ -81,11 +76,11 @@ class ScoreSet:
         """Measure the error of the mean of one term a row."""
         return Spread.of(terms, self.clusters, allows_for_skew, self.weights)
 
-    def minus(self, other: "ScoreSet") -> "ScoreSet":
+    def minus(self, other: "Sample") -> "Sample":
         """Return the row-by-row differences, which all measures share."""
         if other not in self._differences:
-            changes, light = self.scores - other.scores, self.light_tailed and other.light_tailed
-            self._differences[other] = ScoreSet(
+            changes, light = self.values - other.values, self.light_tailed and other.light_tailed
+            self._differences[other] = Sample(
                 changes, self.clusters, light_tailed=light, weights=self.weights
             )
         return self._differences[other]
@@ -95,10 +90,10 @@ class ScoreSet:
 
         The degrees of freedom of that size come with it.
         """
-        n = len(self.scores)
+        n = len(self.values)
         if self.clusters is None and self.weights is None:
             return n, math.inf
-        spread = self.spread((self.scores > above).astype(float), allows_for_skew=False)
+        spread = self.spread((self.values > above).astype(float), allows_for_skew=False)
         if not spread.error > 0:
             # No row shows how alike a cluster's rows are, so they count as copies.
             units = np.arange(n) if self.clusters is None else self.clusters
@@ -106,13 +101,13 @@ class ScoreSet:
         return min(self.size, n / spread.inflation**2), spread.freedom
 
 
-def two_values(scores: Floats) -> Interval | None:
-    """Return the two values that all the scores take, as 0/1 losses do."""
-    low, high = float(scores.min()), float(scores.max())
-    return (low, high) if low < high and ((scores == low) | (scores == high)).all() else None
+def two_values(values: Floats) -> Interval | None:
+    """Return the two values that all the values take, as 0/1 losses do."""
+    low, high = float(values.min()), float(values.max())
+    return (low, high) if low < high and ((values == low) | (values == high)).all() else None
 
 
-def possible_range(scores: Floats, largest: float | None) -> Interval:
-    """Scores that all have one sign are taken to be of a kind that cannot have the other."""
-    high = 0.0 if scores.min() < 0 and scores.max() <= 0 else math.inf
-    return 0.0 if scores.min() >= 0 else -math.inf, high if largest is None else min(largest, high)
+def possible_range(values: Floats, largest: float | None) -> Interval:
+    """Values that all have one sign are taken to be of a kind that cannot have the other."""
+    high = 0.0 if values.min() < 0 and values.max() <= 0 else math.inf
+    return 0.0 if values.min() >= 0 else -math.inf, high if largest is None else min(largest, high)
