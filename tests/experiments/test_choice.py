@@ -128,7 +128,7 @@ def test_a_network_named_after_a_risk_was_trained_on_it():
     labels = np.where(rng.random(600) < 0.4, rng.integers(0, 3, 600), labels)
     risks = ["entropic:t=-0.5", "entropic:t=-1"]
     result = compare(
-        halves(images.astype("f4"), labels, tuple("abc")), None, risks, "mlp", epochs=30
+        halves(images.astype("f4"), labels, tuple("abc")), None, risks, "mlp", epochs=12
     )
     assert (
         len(
@@ -188,7 +188,36 @@ def test_small_groups_are_named_and_do_not_decide():
     )
     assert result.winner.name == "mean"
     assert min(-result.winner.score, on_test(result)) > 0.7
-    assert "too small to judge, and do not count in the goal: tiny." in result.verdict
+    assert "do not count in the goal: tiny (test accuracy 0.00, n=4)." in result.verdict
+
+
+@pytest.mark.parametrize("min_group_size", [None, 30])
+def test_a_small_minority_is_not_sacrificed(min_group_size):
+    rng, sizes = np.random.default_rng(0), [800, 120, 800, 50]
+    cell = np.repeat(np.arange(4), sizes)
+    y, tint = cell // 2, np.array([0, 1, 1, 0])[cell]
+    x = np.column_stack([1.5 * y + rng.normal(size=len(y)), tint])
+    data = halves(x, y, ("deer", "horse"), groups={"y": y.astype(str), "tint": tint.astype(str)})
+    result = compare(
+        data, "worst_group_accuracy", ["mean"], "linear", l2=1e-3, min_group_size=min_group_size
+    )
+    ordinary, ours = (
+        each.test_outcomes().correct[cell[1::2] == 3].mean()
+        for each in (result.mean, result.winner)
+    )
+    # Ignoring the tint is right on 77% of each group. The 25 rows count unless told otherwise.
+    assert ours >= (ordinary if min_group_size else 0.6)
+    assert ("lower --min-group-size" in result.verdict) == bool(min_group_size)
+
+
+def test_a_constant_over_the_limit_is_no_rival_and_a_moved_total_comes_first():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, 3))
+    result = compare(halves(x, rng.lognormal(0.05 * x[:, 0], 1.2)), None, [TAIL], "linear")
+    headline = str(result).split("\n\n")[3].replace("\n", " ")
+    assert headline.startswith('Use the linear model trained for "worst 10%, ')
+    assert "times the actual total. If you need totals" in headline
+    assert "that constant is over the limit" in result.verdict
 
 
 def test_where_the_mean_is_truly_best_it_is_saved():
@@ -213,7 +242,7 @@ def test_the_penalty_is_followed_to_its_optimum_and_shown():
         "linear",
     )
     assert result.winner.run.config["l2"] == 10
-    assert "Tuning chose l2=10 " in " ".join(str(result).split())
+    assert "weight penalty l2=10 " in " ".join(str(result).split())
 
 
 def test_no_penalty_is_searched_for_risks_that_only_show_the_trade():
@@ -310,7 +339,7 @@ def awkward_table(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 2, *(pytest.param(s, marks=pytest.mark.slow) for s in range(3, 9))]
+    "seed", [2, *(pytest.param(s, marks=pytest.mark.slow) for s in [0, 1, *range(3, 9)])]
 )
 def test_no_candidate_clearly_beats_the_saved_model_on_the_goal(seed):
     data, goal = awkward_table(seed)

@@ -50,7 +50,7 @@ def test_the_tail_goal_finds_cvar_and_says_so(comparison):
     assert comparison.winner.name == TAIL
     assert [each.name for each in comparison.baselines] == ["mean", "group_balanced", "constant"]
     assert comparison.verdict.startswith('Use the linear model trained for "worst 10%": it beats')
-    assert 'It beats the linear model trained for "groups alike"' in comparison.verdict
+    assert 'It beats the linear model trained for "equal group weights"' in comparison.verdict
     assert max(map(len, str(comparison).splitlines())) <= 80
 
 
@@ -279,4 +279,4 @@ def test_held_out_rows_judge_the_constant_where_test_rows_are_too_few():
     few = with_split(data, "test", data.splits["test"].take(np.arange(8)))
     found = compare(few, goal="mean", risks=["mean"], **QUICK)
     assert found.verdict.startswith("Use the ordinary linear model.")
-    assert "too few to confirm that, but the held-out training rows do" in found.verdict
+    assert "too few to confirm that, but the validation rows do" in found.verdict

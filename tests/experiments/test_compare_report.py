@@ -1,10 +1,11 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from riskzoo_assessment import verdict_of
-from riskzoo_core import read_outcomes
+from riskzoo_core import read_outcomes, registry
 from riskzoo_experiments import compare
 
 
@@ -28,8 +29,11 @@ def test_a_comparison_and_its_run_are_reported_in_the_targets_units(cli, tmp_pat
 
 
 def test_a_collapsed_winner_gets_no_green_badge_for_its_tail(tmp_path):
-    tail = "cvar:alpha=0.1"
-    result = compare("minority_group", tail, [tail], "linear", l2=0, validation=0.2)
+    tail, table = "cvar:alpha=0.1", registry.get("minority_group").load(0)
+    table = replace(
+        table, splits={k: x.take(np.arange(len(x))[:4000]) for k, x in table.splits.items()}
+    )
+    result = compare(table, tail, [tail], "linear", l2=0, validation=0.2)
     assert verdict_of(result.on_test(result.winner.name, tail, result.mean.name)) == "better"
     for each in result.models:
         each.run.training["collapsed"] = each is not result.mean

@@ -121,7 +121,7 @@ def test_overlapping_groups_count_if_they_are_large_enough(people, size, sites):
     losses = frame.iloc[rows.ids].assign(loss=rows.losses)
     means = [*losses.groupby("sex").loss.mean(), *losses.groupby("site").loss.mean().reindex(sites)]
     assert on_test(result) == pytest.approx(np.nanmax(means))
-    assert ("do not count in the goal: site=tiny." in result.verdict) == (size == 30)
+    assert ("do not count in the goal: site=tiny (" in result.verdict) == (size == 30)
 
 
 def test_without_groups_the_worst_group_is_the_worst_class(people):

@@ -50,7 +50,7 @@ def compare(
         Option(
             metavar="X%",
             help="The most that the goal may add to the mean loss, or none "
-            "[default: 5%; none with --goal, or for the accuracy of images and text].",
+            "[default: 5%; none with --goal, or for classes of images and text].",
         ),
     ] = None,
     threshold: Annotated[
@@ -58,8 +58,13 @@ def compare(
         Option(metavar="P", help="Predict the second of two classes from this probability on."),
     ] = None,
     min_group_size: Annotated[
-        int, Option(metavar="N", help="Groups with fewer training rows do not count in the goal.")
-    ] = 30,
+        int | None,
+        Option(
+            metavar="N",
+            help="Groups with fewer training rows do not count in the goal "
+            "[default: 1% of the rows, from 5 to 30].",
+        ),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The winner's run [default: runs/compare-N].")
     ] = None,

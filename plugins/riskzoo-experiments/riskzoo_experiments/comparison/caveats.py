@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 import riskzoo_training
 from riskzoo_core import registry, traits_of
 from riskzoo_experiments.comparison.evaluation import Evaluation
@@ -12,6 +14,7 @@ from riskzoo_experiments.comparison.scored import ScoredModel, rarest_class
 from riskzoo_experiments.comparison.wording import change, in_words, number, unsigned
 
 _GROUPS_NAMED = 6
+_BIASED = 0.1
 
 
 def costs(result: Evaluation) -> Iterator[str]:
@@ -19,7 +22,7 @@ def costs(result: Evaluation) -> Iterator[str]:
     winner, unlimited, mean = result.winner, result.unlimited, result.mean
     if (before := result.existing or mean) is not winner:
         yield from _side_effects(result, before)
-    yield f"The winner {_totals(winner)}."
+    yield _totals(winner, "The winner")
     yield from unfit_probabilities(result)
     if unlimited is not winner:
         goal, cost = (
@@ -27,10 +30,24 @@ def costs(result: Evaluation) -> Iterator[str]:
             for metric in (result.goal.name, MEAN)
         )
         yield (
-            f"Without the limit (--max-mean-increase none), {in_words(result, unlimited)} does "
-            f"better. Against ordinary training, {result.goal.phrase} is then {goal} and the "
-            f"mean loss {cost}. It {_totals(unlimited)}."
+            f"Without the limit (--max-mean-increase none), validation would choose "
+            f"{in_words(result, unlimited)}. On the test rows, {result.goal.phrase} is then {goal} "
+            f"and the mean loss {cost}, against ordinary training. {_totals(unlimited, 'It')}"
         )
+
+
+def biased_total(result: Evaluation) -> list[str]:
+    """Warn where training for the goal has moved the predicted total of an amount."""
+    winner, targets = result.winner, result.winner.learner.data.splits["test"].targets
+    if winner.predictor.classes or winner.label == MEAN or targets.min() < 0:
+        return []
+    (predicted, actual), ordinary = winner.totals(), result.mean.totals()[0]
+    if min(abs(predicted - actual), abs(predicted - ordinary)) <= _BIASED * actual or not actual:
+        return []
+    return [
+        f"Its predictions add up to {predicted / actual:.2f} times the actual total. If you "
+        "need totals or averages, use --goal mean."
+    ]
 
 
 def unfit_probabilities(result: Evaluation) -> list[str]:
@@ -45,7 +62,7 @@ def unfit_probabilities(result: Evaluation) -> list[str]:
 
 
 def cautions(result: Evaluation) -> Iterator[str]:
-    """Name a winner that has collapsed or follows wild targets, and groups that were not judged."""
+    """Name a winner that has collapsed or follows wild targets, and groups that did not count."""
     winner, goal = result.winner, result.goal
     if winner.collapsed:
         plain = winner.label == MEAN
@@ -61,23 +78,46 @@ def cautions(result: Evaluation) -> Iterator[str]:
             "The goal counts only one kind of mistake, so it can always be bought with the other. "
             "Move --threshold to set that trade, or use --goal balanced_accuracy."
         )
-    if goal.needs_groups and (small := goal.small_groups):
-        more = len(small) - _GROUPS_NAMED
-        names = "; ".join(small[:_GROUPS_NAMED]) + f"; and {more:,} more" * (more > 0)
-        yield (
-            f"Groups of under {goal.min_group_size} training rows are too small to judge, and do "
-            f"not count in the goal: {names}."
-        )
+    if goal.needs_groups and goal.small_groups:
+        yield _small_groups(result)
 
 
-def _totals(model: ScoredModel) -> str:
+def _small_groups(result: Evaluation) -> str:
+    """Name the groups that did not count, with how the winner does on them, the worst first."""
+    goal, rows = result.goal, result.winner.test_outcomes()
+    words, values = (
+        ("mean loss", rows.losses) if rows.correct is None else ("accuracy", rows.correct)
+    )
+    codes, names = goal.group_codes(rows.groups)
+    sizes = np.bincount(codes.ravel())
+    totals = np.bincount(codes.ravel(), np.tile(values, len(codes)))
+    small, counts = set(goal.small_groups), dict(zip(names, sizes, strict=True))
+    means = {name: mean for name, mean in zip(names, totals / sizes, strict=True) if name in small}
+    worst = sorted(means, key=means.__getitem__, reverse=rows.correct is None)
+    parts = [f"{name} (test {words} {number(means[name])}, n={counts[name]})" for name in worst]
+    parts += [f"{name} (no test rows)" for name in goal.small_groups if name not in means]
+    more = len(parts) - _GROUPS_NAMED
+    return (
+        f"Groups of under {goal.min_group_size} training rows do not count in the goal: "
+        + "; ".join(parts[:_GROUPS_NAMED])
+        + f"; and {more:,} more" * (more > 0)
+        + ". To count them, lower --min-group-size."
+    )
+
+
+def _totals(model: ScoredModel, subject: str) -> str:
     (predicted, actual), classes = model.totals(), model.predictor.classes
     if classes:
         label = classes[rarest_class(model.learner)]
-        return f"gives class {label} a total probability of {predicted:,.0f} for {actual:,.0f} rows"
+        return (
+            f"{subject} expects {predicted:,.0f} test rows of class {label}, going by its "
+            f"probabilities, and there are {actual:,.0f}."
+        )
     targets = model.learner.data.splits["test"].targets
     ratio = f" ({predicted / actual:.2f} times)" if targets.min() >= 0 < actual else ""
-    return f"predicts a total of {number(predicted)} for an actual {number(actual)}{ratio}"
+    return (
+        f"{subject} predicts a total of {number(predicted)} for an actual {number(actual)}{ratio}."
+    )
 
 
 def _side_effects(result: Evaluation, before: ScoredModel) -> Iterator[str]:

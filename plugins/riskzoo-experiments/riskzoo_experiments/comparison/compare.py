@@ -20,7 +20,7 @@ from riskzoo_core import (
     traits_of,
 )
 from riskzoo_experiments.comparison.candidates import infers_groups
-from riskzoo_experiments.comparison.goal import MIN_GROUP_SIZE, Goal
+from riskzoo_experiments.comparison.goal import Goal
 from riskzoo_experiments.comparison.learner import Learner, model_class, model_name
 from riskzoo_experiments.comparison.loading import (
     Model,
@@ -47,7 +47,7 @@ def compare(
     *,
     max_mean_increase: float | str | None = None,
     threshold: float | None = None,
-    min_group_size: int = MIN_GROUP_SIZE,
+    min_group_size: int | None = None,
     require: Sequence[str] | str = (),
     optimizers: Sequence[str] = (),
     l2: Sequence[float] | float | None = None,
@@ -75,9 +75,11 @@ def compare(
             By default ``linear`` and ``boosted`` for a table, and ``linear`` on a frozen
             backbone for images and text. With options of gradient steps, images get ``convnet``.
         max_mean_increase: How far the winner's mean loss may exceed the best mean-loss model's, as
-            ``"5%"``, ``0.05`` or ``"none"``. By default 5%, and no limit if a goal is named.
+            ``"5%"``, ``0.05`` or ``"none"``. By default 5%, and no limit if a goal is named or
+            the task is to classify images or text.
         threshold: Predict the second of two classes from this probability on.
-        min_group_size: A group with fewer training rows does not count in the goal.
+        min_group_size: A group with fewer training rows does not count in the goal. By default
+            it is 1% of those rows, but from 5 to 30.
         require: Requirements that you will pass to the result's ``gates`` or ``require``. One
             that does not suit the data is refused before any training. They affect no choice.
         optimizers: Train each risk with each of these.
@@ -96,7 +98,7 @@ def compare(
     """
     settings, folder = Settings.of(options), None if out is None else Path(out)
     _check(settings, seeds, optimizers, validation=validation, threshold=threshold)
-    if min_group_size < 1:
+    if min_group_size is not None and min_group_size < 1:
         raise RiskzooError(f"min_group_size must be at least 1, not {min_group_size}.")
     penalties, rates = _listed(l2), _listed(lr)
     for changes in [*({"l2": each} for each in penalties), *({"lr": each} for each in rates)]:

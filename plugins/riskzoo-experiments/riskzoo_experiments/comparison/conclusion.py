@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from riskzoo_assessment import Record, in_units, reason_of, verdict_of
-from riskzoo_experiments.comparison.caveats import cautions, costs
+from riskzoo_experiments.comparison.caveats import biased_total, cautions, costs
 from riskzoo_experiments.comparison.evaluation import Evaluation
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN
 from riskzoo_experiments.comparison.scored import ScoredModel
@@ -25,6 +25,9 @@ def conclusion(result: Evaluation) -> list[list[str]]:
     rivals = [each for each in (mean, *result.references) if each is not winner]
     rivals.sort(key=lambda each: (each is not existing, result.goal.score(each.test_outcomes())))
     unbeaten = [each for each in rivals if not _beats(result, each)]
+    # A constant that is over the limit on the mean loss could not be used in the winner's place.
+    costly = [each for each in unbeaten if each.name == "constant" and not result.allows(each)]
+    unbeaten = [each for each in unbeaten if each not in costly]
     others = [each for each in result.baselines if each.label == MEAN and each is not mean]
     if winner is not mean:
         others += [each for each in result.baselines if each.label == BALANCED][:1]
@@ -32,8 +35,9 @@ def conclusion(result: Evaluation) -> list[list[str]]:
     shown = [each for each in (*rivals, *others) if each is not winner]
     shown = [each for each in shown if each.name != "constant" or each in unbeaten] or rivals
     paragraphs = [
-        [_headline(result, unbeaten)],
+        [_headline(result, unbeaten), *biased_total(result)],
         [*_evidence(result, shown[0]), *(_against(result, each) for each in shown[1:])],
+        [*(_costly_constant(result, each) for each in costly if each is not shown[0])],
         [*_other_training(result)],
         [*costs(result)],
         [*cautions(result), *_better_on_test(result, bool(unbeaten))],
@@ -43,21 +47,36 @@ def conclusion(result: Evaluation) -> list[list[str]]:
 
 def _headline(result: Evaluation, unbeaten: list[ScoredModel]) -> str:
     winner, existing = in_words(result, result.winner), result.existing
+    is_ordinary = result.winner.label == MEAN
     if existing and existing in unbeaten:
         return "Keep your existing model: the test rows confirm no gain over it."
     if constant := next((each for each in unbeaten if not each.runs), None):
-        doubt = "is not clearly better than giving every row the same prediction"
-        limit = result.goal.limit
-        if limit is not None and constant.mean_loss > (1 + limit) * result.mean.mean_loss:
-            return f"The winner keeps to the limit, but on the goal alone it {doubt}."
-        return f"The winner {doubt}."
+        worse = verdict_of(_difference(result, result.winner, constant)) == "worse"
+        how = "worse" if worse else "not clearly better"
+        advice = "" if is_ordinary else " For the ordinary model instead, use --goal mean."
+        return f"The winner is {how} than giving every row the same prediction.{advice}"
     if existing:
         return f"Your existing model can be improved: correct it with {winner}."
-    if result.winner.label == MEAN:
+    if is_ordinary:
         return f"Use {winner}."
     if unbeaten:
-        return f"The test rows do not confirm that {winner} beats ordinary training."
+        return (
+            f"The test rows do not confirm that {winner} beats ordinary training. It is saved "
+            "because it did so in validation."
+        )
     return f"Use {winner}: it beats ordinary training."
+
+
+def _costly_constant(result: Evaluation, constant: ScoredModel) -> str:
+    ours, theirs = (
+        [number(result.on_test(each.name, metric)["value"]) for metric in (result.goal.name, MEAN)]
+        for each in (result.winner, constant)
+    )
+    return (
+        f"On the goal alone, it does not clearly beat one prediction for every row: {ours[0]} "
+        f"against {theirs[0]}. But that constant is over the limit on the mean loss, with "
+        f"{theirs[1]} against {ours[1]}."
+    )
 
 
 def _difference(result: Evaluation, model: ScoredModel, baseline: ScoredModel) -> Record:
@@ -117,7 +136,7 @@ def _evidence(result: Evaluation, rival: ScoredModel) -> Iterator[str]:
         settle = f"The test rows cannot settle it: {reason and reason.rstrip('.')}."
         yield settle if reason else "The difference could be chance."
     elif not outcome:
-        yield "The test rows are too few to confirm that, but the held-out training rows do."
+        yield "The test rows are too few to confirm that, but the validation rows do."
     if rival.name == "constant" and result.goal.name != MEAN and not _beats(result, rival):
         ours, theirs = (result.on_test(each.name, MEAN)["value"] for each in (winner, rival))
         yield f"Its mean loss is {number(ours)}, and the constant's {number(theirs)}."
@@ -148,10 +167,18 @@ def _other_training(result: Evaluation) -> Iterator[str]:
         if mean.label == MEAN and mean.learner is not winner.learner:
             best = next(s for s in result.models if s.learner is mean.learner)
             if not best.collapsed and best is not mean and _is_better(result, best, mean):
+                before, after = (result.on_test(x.name, MEAN)["value"] for x in (mean, best))
+                cost = f"goes from {number(before)} to {number(after)}"
+                over = "" if result.allows(best, mean) else ", which is over the limit"
                 yield (
                     f"If you need a {mean.learner.name} model, train it for "
                     f'"{trained_for(result, best)}": {result.goal.phrase} is then '
-                    f"{_change(result, best, mean)}."
+                    f"{_change(result, best, mean)}"
+                    + (
+                        "."
+                        if result.goal.name == MEAN
+                        else f", and the overall mean loss {cost}{over}."
+                    )
                 )
 
 
@@ -163,7 +190,7 @@ def _better_on_test(result: Evaluation, doubtful: bool) -> Iterator[str]:
     winner, mean = result.winner, result.mean
     if (winner is mean or doubtful) and result.unlimited is winner:
         rivals = [s for s in result.models[1:] if s is not mean and not s.collapsed]
-        ahead = [each for each in rivals if _is_better(result, each, mean)]
+        ahead = [each for each in rivals if result.allows(each) and _is_better(result, each, mean)]
         best = min([winner, *ahead], key=lambda each: result.goal.score(each.test_outcomes()))
         if best is not winner:
             yield (

@@ -56,6 +56,11 @@ class Evaluation:
         plain = [s for label in (MEAN, BALANCED) for s in self.models if s.label == label]
         return [*plain, *self.references]
 
+    def allows(self, model: ScoredModel, ordinary: ScoredModel | None = None) -> bool:
+        """Whether a model's mean loss is within the limit, from the winning ordinary model's."""
+        level, limit = (ordinary or self.mean).mean_loss, self.goal.limit
+        return limit is None or model.mean_loss <= level + limit * abs(level)
+
     @cached_property
     def assessment(self) -> Assessment:
         """All models on the test rows, with paired differences from the best mean-loss model."""

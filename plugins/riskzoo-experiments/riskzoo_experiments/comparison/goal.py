@@ -18,7 +18,7 @@ from riskzoo_functionals import choose_loss, intersect, separate
 from riskzoo_training import BackboneEncoder
 
 MEAN, BALANCED, TAIL = "mean", "group_balanced", "cvar:alpha=0.1"
-MIN_GROUP_SIZE = 30
+MIN_GROUP_SIZE, _FEWEST_GROUP_ROWS, _GROUP_SHARE = 30, 5, 0.01
 _DEFAULT_LIMIT = 0.05
 _RARE, _MOST_CLASSES_AS_GROUPS = 0.5, 20
 _NEGLIGIBLE = 0.05
@@ -66,27 +66,31 @@ class Goal:
         loss: Loss | str | None = None,
         limit: float | str | None = None,
         threshold: float | None = None,
-        min_group_size: int = MIN_GROUP_SIZE,
+        min_group_size: int | None = None,
     ) -> Goal:
         """Check the user's goal against the data, or choose the usual one."""
         if given is None and not data.classes and _is_asymmetric(loss):
             given = built_in(MEAN)
-        asked = limit is not None
-        limit = _DEFAULT_LIMIT if not asked and given is None else _share(limit)
+        asked, is_default = limit is not None, given is None
+        limit = _DEFAULT_LIMIT if not asked and is_default else _share(limit)
         if threshold is not None and len(data.classes or ()) != 2:
             raise RiskzooError("--threshold needs a target with two classes.")
         grouped = bool(data.splits.get("validation", data.splits["train"]).groups)
-        by_class = given is None and _has_rare_class(data)
+        by_class = is_default and _has_rare_class(data)
         if by_class and not grouped and len(data.classes or ()) > _MOST_CLASSES_AS_GROUPS:
             # Among so many classes the worst has an accuracy near zero, whatever the model.
             given, by_class = "balanced_accuracy", False
         if given is None:
             given = "worst_group_accuracy" if grouped or by_class else "accuracy"
             given = given if data.classes else built_in(TAIL)
-            # Wrong labels raise the mean loss of the very model that ignores them, and of images
-            # and text it is the class that is wanted.
-            if given == "accuracy" and not asked and _has_images_or_text(data):
-                limit = None
+        if is_default and not asked and data.classes and _has_images_or_text(data):
+            # Of images and text it is the class that is wanted. Ignoring wrong labels, or a
+            # shortcut that suits most rows, raises the mean loss of the very model that does so.
+            limit = None
+        if min_group_size is None:
+            # In small data, 30 rows can be the very minority that the groups were named for.
+            share = math.ceil(_GROUP_SHARE * len(data.splits["train"]))
+            min_group_size = min(max(share, _FEWEST_GROUP_ROWS), MIN_GROUP_SIZE)
         goal = cls(given, limit, threshold, min_group_size)
         by_class |= bool(goal.needs_groups and data.classes and not grouped)
         goal = replace(goal, by_class=by_class)
@@ -192,9 +196,14 @@ class Goal:
         small = tuple(name for name in names if name not in kept)
         return replace(self, large_groups=kept, small_groups=small)
 
-    def _groups(self, groups: Groups) -> tuple[Codes, list[str], NDArray[np.bool_]]:
-        """Return a row of codes for each way of grouping, the names, and where groups are small."""
+    def group_codes(self, groups: Groups) -> tuple[Codes, list[str]]:
+        """Return a row of codes for each way of grouping, and the groups' names."""
         codes, names = (separate if self.measure.separate else intersect)(groups)
+        return np.atleast_2d(codes), names
+
+    def _groups(self, groups: Groups) -> tuple[Codes, list[str], NDArray[np.bool_]]:
+        """Return those codes and names, and where groups are small."""
+        codes, names = self.group_codes(groups)
         # A group that training never saw counts if it has enough rows here.
         known, sizes = set(self.small_groups), np.bincount(codes.ravel())
         small = [
@@ -203,7 +212,7 @@ class Goal:
             and (name in known or size < self.min_group_size)
             for name, size in zip(names, sizes, strict=True)
         ]
-        return np.atleast_2d(codes), names, np.atleast_2d(np.array(small)[codes])
+        return codes, names, np.array(small)[codes]
 
 
 def groups_split_classes(rows: Split) -> bool:

@@ -55,7 +55,7 @@ def write_page(result: Evaluation, release: Assessment, path: Path) -> None:
             goal.measure, result.on_test(result.winner.name, goal.name)["value"]
         )
         sentences.append(
-            f"Among groups large enough to judge, {review.phrase(goal.measure)} is {value}."
+            f"Among groups large enough to count, {review.phrase(goal.measure)} is {value}."
         )
     target = review.outcomes.about.target
     lists = [*release.gates_in_words(release.gates()), *release.segments_in_words()]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from riskzoo_core import RiskzooError
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN, Goal, groups_split_classes
 from riskzoo_experiments.comparison.scored import ScoredModel, score_and_loss
+from riskzoo_experiments.comparison.scorer import Scorer
 from riskzoo_experiments.comparison.variants import blended_with_mean, with_threshold
 
 _TIE = 0.01
@@ -57,7 +58,8 @@ def choose(models: Sequence[ScoredModel], goal: Goal) -> Choice:
         found += sorted((tuned(each) for each in blends if each), key=score_and_loss)[:1]
 
     found.sort(key=score_and_loss)
-    within = [each for each in found if each.mean_loss <= loss_limit]
+    harmless = _harmless_to_small_groups(found, lowest_loss)
+    within = [each for each in harmless if each.mean_loss <= loss_limit]
     plain = [each for each in found if each in means.values()]
     # The mean loss is the least noisy guide, so it decides unless the goal clearly disagrees.
     winner = _best([each for each in plain if each in within], lowest_loss)
@@ -67,10 +69,20 @@ def choose(models: Sequence[ScoredModel], goal: Goal) -> Choice:
     if not math.isfinite(winner.score):
         raise RiskzooError(f"The goal {goal.name} is not finite for any model.")
     winner = _robust_tiebreak(winner, within)
-    useful = [each for each in found if not each.collapsed]
-    unlimited = winner if within == found else _robust_tiebreak(_best(useful, winner), useful)
+    useful = [each for each in harmless if not each.collapsed]
+    unlimited = winner if within == harmless else _robust_tiebreak(_best(useful, winner), useful)
     ranked = [winner, *(each for each in found if each is not winner), *dropped]
     return Choice(ranked, plain[0], unlimited)
+
+
+def _harmless_to_small_groups(
+    models: Sequence[ScoredModel], mean: ScoredModel
+) -> list[ScoredModel]:
+    """Leave out a model that is clearly worse than the ordinary one once every group counts."""
+    if not (goal := mean.learner.goal).leaves_out_rows:
+        return list(models)
+    scorer = Scorer.of(replace(goal, large_groups=None), mean.learner.held_rows)
+    return [each for each in models if not scorer.is_clearly_better(mean.held_out, each.held_out)]
 
 
 def _threshold_helps(mean: ScoredModel) -> bool:

@@ -1,5 +1,6 @@
 """A comparison as text for a terminal."""
 
+from dataclasses import astuple
 from textwrap import wrap
 
 from riskzoo_assessment import text_table
@@ -12,6 +13,7 @@ from riskzoo_experiments.comparison.wording import (
     change,
     goal_in_words,
     in_words,
+    loss_in_words,
     number,
     trained_for,
 )
@@ -27,8 +29,9 @@ def as_text(result: Evaluation) -> str:
         [f"{mark} {row[0]}", *row[1:]] for mark, row in zip(column, ranking(result), strict=True)
     ]
     key = ["* is the winner" + ", and + the best without the limit" * (len(marks) > 1) + "."]
+    goal = f"Goal: {goal_in_words(result)}. A row's loss is its {loss_in_words(result)}."
     blocks = [
-        [*_wrapped(overview(result)), *_wrapped(f"Goal: {goal_in_words(result)}.")],
+        [*_wrapped(overview(result)), *_wrapped(goal)],
         _table(rows),
         _wrapped(" ".join(key + footnotes(result))),
         *(_wrapped(" ".join(paragraph)) for paragraph in conclusion(result)),
@@ -43,7 +46,7 @@ def overview(result: Evaluation) -> str:
     if "validation" in learner.data.splits:
         how = "on its validation rows"
     elif not learner.is_cross_validated:
-        how = f"on {learner.held_count:,} held-out rows"
+        how = f"on {learner.held_count:,} validation rows"
     else:
         how = "by cross-validation" + " in time order" * (learner.held_rows.times is not None)
     learners = " and ".join(sorted({each.learner.name for each in result.models}))
@@ -64,7 +67,7 @@ def ranking(result: Evaluation) -> list[list[str]]:
     goal, mean = result.goal, result.mean
     other, heading = (TAIL, "worst 10%") if goal.name == MEAN else (MEAN, "mean loss")
     interval = f"change [{100 * result.confidence:g}%]"
-    rows = [["model", "trained for", "held out", "test", interval, heading]]
+    rows = [["model", "trained for", "validation", "test", interval, heading]]
     for each in listed(result):
         versus = "baseline"
         if each is not mean:
@@ -90,9 +93,12 @@ def footnotes(result: Evaluation) -> list[str]:
     models, notes = result.models, []
     if (candidate := result.winner.candidate) and candidate.spec != MEAN:
         notes.append(f"The winner's risk is {candidate.spec}.")
-    notes.append("The held-out rows made the choice, and the test rows check it.")
+    notes.append(
+        "The validation and test columns both show the goal. Validation, within the training "
+        "rows, made the choice, and the test rows only check it."
+    )
     if any(each.strength < 1 for each in models):
-        notes.append("A model at partial strength is blended with the one for the mean loss.")
+        notes.append("A 40% blend, say, is 40% that model and 60% the ordinary one.")
     if any(each.label.startswith("recentered ") for each in models):
         notes.append("A recentered model keeps each class's total probability.")
     if any(each.has_tuned_threshold for each in models):
@@ -103,7 +109,11 @@ def footnotes(result: Evaluation) -> list[str]:
     if any(each.dropped for each in models):
         notes.append("A dropped model lost on the first fold, and was not validated further.")
     for each in dict.fromkeys(s for s in models if s is result.winner or s.label == MEAN):
-        values = vars(each.hyperparameters).items()
+        values = zip(
+            ("the weight penalty l2", "the learning rate lr"),
+            astuple(each.hyperparameters),
+            strict=True,
+        )
         if setting := ", ".join(
             f"{name}={value:g}" for name, value in values if value and not each.dropped
         ):

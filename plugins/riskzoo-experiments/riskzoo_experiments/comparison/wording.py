@@ -1,12 +1,13 @@
 """The names and numbers of a comparison, as they are written."""
 
 from riskzoo_assessment import verdict_of, write_number
+from riskzoo_core import registry
 from riskzoo_experiments.comparison.evaluation import Evaluation
 from riskzoo_experiments.comparison.goal import BALANCED, MEAN
 from riskzoo_experiments.comparison.scored import ScoredModel
 
 _REFERENCES = {"constant": "the best constant", "base": "your existing model"}
-_BASELINES = {MEAN: "mean loss", BALANCED: "groups alike"}
+_BASELINES = {MEAN: "mean loss", BALANCED: "equal group weights"}
 _MANY_TIMES = 2
 
 
@@ -25,7 +26,7 @@ def trained_for(result: Evaluation, model: ScoredModel) -> str:
     words = _BASELINES.get(candidate.spec, words)
     words += candidate.suffix
     changes = {
-        f"{model.strength:.0%} strength": model.strength < 1,
+        f"{model.strength:.0%} blend": model.strength < 1,
         "recentered": model.label.startswith("recentered "),
         "threshold": model.has_tuned_threshold,
     }
@@ -33,7 +34,7 @@ def trained_for(result: Evaluation, model: ScoredModel) -> str:
 
 
 def title(result: Evaluation, model: ScoredModel) -> str:
-    """Name a model in a legend or a heading, as in ``boosted: worst 10%, 25% strength``."""
+    """Name a model in a legend or a heading, as in ``boosted: worst 10%, 25% blend``."""
     if not model.runs:
         return {"constant": "best constant", "base": "existing model"}[model.name]
     return f"{model.learner.name}: {trained_for(result, model)}"
@@ -62,6 +63,12 @@ def goal_in_words(result: Evaluation) -> str:
     return direction + threshold + limit
 
 
+def loss_in_words(result: Evaluation) -> str:
+    """Name the loss of one row."""
+    loss = result.winner.predictor.loss
+    return getattr(registry.as_loss(loss), "description", None) or registry.spec_of(loss)
+
+
 def change(result: Evaluation, model: str, metric: str, baseline: str) -> tuple[str, str, str]:
     """Write a paired difference and its bounds: for a risk, as a share of the baseline's.
 
@@ -87,7 +94,10 @@ def change(result: Evaluation, model: str, metric: str, baseline: str) -> tuple[
             return f"{100 * share:+.1g}%"
         return f"{share:+.{int(abs(share) < 0.1 or -1 < share < -0.99)}%}"
 
-    return written(difference["value"]), written(difference["low"]), written(difference["high"])
+    value, low, high = (written(difference[key]) for key in ("value", "low", "high"))
+    if not low and value.endswith("%") and high and difference["value"] >= -level:
+        low = "-100%"
+    return value, low, high
 
 
 def unsigned(written: str) -> str:
