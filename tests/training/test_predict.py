@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,22 @@ def predicted(run, *cells, separator="\t"):
 @pytest.fixture
 def doubling():
     return fitted(AGES, 2 * AGES)
+
+
+@pytest.mark.parametrize(
+    ("offsets", "said"),
+    [
+        ((0.0, np.log(3)), "predicts 'b' wherever its probability is above 0.25."),
+        ((0.0, 1.0, -1.0), "above all 'b'."),
+        ((0.0, 0.0), ""),
+    ],
+)
+def test_predict_names_a_threshold(offsets, said, cli):
+    run = fitted(AGES, np.array([*"abc"])[AGES % len(offsets)])
+    replace(run, predictor=replace(run.predictor, offsets=offsets)).save("shifted")
+    message = cli("predict", "shifted", "train.csv").stderr
+    assert said in message
+    assert bool(message) == bool(said)
 
 
 def test_an_ambiguous_number_is_read_as_training_spelt_it():

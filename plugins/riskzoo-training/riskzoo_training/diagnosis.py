@@ -97,7 +97,7 @@ def _collapse_note(
     else:
         spread = outputs.std(correction=0)
         if predicts_target(loss, targets):
-            spread = spread / moments(targets[:, None], without_wild=True)[1]
+            spread = spread / moments(targets[:, None], without_outliers=True)[1]
     if spread < _FLAT:
         if is_mean(risk) or (risk_seeking and not _drops_easy_rows_more(risk)):
             advice = "The features may hold no signal, or training may need more epochs or less l2."

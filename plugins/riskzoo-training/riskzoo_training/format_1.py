@@ -76,7 +76,7 @@ def upgraded_state(state: dict[str, Any]) -> dict[str, Any]:
     """Give a loop's state its present form."""
     if "risk" in state:
         return state
-    # The built-in methods then follow a wild loss as they did when the run began.
+    # The built-in methods then follow an outlying loss as they did when the run began.
     if "method" in state["optimizer"] and "counters" in state["optimizer"]:
         state["optimizer"]["counters"]["format_1"] = True
     best = state["best"]

@@ -1,4 +1,4 @@
-"""Centres and scales of columns that neither wild values nor rounding noise can set."""
+"""Centres and scales of columns that neither outliers nor rounding noise can set."""
 
 import math
 from collections.abc import Iterator
@@ -9,30 +9,30 @@ from torch import Tensor
 
 from riskzoo_core import RiskzooError
 
-WILD = 20
-"""A value is wild beyond about this many standard deviations of the others."""
+OUTLIER_SIGMAS = 20
+"""A value is an outlier beyond about this many standard deviations of the others."""
 
 _DEVIATIONS_A_SIGMA = 1.5
 _SAMPLE_ROWS = 2048
-_CELLS_A_CHUNK = 1 << 20
+_CELLS_A_CHUNK = 2**17
 _DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-12, 4e-7
 _TINY = 1e-9
 
 
 def chunks(matrix: Tensor) -> tuple[Tensor, ...]:
-    """Cut a matrix into parts that can be held in float64."""
+    """Cut a matrix into parts whose float64 copies fit in a processor's cache."""
     return torch.split(matrix, max(1, _CELLS_A_CHUNK // max(1, matrix.shape[1])))
 
 
 def moments(
-    matrix: Tensor, without_wild: bool, weights: Tensor | None = None
+    matrix: Tensor, without_outliers: bool, weights: Tensor | None = None
 ) -> tuple[Tensor, Tensor, bool]:
     """Return each column's mean and standard deviation, and whether any value was left out."""
     matrix = matrix.detach().cpu()
     center, scale = _mean_and_deviation(matrix, weights)
     if not center.isfinite().all():
         raise RiskzooError("The training rows hold NaN or infinite values.")
-    if not without_wild:
+    if not without_outliers:
         return center, scale, False
     # NumPy's vectorised sort is several times as fast as torch's median. It puts NaN last.
     sample = np.sort(
@@ -43,12 +43,10 @@ def moments(
     distances = np.abs(sample - middle)
     distances[ties := distances <= _DOUBLE_ROUNDING * np.abs(middle)] = math.nan
     typical = np.sort(distances)[np.arange(len(sample)), ((~ties).sum(1) - 1) // 2]
-    median, limit = (
-        torch.from_numpy(middle[:, 0]),
-        WILD * _DEVIATIONS_A_SIGMA * torch.tensor(typical),
-    )
-    wild = torch.maximum(matrix.amax(0) - median, median - matrix.amin(0)) > limit
-    for column in wild.nonzero()[:, 0]:
+    median = torch.from_numpy(middle[:, 0])
+    limit = OUTLIER_SIGMAS * _DEVIATIONS_A_SIGMA * torch.tensor(typical)
+    has_outliers = torch.maximum(matrix.amax(0) - median, median - matrix.amin(0)) > limit
+    for column in has_outliers.nonzero()[:, 0]:
         values = matrix[:, column].double()
         ordinary = (values - median[column]).abs() <= limit[column]
         if weights is None:
@@ -56,7 +54,7 @@ def moments(
         else:
             found = _mean_and_deviation(values[ordinary, None], weights[ordinary])
         center[column], scale[column] = found
-    return center, scale, bool(wild.any())
+    return center, scale, bool(has_outliers.any())
 
 
 def _mean_and_deviation(matrix: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from riskzoo_tables import SparseRows, dense_columns
 from riskzoo_training.copies import find_copies
 from riskzoo_training.folds import Fold, make_folds
 from riskzoo_training.loop import Loop
-from riskzoo_training.outliers import WILD
+from riskzoo_training.outliers import OUTLIER_SIGMAS
 from riskzoo_training.predictor import Predictor
 from riskzoo_training.preparation import Prepared, prepare
 from riskzoo_training.weights import rows_that_count, weighted_risk
@@ -141,9 +141,9 @@ def _folds(prepared: Prepared, rows: Split) -> list[Fold]:
     for kept, held in reversed(every):
         if sum(len(fold.held) for fold in folds) >= _AMPLE_HELD_OUT_ROWS:
             break
-        # A wild feature gives a loss that would outweigh all others, and ask for the most penalty.
+        # The loss of an outlier would outweigh all the others, and ask for the most penalty.
         scaled = prepared.predictor.scaling.features(rows.take(held).inputs, inputs.dtype)
-        ordinary = (dense_columns(scaled).abs() <= WILD).all(1).cpu().numpy()
+        ordinary = (dense_columns(scaled).abs() <= OUTLIER_SIGMAS).all(1).cpu().numpy()
         # No penalty helps with a class that the other rows lack.
         known = np.isin(targets[held], targets[kept]) | (not classifies)
         if len(judged := held[ordinary & known]):

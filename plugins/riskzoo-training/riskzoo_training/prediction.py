@@ -63,6 +63,22 @@ def predict(
     return result.set_axis(source.index) if isinstance(source, pd.DataFrame) else result
 
 
+def threshold_note(predictor: Predictor) -> str | None:
+    """Explain predictions that are not the class of the highest probability."""
+    offsets, classes = torch.tensor(predictor.offsets, dtype=torch.float64), predictor.classes
+    if not classes or len(offsets.unique()) < 2:
+        return None
+    if len(classes) == 2:
+        threshold = (offsets[0] - offsets[1]).sigmoid()
+        rule = f"predicts {classes[1]!r} wherever its probability is above {threshold:.3g}"
+    else:
+        rule = f"favours some classes, above all {classes[int(offsets.argmax())]!r}"
+    return (
+        f"This run has a threshold of its own: it {rule}. So a prediction is not always the class "
+        "of the highest probability."
+    )
+
+
 def _images_as_table(source: Any, column: str | None) -> pd.DataFrame | None:
     """List a folder of images, or one image, for a model that needs nothing else of a row."""
     if not isinstance(source, str | Path):

@@ -25,7 +25,7 @@ from riskzoo_functionals import group_codes, log_exposure
 from riskzoo_gradients import keep_on
 from riskzoo_tables import as_dense
 from riskzoo_training.holding_out import with_validation
-from riskzoo_training.outliers import WILD
+from riskzoo_training.outliers import OUTLIER_SIGMAS
 from riskzoo_training.predictor import Predictor, for_one_unit
 from riskzoo_training.risk_state import load_risk_state, risk_state
 from riskzoo_training.scaling import Scaling, grows_slowly, predicts_target
@@ -78,7 +78,7 @@ class Prepared:
         """Higher losses are those of outliers, which the risk is meant to ignore."""
         ignored = self.settings.standardize and _ignores_outliers(self.problem.risk, self.settings)
         if ignored and _scales_target(self.predictor, self.data.splits["train"]):
-            return self.problem.unit * WILD**2
+            return self.problem.unit * OUTLIER_SIGMAS**2
         return math.inf
 
 
@@ -138,10 +138,10 @@ def _standard_scaling(
             rows.inputs, _is_network(predictor, rows), robust, rows.weights
         )
     if _scales_target(predictor, rows):
-        # Where wild targets decide the optimum, as for the mean squared error, they set the scale.
+        # Where outliers decide the optimum, as for the mean squared error, they set the scale.
         slow = grows_slowly(registry.as_loss(predictor.loss), rows.targets)
-        without_wild = robust and (slow or _ignores_outliers(risk, settings))
-        scaling = scaling.with_target(rows.targets, without_wild, rows.weights)
+        without_outliers = robust and (slow or _ignores_outliers(risk, settings))
+        scaling = scaling.with_target(rows.targets, without_outliers, rows.weights)
     elif hasattr(loss := registry.as_loss(predictor.loss), "link"):
         scaling = scaling.with_link(loss, rows)
     if settings.l2_in_given_units:

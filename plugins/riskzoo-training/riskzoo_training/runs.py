@@ -110,7 +110,8 @@ class Run:
 
         The result has a ``prediction`` column and, for classes, a ``probability_<class>`` each,
         after the table's id and its columns named in ``keep``. The table is a file, any library's
-        data frame, a dict of columns or a list of dicts.
+        data frame, a dict of columns or a list of dicts. If ``compare`` set a threshold, the
+        prediction follows it, and is not always the class of the highest probability.
         """
         from riskzoo_training.prediction import predict
 

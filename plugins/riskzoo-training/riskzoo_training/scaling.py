@@ -13,7 +13,13 @@ from torch import Tensor, nn
 from riskzoo_core import Loss, RiskzooError, Rows, Split, is_matrix, registry, traits_of
 from riskzoo_functionals import as_outputs, log_exposure, loss_derivatives
 from riskzoo_tables import SparseRows, as_dense, dense_columns
-from riskzoo_training.outliers import WILD, chunks, constant_columns, indicator_columns, moments
+from riskzoo_training.outliers import (
+    OUTLIER_SIGMAS,
+    chunks,
+    constant_columns,
+    indicator_columns,
+    moments,
+)
 from riskzoo_training.weights import weighted_mean
 
 
@@ -37,20 +43,20 @@ class Scaling:
     def of_features(
         cls, inputs: Rows, limited: bool = False, robust: bool = True, weights: Tensor | None = None
     ) -> Scaling:
-        """Standardise a matrix of features. If ``limited``, cut wild values off."""
+        """Standardise a matrix of features. If ``limited``, cut outliers off."""
         if isinstance(inputs, SparseRows):
             # Centring would fill the sparse columns.
             return cls.of_features(inputs.dense, limited, robust, weights)._padded(inputs)
         if not (isinstance(inputs, Tensor) and is_matrix(inputs)):
             return cls()
-        centers, scales, any_wild = moments(inputs, robust, weights)
+        centers, scales, any_outliers = moments(inputs, robust, weights)
         # Scaling a 0/1 column would blow a rare category up to hundreds.
         scales[indicator_columns(inputs)] = 1
         if robust:
             scales[constant_columns(inputs)] = 0
         else:
             scales[(inputs.amin(0) == inputs.amax(0)).cpu()] = 1
-        limit = WILD if limited and any_wild else None
+        limit = OUTLIER_SIGMAS if limited and any_outliers else None
         return cls(centers.tolist(), scales.tolist(), feature_limit=limit)
 
     @classmethod
@@ -67,7 +73,7 @@ class Scaling:
         return replace(self, feature_centers=centers, feature_scales=scales)
 
     def with_target(self, targets: Tensor, robust: bool, weights: Tensor | None = None) -> Scaling:
-        """Also standardise a numeric target. If ``robust``, wild values do not count."""
+        """Also standardise a numeric target. If ``robust``, outliers do not count."""
         center, scale, _ = moments(targets[:, None], robust, weights)
         constant = constant_columns(targets[:, None]) and scale < 1
         return replace(

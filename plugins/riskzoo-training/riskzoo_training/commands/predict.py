@@ -27,9 +27,13 @@ def predict(
 ) -> None:
     """Predict for new rows with a saved run, one output row for each."""
     check_destination(out, (run / "losses.parquet", file), overwrite)
+    from riskzoo_training.prediction import threshold_note
     from riskzoo_training.runs import load_run
 
-    frame = load_run(run, device=device).predict(file, keep or (), encoding)
+    found = load_run(run, device=device)
+    frame = found.predict(file, keep or (), encoding)
     write_rows(frame, out, as_json)
+    if note := threshold_note(found.predictor):
+        tell(note)
     if out is not None:
         tell(f"Wrote {len(frame):,} predictions to {out}")
