@@ -4,6 +4,7 @@ import io
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,12 +32,14 @@ def _no_wait(monkeypatch):
 
 
 def test_work_within_work_is_drawn_with_its_share_and_the_time_left(monkeypatch):
-    monkeypatch.setattr(sys, "stderr", terminal := Terminal("50%"))
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal("0:00:20 left"))
+    monkeypatch.setattr(progress, "time", clock := SimpleNamespace(monotonic=lambda: 0))
     with progress_bar("Outer"), progress_bar("Inner") as advance:
         advance(1, 4)
+        clock.monotonic = lambda: 10
         advance(2, 4)
         assert terminal.seen.wait(60)
-    assert all(text in terminal.getvalue() for text in ("Outer", "Inner", "0:00:0"))
+    assert all(text in terminal.getvalue() for text in ("Outer", "Inner", "50%"))
     assert sys.stderr is terminal
 
 

@@ -1,16 +1,19 @@
 """Showing how far long work has come, and the time left, on a terminal."""
 
+import math
 import multiprocessing
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from typing import Any
 
 SECONDS_UNSEEN = 1.0
-_SECONDS_TO_MEASURE_SPEED = 3600
+_MOST_SECONDS_LEFT = 10**7
 _DISPLAY: ContextVar[Any] = ContextVar("display", default=None)
 
 
@@ -31,9 +34,36 @@ def progress_bar(description: str) -> Iterator[Callable[[float, float], None]]:
                 yield lambda done, total: None
                 return
             display = stack.enter_context(_new_display())
-        task = display.add_task(description, total=None)
+        task = display.add_task(description, total=None, time_left=(time_left := _TimeLeft()))
         stack.callback(display.remove_task, task)
-        yield lambda done, total: display.update(task, completed=done, total=total)
+
+        def advance(done: float, total: float) -> None:
+            time_left.update(done, total)
+            display.update(task, completed=done, total=total)
+
+        yield advance
+
+
+class _TimeLeft:
+    """Counts down at the pace since the first report, as resumed work does not start from 0.
+
+    Rich's own estimate needs two finished steps, and there may be only a few.
+    """
+
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None
+        self._end: float | None = None
+
+    def update(self, done: float, total: float) -> None:
+        now = time.monotonic()
+        start, done_before = self._first = self._first or (now, done)
+        if done > done_before:
+            self._end = now + (now - start) * (total - done) / (done - done_before)
+
+    def __str__(self) -> str:
+        seconds = 0 if self._end is None else self._end - time.monotonic()
+        known = 0 < seconds < _MOST_SECONDS_LEFT
+        return f"{timedelta(seconds=math.ceil(seconds))} left" if known else ""
 
 
 def _may_draw() -> bool:
@@ -50,19 +80,15 @@ def _may_draw() -> bool:
 @contextmanager
 def _new_display() -> Iterator[Any]:
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
 
     class Display(Progress):
         def get_renderables(self) -> Iterator[Any]:
             lasting = [task for task in self.tasks if (task.elapsed or 0) >= SECONDS_UNSEEN]
             yield self.make_tasks_table(lasting)
 
-    display = Display(
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        speed_estimate_period=_SECONDS_TO_MEASURE_SPEED,
-    )
+    columns = "{task.description}", BarColumn(), TaskProgressColumn(), "{task.fields[time_left]}"
+    display = Display(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     timer = threading.Timer(SECONDS_UNSEEN, display.start)
     token = _DISPLAY.set(display)
     timer.start()
