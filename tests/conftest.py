@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -32,6 +33,11 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--simulate-gpu"):
         simulated_gpu.install()
+
+
+def pytest_collection_finish():
+    # Each Trainer collects garbage, and would go through every imported library's objects.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
