@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Rows, Split, registry
 from riskzoo_functionals import as_predictions, choose_loss, is_mean, number, require_log_link
+from riskzoo_integrations.sklearn.direct import solve_directly
 from riskzoo_integrations.sklearn.rows import (
     or_own,
     read_classes,
@@ -76,19 +77,29 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         row_groups: Any,
         exposure: Any = None,
     ) -> tuple[Floats, Floats]:
-        """Return a row of weights and an intercept for each output."""
+        """Return the weights and intercepts: a row for each of many classes, and else one."""
         self._check_parameters()
         given = or_own("riskzoo-functionals", "mean", self.risk)
-        optimizer = or_own("riskzoo-optimizers", "auto", self.optimizer)
-        risk = registry.as_risk(given)
+        risk, count = registry.as_risk(given), len(y)
+        groups = read_groups(row_groups, count, risk)
+        weights, exposure = read_weights(sample_weight, count), read_exposure(exposure, count)
+        if self.optimizer == "auto" and outputs <= 2 and is_mean(risk):
+            loss = registry.as_loss(choose_loss(self.loss, classification=outputs == 2))
+            targets, l2 = y.astype(np.float64, copy=False), float(self.l2)
+            if found := solve_directly(X, targets, loss, l2, self.fit_intercept, weights, exposure):
+                self.diagnostics_ = found.report() | {"l2": self.l2}
+                return found.weights[None], np.array([found.intercept])
         inputs, order = _as_rows(X)
-        rows = Split(
-            inputs,
-            torch.from_numpy(y),
-            read_groups(row_groups, len(y), risk),
-            weights=read_weights(sample_weight, len(y)),
-            exposure=read_exposure(exposure, len(y)),
-        )
+        rows = Split(inputs, torch.from_numpy(y), groups, weights=weights, exposure=exposure)
+        coefficients, intercepts = self._train(rows, given, X.shape[1], outputs)
+        if outputs == 2:
+            coefficients, intercepts = np.diff(coefficients, axis=0), np.diff(intercepts)
+        return coefficients[:, np.argsort(order)], intercepts
+
+    def _train(
+        self, rows: Split, risk: RiskFunctional | str, width: int, outputs: int
+    ) -> tuple[Floats, Floats]:
+        """Fit as ``riskzoo train`` does, and return weights and an intercept for each output."""
         settings = Settings(
             loss=self.loss,
             # Two logits have the weights -coef / 2 and coef / 2, and so half its squared norm.
@@ -99,18 +110,19 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
             device="cpu",
         )
         data = Data({"train": rows}, tuple(map(str, range(outputs))) if outputs > 1 else None)
-        skipped = X.shape[1] - dense_columns(inputs).shape[1]
+        skipped = width - dense_columns(rows.inputs).shape[1]
         options = {"bias": self.fit_intercept, "device": "cpu", "dtype": torch.float64}
-        model = _BlankLinear(X.shape[1], outputs, skipped, **options)
+        model = _BlankLinear(width, outputs, skipped, **options)
         # A constant is an ordinary result of the mean, as under a large penalty.
-        plain = is_mean(risk)
-        run = fit(data, given, optimizer, model, settings, trusted=plain)
+        plain = is_mean(registry.as_risk(risk))
+        optimizer = or_own("riskzoo-optimizers", "auto", self.optimizer)
+        run = fit(data, risk, optimizer, model, settings, trusted=plain)
         notes = run.notes[:-1] if run.training.get("collapsed") and plain else run.notes
         self.diagnostics_ = run.training | {"l2": self.l2, "notes": notes}
         for note in notes:
-            warnings.warn(note, ConvergenceWarning, stacklevel=3)
+            warnings.warn(note, ConvergenceWarning, stacklevel=4)
         weights, intercepts = run.predictor.scaling.coefficients(model)
-        return weights.numpy()[:, np.argsort(order)], intercepts.numpy()
+        return weights.numpy(), intercepts.numpy()
 
     def _check_parameters(self) -> None:
         number("l2", self.l2, least=0)
@@ -201,8 +213,6 @@ class RiskClassifier(ClassifierMixin, _LinearEstimator):  # type: ignore[misc]
         X, y = validate_data(self, X, y, **_FEATURES)
         classes, codes = read_classes(y)
         weights, intercepts = self._fit(X, codes, len(classes), sample_weight, row_groups)
-        if len(classes) == 2:
-            weights, intercepts = np.diff(weights, axis=0), np.diff(intercepts)
         self.classes_, self.coef_, self.intercept_ = classes, weights, intercepts
         return self
 
