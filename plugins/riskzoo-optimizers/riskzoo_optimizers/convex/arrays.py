@@ -25,7 +25,7 @@ def by_chunks(compute: Callable[[slice], Floats], rows: int, width: int) -> Floa
     first, *others = chunks(max(rows, 1), width)
     result = compute(first)
     if others:
-        head, result = result, np.empty((rows, *result.shape[1:]))
+        head, result = result, np.empty((rows, *result.shape[1:]), result.dtype)
         result[first] = head
         for part in others:
             result[part] = compute(part)
@@ -34,11 +34,12 @@ def by_chunks(compute: Callable[[slice], Floats], rows: int, width: int) -> Floa
 
 def cholesky(matrix: Floats, damping: float) -> Floats:
     """Factorise with as little damping as makes the matrix definite, or return the identity."""
+    (potrf,) = scipy.linalg.get_lapack_funcs(["potrf"], [matrix])
     while 0 < damping < math.inf:
         damped = matrix.copy()
         damped.flat[:: len(matrix) + 1] += damping
-        factor, failed = scipy.linalg.lapack.dpotrf(damped.T, overwrite_a=True, clean=False)
+        factor, failed = potrf(damped.T, overwrite_a=True, clean=False)
         if not failed:
             return np.asarray(factor)
         damping *= 100
-    return np.eye(len(matrix))
+    return np.eye(len(matrix), dtype=matrix.dtype)

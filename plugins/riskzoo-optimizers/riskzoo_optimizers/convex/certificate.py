@@ -57,12 +57,13 @@ class Certificate:
 
     def prove(self, point: Point, step: Floats) -> None:
         """Raise the lower bound, given the Newton step of the loss at a point's example weights."""
-        change = point.active(self.problem.matrix @ step)
-        self.lower = max(self.lower, _lower_bound(point, step, change))
-        if not self.holds and step.any():
-            # Where the loss is linear on all the active rows, the step leads far astray.
-            self.lower = max(self.lower, _lower_bound(point, 0 * step, 0 * change))
-        self._still_moving = bool(np.abs(change).max() > _STILL_MOVING)
+        # The bound without a step serves where the loss is linear on all the active rows.
+        charge = self.problem.charge(point.gradient, point.coefficients, 0 * step)
+        self.lower, self._still_moving = max(self.lower, point.weighted - charge), False
+        if step.any():
+            change = point.active(self.problem.matrix @ step)
+            self.lower = max(self.lower, _lower_bound(point, step, change))
+            self._still_moving = bool(np.abs(change).max() > _STILL_MOVING)
 
     def conclude(self, solver: str, advice: str) -> dict[str, Any]:
         """Write the best coefficients into the model, and return diagnostics."""

@@ -6,10 +6,13 @@ import numpy as np
 import scipy
 
 from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
+from riskzoo_optimizers.convex.losses import ScoreDerivatives
 from riskzoo_optimizers.convex.matrix import Matrix
 from riskzoo_optimizers.convex.smoothing import Point
 
 _MOST_DENSE_CELLS = 20_000
+# A narrower smoothing has curvatures too far apart for float32.
+_SHARP = 1e-4
 
 
 class Hessian:
@@ -34,25 +37,39 @@ class Hessian:
     @cached_property
     def matrix(self) -> Matrix:
         """The features of the rows that have weight."""
-        return self.problem.rough_matrix.take(self.point.projection.rows)
+        sharp = len(self._places) and self.point.objective.width < _SHARP * abs(self.point.weighted)
+        whole = self.problem.matrix if sharp else self.problem.rough_matrix
+        return whole.take(self.point.projection.rows)
+
+    @cached_property
+    def _rows(self) -> tuple[ScoreDerivatives, Floats]:
+        """Their derivatives and weights: in the type of the matrix, if there are many scores."""
+        point, loss, dtype = self.point, self.problem.loss, self.matrix.dense.dtype
+        if dtype == np.float64 or not (loss.takes_float32 and loss.has_free_shift):
+            return point.derivatives, point.weights[:, None]
+        scores, targets = point.active(point.scores), point.active(self.problem.targets)
+        derivatives = ScoreDerivatives(loss, scores.astype(dtype), targets)
+        return derivatives, point.weights[:, None].astype(dtype)
 
     def __matmul__(self, step: Floats) -> Floats:
-        change, slopes = self.matrix @ step, self.point.slopes
-        bent = self.point.derivatives.times_hessian(change)
-        bent *= self.point.weights[:, None]
+        derivatives, weights = self._rows
+        change, slopes = (self.matrix @ step).astype(weights.dtype, copy=False), derivatives.slopes
+        bent = derivatives.times_hessian(change)
+        bent *= weights
         if len(self._places):
             rises = np.einsum("ij,ij->i", slopes, change).take(self._places)
             means = np.add.reduceat(self._shares * rises, self._bounds[:-1])
             flows = self._for_each_row(self._flows * (rises - means.repeat(np.diff(self._bounds))))
-            bent += np.multiply(flows[:, None], slopes, out=change)
+            bent += np.einsum("i,ij->ij", flows.astype(weights.dtype), slopes, out=change)
         return np.asarray(self.matrix.pull_back(bent) + self.problem.penalties * step)
 
     def row_diagonals(self) -> Floats:
         """Return the diagonal of the Hessian in the scores of the rows that have weight."""
-        diagonals: Floats = self.point.derivatives.diagonal() * self.point.weights[:, None]
+        derivatives, weights = self._rows
+        diagonals: Floats = derivatives.diagonal() * weights
         if len(self._places):
-            flows, slopes = self._for_each_row(self._flows * (1 - self._shares)), self.point.slopes
-            diagonals += np.einsum("i,ij,ij->ij", flows, slopes, slopes)
+            flows = self._for_each_row(self._flows * (1 - self._shares)).astype(weights.dtype)
+            diagonals += np.einsum("i,ij,ij->ij", flows, derivatives.slopes, derivatives.slopes)
         return diagonals
 
     def _for_each_row(self, of_pooled_rows: Floats) -> Floats:

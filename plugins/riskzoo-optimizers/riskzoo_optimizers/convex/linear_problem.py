@@ -123,9 +123,10 @@ class LinearProblem:
 
     @cached_property
     def rough_matrix(self) -> Matrix:
-        """The matrix for Hessians, in float32 if it is wide and the penalty outweighs rounding."""
+        """The matrix for Hessians, in float32 if that pays and the penalty outweighs rounding."""
         penalties = self.design.penalties[: len(self.design.inverse)]
-        if len(penalties) <= _QUICK_TO_WHITEN or penalties.min() < _LEAST_ROUGH_PENALTY:
+        pays = len(penalties) > _QUICK_TO_WHITEN or (len(penalties) and self.shape[1] > 1)
+        if not pays or penalties.min() < _LEAST_ROUGH_PENALTY:
             return self.matrix
         return Matrix(self.matrix.dense.astype(np.float32), self.matrix.sparse)
 

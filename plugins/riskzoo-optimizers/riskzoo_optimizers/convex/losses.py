@@ -14,6 +14,7 @@ from riskzoo_functionals import loss_derivatives
 from riskzoo_optimizers.convex.arrays import Floats, by_chunks
 
 Targets = NDArray[Any]
+_MANY_CLASSES = 16
 _MARGIN_FACTORS = np.sqrt(2) * np.array([[1.0], [-1.0]])
 
 
@@ -37,6 +38,8 @@ class LossOfScores:
         self.has_free_shift = shifts and not self._reduced
         self.basis: Floats = -scipy.linalg.helmert(outputs) if self._reduced else np.eye(outputs)
         self.offset = 0.0
+        # A module's own tensors were just made float64, and autograd may find others of that type.
+        self.takes_float32 = hasattr(loss, "derivatives") and not isinstance(loss, nn.Module)
         two_classes = self.basis.shape == (1, 2)
         self.of_margin = getattr(self.function, "of_margin", None) if two_classes else None
 
@@ -76,9 +79,10 @@ class LossOfScores:
 
     def expand(self, change: Floats) -> Tensor:
         """Turn a change of scores into one of outputs."""
-        if not self._reduced:
-            return torch.from_numpy(change)
         # Each class lies together in memory, as reducing a short last axis is slow.
+        if not self._reduced:
+            few = 1 < change.shape[1] < _MANY_CLASSES
+            return torch.from_numpy(np.asfortranarray(change) if few else change)
         product = np.multiply if len(self.basis) == 1 else np.matmul
         return torch.from_numpy(product(self.basis.T, change.T).T)
 

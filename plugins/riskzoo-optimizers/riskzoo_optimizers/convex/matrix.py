@@ -13,12 +13,12 @@ from riskzoo_optimizers.convex.arrays import Floats, Indices, chunks
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_MANY_WEIGHTS, _FEW_COLUMNS = 30, 100
+_COLUMNS_A_WEIGHT, _FEW_COLUMNS, _LEAST_ROWS = 4, 100, 512
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """Dense columns, followed by any sparse ones. Results are float64, even if cells are not."""
+    """Dense columns, followed by any sparse ones. Scores have the type of the dense cells."""
 
     dense: Floats
     sparse: csr_array | None = None
@@ -32,7 +32,7 @@ class Matrix:
 
     def __matmul__(self, coefficients: Floats) -> Floats:
         split = self.dense.shape[1]
-        scores = np.asarray(self.dense @ self._typed(coefficients[:split]), np.float64)
+        scores = self.dense @ self._typed(coefficients[:split])
         if self.sparse is not None:
             scores += self.sparse @ coefficients[split:]
         return scores
@@ -62,19 +62,18 @@ class Matrix:
         """Return the dense columns' products with one another, for each column of weights."""
         width, count = self.dense.shape[1], weights.shape[1]
         products = np.zeros((count, width, width))
-        if count >= _MANY_WEIGHTS and width <= _FEW_COLUMNS:
+        if count > 1 and 0 < width <= min(_COLUMNS_A_WEIGHT * (count + 3), _FEW_COLUMNS):
             # Many small products are quicker as one large one.
             left, right = np.triu_indices(width)
             pairs = np.zeros((len(left), count))
-            for part in chunks(len(self), len(left)):
-                columns = np.ascontiguousarray(self.dense[part].T)
-                pairs += (columns[left] * columns[right]) @ weights[part]
+            for part in chunks(len(self), len(left) // 4, least=_LEAST_ROWS):
+                pairs += _pairs(self.dense[part]) @ self._typed(weights[part])
             products[:, left, right] = products[:, right, left] = pairs.T
             return products
         for total, roots in zip(products, np.sqrt(np.maximum(weights.T, 0)), strict=True):
             for part in chunks(len(self), width, least=width):
                 # A matrix times its own transpose costs half as much.
-                scaled = self.dense[part] * self._typed(roots[part, None])
+                scaled = np.einsum("ij,i->ij", self.dense[part], self._typed(roots[part]))
                 total += scaled.T @ scaled
         return products
 
@@ -84,6 +83,15 @@ class Matrix:
     @cached_property
     def _transposed(self) -> csr_array:
         return self.sparse.T  # type: ignore[union-attr]
+
+
+def _pairs(rows: Floats) -> Floats:
+    """Return the product of each pair of columns as a row, in the order of ``triu_indices``."""
+    columns, (height, width) = np.ascontiguousarray(rows.T), rows.shape
+    products, start = np.empty((width * (width + 1) // 2, height), rows.dtype), 0
+    for i, column in enumerate(columns):
+        np.multiply(column, columns[i:], out=products[start : (start := start + width - i)])
+    return products
 
 
 def exclusive_runs(sparse: csr_array) -> list[slice]:

@@ -18,7 +18,7 @@ from riskzoo_tables import SparseRows, as_dense
 
 _ALWAYS_NEWTON = 500
 _MOST_HESSIAN_WORK = 2e10
-_QUICKER_BY_CG = 250
+_QUICKER_BY_CG, _QUICK_HESSIAN_WORK = 250, 2e7
 _TOLERANCES = {"newton": 1e-8, "cg": 1e-5, "lbfgs": 1e-5}
 _VISIBLE, _ROUGH = 1e-4, 1e-3
 _MOST_ROUNDS = 100
@@ -81,9 +81,9 @@ class Newton(LinearSolver):
         if self.method != "auto":
             return self.method
         # Without a penalty the whole Hessian is the safer way, as the optimum may lie far off.
-        quicker = isinstance(problem.inputs, SparseRows) or (
-            problem.l2 > 0 and _coefficients(problem) > _QUICKER_BY_CG
-        )
+        size, several = _coefficients(problem), cast(nn.Linear, problem.model).out_features > 3
+        large = size > _QUICKER_BY_CG or (several and size**2 * len(problem) > _QUICK_HESSIAN_WORK)
+        quicker = isinstance(problem.inputs, SparseRows) or (problem.l2 > 0 and large)
         return "newton" if _is_small(problem) and not quicker else "cg"
 
 
@@ -141,7 +141,7 @@ def _close_gap(linear: LinearProblem, descent: NewtonDescent, certificate: Certi
                 ease = descent.usual_steps / max(descent.effort - before, 1)
                 width /= min(max(4 * ease, 1), 10)
         if settled:
-            wanted = min(accuracy / 3, slack / 20) if slack > tol else min(accuracy, tol) / 30
+            wanted = min(accuracy / 3, slack / 50) if slack > tol else min(accuracy, tol) / 30
             accuracy = max(wanted, _FINEST_ACCURACY)
         objective = Smoothed(linear, center, width)
         # At a million rows, two points at once would be a large share of the memory.

@@ -11,6 +11,7 @@ from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.matrix import Matrix
 
 _MOST_CELLS = 3e7
+_LARGE_BLOCK = 300
 _DAMPING = 1e-11
 # What one cell of a product costs, in the operations of a large matrix multiplication.
 _A_DENSE_CELL, _A_SPARSE_CELL, _A_SCORE = 20, 120, 300
@@ -96,9 +97,10 @@ class Preconditioner:
             joint = np.vstack([np.hstack([joint, others[:, : self._dense].T]), others])
             joint -= across.T @ across
         joint.flat[:: len(joint) + 1] += ridge[self._joint]
-        factor, roots = cholesky(joint, self.damping), np.sqrt(diagonal)
+        dtype = rows.dense.dtype if len(joint) > _LARGE_BLOCK else np.float64
+        factor, roots = cholesky(joint.astype(dtype, copy=False), self.damping), np.sqrt(diagonal)
         # For one vector this is several times as fast as LAPACK's solver.
-        substitute = scipy.linalg.blas.dtrsv
+        (substitute,) = scipy.linalg.get_blas_funcs(["trsv"], [factor])
 
         def solve(right: Floats) -> Floats:
             levels = right[len(factor) :] / roots
