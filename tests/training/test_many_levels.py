@@ -84,5 +84,5 @@ def test_an_estimator_keeps_a_sparse_matrix_sparse_and_its_columns_in_order(shop
     x = np.c_[pd.get_dummies(shops["shop"]), 100 + shops["x"], np.full(len(shops), 2)]
     fitted = RiskRegressor(l2=0.01, fit_intercept=intercept).fit(sparse.csr_matrix(x), shops["y"])
     expected = Ridge(0.01 * len(x) / 2, fit_intercept=intercept).fit(x, shops["y"])
-    assert fitted.diagnostics_["method"] == "cg"
+    assert fitted.diagnostics_["method"] == ("cg" if intercept else "direct")
     np.testing.assert_allclose(fitted.coef_, expected.coef_, atol=1e-5)

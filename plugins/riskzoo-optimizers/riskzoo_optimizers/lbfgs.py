@@ -33,7 +33,7 @@ class LBFGS(LinearSolver):
 
     It works in float64 on whitened features, and takes at most ``--epochs`` steps, or 2,000. Under
     a convex risk it starts from the fit to the mean loss. A risk that plays down hard examples has
-    many local minima, so a regression keeps the best from three starts that wild rows do not move,
+    many local minima, so a regression keeps the best from three starts that outliers do not move,
     and a classifier starts from the mean. Unlike ``newton`` it proves nothing about its result.
 
     Args:

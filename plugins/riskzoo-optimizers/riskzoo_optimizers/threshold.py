@@ -11,9 +11,9 @@ from riskzoo_optimizers.stochastic import Stochastic, tiny
 
 _RATE = 0.05
 _SCALE_RATE = 0.1
-_WILD_SHARE = 0.04
-_WILD_SHARE_OF_DRAWS = 0.2
-_WILD_FACTOR = 30
+_OUTLIER_SHARE = 0.04
+_OUTLIER_SHARE_OF_DRAWS = 0.2
+_OUTLIER_FACTOR = 30
 
 
 class ThresholdMethod(Stochastic):
@@ -28,7 +28,7 @@ class ThresholdMethod(Stochastic):
         self.alpha = tail_share(alpha)
 
     def first_threshold(self, losses: Tensor) -> Tensor:
-        # Never the largest of several, which may be wild.
+        # Never the largest of several, which may be an outlier.
         rank = max(int(self.alpha * (len(losses) - 1)), int(len(losses) > 2))
         return losses.sort(descending=True).values[rank].clone()
 
@@ -42,11 +42,13 @@ class ThresholdMethod(Stochastic):
             state["eta"] = self.first_threshold(losses)
         excess = losses - state["eta"]
         distances = excess.abs()
-        # A wild loss would fling the threshold far from all the others. A sampler repeats it.
-        share = min(_WILD_SHARE, self.alpha / 2) if importance is None else _WILD_SHARE_OF_DRAWS
+        # An extreme loss would fling the threshold far from all the others. A sampler repeats it.
+        share = min(_OUTLIER_SHARE, self.alpha / 2)
+        if importance is not None:
+            share = _OUTLIER_SHARE_OF_DRAWS
         suspects = min(math.ceil(share * len(losses)), len(losses) - 1)
         if not self.counters.get("format_1"):
-            distances.clamp_max_(distances.topk(suspects + 1).values[-1] * _WILD_FACTOR)
+            distances.clamp_max_(distances.topk(suspects + 1).values[-1] * _OUTLIER_FACTOR)
         distance = (distances if importance is None else distances * importance).mean()
         scale = torch.lerp(state.get("scale", distance), distance, _SCALE_RATE)
         state["scale"] = scale.clamp_min_(tiny(losses))

@@ -146,10 +146,10 @@ def test_a_loss_with_a_minimum_gets_no_penalty_on_separable_classes():
 
 
 @pytest.mark.parametrize("loss", [Huber(), "absolute", pinball], ids=registry.spec_of)
-def test_a_robust_loss_does_not_care_how_wild_a_target_is(loss):
-    def weights(wild):
+def test_a_robust_loss_does_not_care_how_extreme_a_target_is(loss):
+    def weights(extreme):
         x, y = rows(1, 123)
-        y[7] = wild
+        y[7] = extreme
         return weights_of(solved(x, y, loss)[0])
 
     np.testing.assert_allclose(weights(1e8), weights(100), atol=1e-3)

@@ -93,7 +93,7 @@ def test_any_start_leads_to_the_optimum(outputs, start):
     assert solve(replace(problem, warm_start=True))["objective"] == pytest.approx(optimum, rel=2e-8)
 
 
-def test_a_start_that_gets_a_wild_row_wrong_is_not_taken():
+def test_a_start_that_gets_an_extreme_row_wrong_is_not_taken():
     x, y = rows(2, 2000)
     problem = problem_of(x, y)
     solve(problem)
@@ -111,3 +111,11 @@ def test_more_classes_than_features_give_the_optimum_of_the_whole_hessian(risk):
     )
     found = solve(problem, "newton:method=cg,tol=1e-8")["objective"]
     assert found == pytest.approx(solve(problem)["objective"], rel=2e-8)
+
+
+@pytest.mark.parametrize("risk", ["mean", "cvar:alpha=0.5"])
+def test_a_rough_solve_is_sooner_and_within_its_gap(risk):
+    exact, rough = (problem_of(*rows(3), risk, 0.01, rough=flag) for flag in (False, True))
+    optimum, report = solve(exact), solve(rough)
+    assert report["steps"] < optimum["steps"]
+    assert report["objective"] - optimum["objective"] <= report["gap"] <= 0.01 * report["objective"]

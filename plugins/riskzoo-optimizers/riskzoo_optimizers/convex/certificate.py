@@ -1,6 +1,7 @@
 """Bounds on the best objective: from above by a model, and from below by duality."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,16 @@ class Certificate:
     """The best coefficients so far, and a proof of how far they are from the optimum.
 
     Attributes:
-        aim: The tolerance, narrowed where wild targets inflate the objective.
+        aim: The tolerance, narrowed where extreme targets inflate the objective.
     """
 
-    def __init__(self, problem: LinearProblem, tol: float) -> None:
-        self.problem, self.tol, self._still_moving = problem, tol, False
+    def __init__(
+        self,
+        problem: LinearProblem,
+        tol: float,
+        advance: Callable[[float, float], None] | None = None,
+    ) -> None:
+        self.problem, self.tol, self._advance, self._still_moving = problem, tol, advance, False
         self.aim = max(tol * problem.ordinary_share, _FINEST_AIM)
         self.best = np.zeros(problem.shape)
         self.upper = self._at_zero = problem.objective(self.best)
@@ -54,6 +60,11 @@ class Certificate:
         """Keep these coefficients if they are the best so far."""
         if objective < self.upper:
             self.best, self.upper = coefficients, objective
+
+    def show_progress(self, share: float) -> None:
+        """Count the digits gained, given the share of the objective that is left to gain."""
+        if self._advance and self.aim < share < 1:
+            self._advance(-math.log(share), -math.log(self.aim))
 
     def prove(self, point: Point, step: Floats) -> None:
         """Raise the lower bound, given the Newton step of the loss at a point's example weights."""

@@ -1,6 +1,7 @@
 """Minimising a smoothed objective, by exact or rough Newton steps, or by L-BFGS."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +36,11 @@ class NewtonDescent:
     Attributes:
         steps: The steps taken so far, which never exceed the ``budget``.
         usual_steps: The steps that a smoothing of a well-chosen width takes.
+        on_step: Is told what share of the objective each step promises to gain.
     """
 
     usual_steps = 5
+    on_step: Callable[[float], None] | None = None
 
     def __init__(self) -> None:
         self.budget, self.steps = 2000, 0
@@ -56,6 +59,8 @@ class NewtonDescent:
             step = self._step(point, accuracy)
             promise = -float(np.vdot(point.gradient, step))
             self.steps += 1
+            if self.on_step and point.weighted:
+                self.on_step(promise / abs(point.weighted))
             found = _search(point, step, promise) if promise > 0 else None
             if found is None or promise <= accuracy * abs(point.weighted):
                 return found or point, True

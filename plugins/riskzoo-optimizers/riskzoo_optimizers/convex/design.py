@@ -201,7 +201,7 @@ def _principal_axes(
 
 
 def _most_rows_vary(features: Floats, centers: Floats, direction: Floats, precision: float) -> bool:
-    """Compare each row with its own rounding, as one wild row inflates that of its columns."""
+    """Compare each row with its own rounding, as one outlier inflates that of its columns."""
     sample = features[some_rows(len(features))]
     places = sample @ direction
     rounding = 4 * precision * (np.abs(sample + centers) @ np.abs(direction))

@@ -1,4 +1,4 @@
-"""Centres, spreads and distances that a few wild values do not move."""
+"""Centres, spreads and distances that a few outliers do not move."""
 
 import numpy as np
 import torch

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from riskzoo_core import Problem, UnsuitableError, traits_of
 from riskzoo_functionals import cvar_level, number
+from riskzoo_gradients import progress_bar
 from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.certificate import Certificate
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
@@ -56,11 +57,13 @@ class InteriorPoint(LinearSolver):
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         tol = max(self.tol, _ROUGH) if linear.source.rough else self.tol
-        certificate, path, steps = _Certificate(linear, tol), _Path(linear), 0
-        while not certificate.holds and steps < _MOST_STEPS and path.advance():
-            steps += 1
-            certificate.offer(path.coefficients, linear.objective(path.coefficients))
-            certificate.lower = max(certificate.lower, path.lower_bound())
+        with progress_bar("Solving") as advance:
+            certificate, path, steps = _Certificate(linear, tol, advance), _Path(linear), 0
+            while not certificate.holds and steps < _MOST_STEPS and path.advance():
+                steps += 1
+                certificate.offer(path.coefficients, linear.objective(path.coefficients))
+                certificate.lower = max(certificate.lower, path.lower_bound())
+                certificate.show_progress(certificate.gap / certificate.scale)
         advice = "A larger l2 makes the problem easier."
         return {"steps": steps, **certificate.conclude("interior_point", advice)}
 

@@ -22,7 +22,7 @@ from riskzoo_tables import SparseRows, dense_columns
 SEPARATION_L2 = 1e-4
 _CLEAR_MARGIN = 1e-9
 _ORDINARY_DISTANCE = 6.0
-_WILD_LOSS = 1000
+_OUTLIER_LOSS = 1000
 _WORST_START = 20
 _QUICK_TO_WHITEN = 100
 _LEAST_PENALTY, _LEAST_ROUGH_PENALTY = 1e-13, 1e-6
@@ -132,14 +132,14 @@ class LinearProblem:
 
     @cached_property
     def ordinary_share(self) -> float:
-        """The share of the objective that is not due to wild targets.
+        """The share of the objective that is not due to extreme targets.
 
         Under a robust loss those add a huge constant, by which no tolerance should be measured.
         """
         if self.loss.degree == 2:
             return 1.0
         sizes = np.abs(self._first_losses)
-        ordinary = np.minimum(sizes, _WILD_LOSS * typical_size(sizes[some_rows(len(sizes))]))
+        ordinary = np.minimum(sizes, _OUTLIER_LOSS * typical_size(sizes[some_rows(len(sizes))]))
         return float(self.masses @ ordinary / (self.masses @ sizes)) if sizes.any() else 1.0
 
     def losses(self, scores: Floats) -> Floats:

@@ -22,8 +22,8 @@ from riskzoo_optimizers.convex.spectrum import require_convex_spectral
 from riskzoo_optimizers.requirements import require_fixed
 from riskzoo_tables import SparseRows, dense_columns
 
-_WILD = 1e5
-_NEARER = 1e3
+_OUTLIER_DISTANCE = 1e5
+_MOVED_DISTANCE = 1e3
 _NO_LOSS = 1e-9
 _SEPARATION_NOTE = (
     "The classes can be separated without error, so the risk has no minimiser: it falls for ever "
@@ -63,7 +63,7 @@ class LinearSolver:
         # A trial step may overflow a loss, and is then shortened.
         with np.errstate(over="ignore", invalid="ignore"), _one_torch_thread():
             may_saturate = "no_minimum" in traits_of(problem.loss_function)
-            report = self._solve_with_wild_rows_nearer(problem) if may_saturate else None
+            report = self._solve_with_outliers_nearer(problem) if may_saturate else None
             report = report or self._solve(problem)
         if problem.warm_start and not report["converged"]:
             return self.solve(replace(problem, warm_start=False))
@@ -75,20 +75,21 @@ class LinearSolver:
         report = self.fit(self.linear_problem(problem, separable=True))
         return report | {"added_l2": SEPARATION_L2, "notes": [_SEPARATION_NOTE, *report["notes"]]}
 
-    def _solve_with_wild_rows_nearer(self, problem: Problem) -> dict[str, Any] | None:
-        """Move wild rows nearer to the others, provided that they have no loss in either place.
+    def _solve_with_outliers_nearer(self, problem: Problem) -> dict[str, Any] | None:
+        """Move outliers nearer to the others, provided that they have no loss in either place.
 
-        Whitening by a wild row would hide how the others vary. Return None if no row qualifies.
+        Whitening by an outlier would hide how the others vary. Return None if no row qualifies.
         """
         inputs = dense_columns(problem.inputs).detach()
-        bulk = Bulk(inputs)
-        if not bulk.distances(torch.stack([inputs.amin(0), inputs.amax(0)])).max() > _WILD:
+        bulk, corners = Bulk(inputs), torch.stack([inputs.amin(0), inputs.amax(0)])
+        if not bulk.distances(corners).max() > _OUTLIER_DISTANCE:
             return None
         distances = torch.from_numpy(bulk.distances(inputs)).to(inputs)
-        medians, (rows,) = torch.from_numpy(bulk.medians).to(inputs), torch.where(distances > _WILD)
+        medians = torch.from_numpy(bulk.medians).to(inputs)
+        (rows,) = torch.where(distances > _OUTLIER_DISTANCE)
         while len(rows):
-            nearer = inputs.clone()
-            nearer[rows] = medians + (inputs[rows] - medians) * (_NEARER / distances[rows, None])
+            nearer, shrinkage = inputs.clone(), _MOVED_DISTANCE / distances[rows, None]
+            nearer[rows] = medians + (inputs[rows] - medians) * shrinkage
             given = problem.inputs
             moved = replace(given, dense=nearer) if isinstance(given, SparseRows) else nearer
             report = self._solve(replace(problem, inputs=moved))

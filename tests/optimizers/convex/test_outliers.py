@@ -1,4 +1,4 @@
-"""One wild value must not set a scale, a start or a threshold."""
+"""One extreme value must not set a scale, a start or a threshold."""
 
 import numpy as np
 import pytest
@@ -75,13 +75,13 @@ def test_a_robust_risk_takes_weights_as_repeated_rows(risk):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("wild", [1e5, 1e8])
-def test_a_row_that_is_wild_in_every_column_hides_no_direction(dtype, wild):
-    """The optimum has slopes that sum to 0, so that the wild row gets a moderate prediction."""
+@pytest.mark.parametrize("extreme", [1e5, 1e8])
+def test_a_row_that_is_extreme_in_every_column_hides_no_direction(dtype, extreme):
+    """The optimum has slopes that sum to 0, so that the extreme row gets a moderate prediction."""
     random = np.random.default_rng(0)
     x = random.normal(size=(300, 2))
     y = x[:, 0] - x[:, 1] + 0.1 * random.normal(size=300)
-    x[0] = wild
+    x[0] = extreme
     problem = problem_of(x.astype(dtype), y)
     problem.model.double()
     solve(problem)
@@ -108,13 +108,13 @@ def test_a_column_that_varies_by_rounding_alone_gets_no_weight(work, monkeypatch
 
 
 @pytest.mark.parametrize("risk", ["mean", "cvar:alpha=0.5", "entropic:t=0.1"])
-@pytest.mark.parametrize("wild", [1e4, 1e6, 1e9, 1e15])
-def test_a_wild_feature_on_the_right_side_leaves_a_classifier_alone(risk, wild):
+@pytest.mark.parametrize("extreme", [1e4, 1e6, 1e9, 1e15])
+def test_an_extreme_feature_on_the_right_side_leaves_a_classifier_alone(risk, extreme):
     random = np.random.default_rng(0)
     y = np.arange(300) % 2
     x = random.normal(size=(300, 2)) + 3 * np.c_[y, 0 * y]
     tame, spoiled = x.copy(), x.copy()
-    tame[1, 0], spoiled[1, 0] = 30, wild
+    tame[1, 0], spoiled[1, 0] = 30, extreme
     problems = problem_of(tame, y, risk), problem_of(spoiled, y, risk)
     for problem in problems:
         solve(problem)
@@ -122,7 +122,7 @@ def test_a_wild_feature_on_the_right_side_leaves_a_classifier_alone(risk, wild):
     torch.testing.assert_close(*(outputs_of(each)[2:] for each in problems), atol=0.01, rtol=0)
 
 
-def test_wild_features_on_both_sides_cost_only_the_column_that_is_wrong():
+def test_extreme_features_on_both_sides_cost_only_the_column_that_is_wrong():
     random = np.random.default_rng(0)
     y = np.arange(300) % 2
     x = random.normal(size=(300, 2)) + 2 * y[:, None]

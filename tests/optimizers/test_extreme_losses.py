@@ -1,4 +1,4 @@
-"""One wild row must not steer the state of a stochastic method."""
+"""One extreme row must not steer the state of a stochastic method."""
 
 import pytest
 import torch
@@ -30,11 +30,11 @@ def test_the_threshold_leaves_a_value_that_nearly_all_losses_share():
     assert method.state["eta"].item() == pytest.approx(1.5, abs=0.1)
 
 
-def test_the_neighbours_of_ordinary_rows_are_found_beside_a_wild_one():
+def test_the_neighbours_of_ordinary_rows_are_found_beside_an_extreme_one():
     features = torch.randn(200, 2, generator=torch.Generator().manual_seed(0))
 
-    def edges(wild):
-        features[0] = wild
+    def edges(extreme):
+        features[0] = extreme
         found = build("marginal_dro", features=features).edges
         return set(map(tuple, found[:, (found > 0).all(0)].T.tolist()))
 
