@@ -4,14 +4,30 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn import metrics
 
 from benchmarks.harness import Case
 from riskzoo_core import assess
 
 
+def many_classes(n: int = 10_000, classes: int = 1000) -> Case:
+    shares = softmax(np.random.default_rng(0).normal(size=(n, classes)), 1)
+    targets = np.arange(n) % classes
+
+    def theirs() -> None:
+        metrics.roc_auc_score(targets, shares, multi_class="ovr")
+        metrics.precision_recall_fscore_support(targets, shares.argmax(1), zero_division=0)
+
+    ours = partial(
+        assess, None, ["auc", "recall", "precision"], targets=targets, probabilities=shares
+    )
+    job, size = "AUC, recall and precision, with intervals", f"{n:,} rows, {classes:,} classes"
+    return Case(job, size, ours, "scikit-learn, without intervals", theirs, rounds=1)
+
+
 def cases() -> Iterator[Case]:
+    yield many_classes()
     try:
         from fairlearn.metrics import MetricFrame, false_positive_rate
     except ImportError:

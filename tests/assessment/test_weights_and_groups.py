@@ -155,3 +155,11 @@ def test_a_small_group_is_named_and_cannot_be_the_worst():
 def test_a_blank_group_is_named_as_in_a_file(labels):
     found = assess([1.0, 2.0], "mean", labels).records()
     assert {row["group"]: row["value"] for row in found} == {None: 1.5, "(missing)": 1, "1": 2}
+
+
+def test_large_groups_are_shuffled_in_blocks_and_still_told_apart():
+    rng, groups = np.random.default_rng(0), np.arange(60_000) % 3
+    losses = rng.exponential(size=60_000)
+    for factor, differ in [(1, False), (1.06, True)]:
+        result = assess(losses * np.where(groups == 0, factor, 1), "mean", groups)
+        assert result.groups_differ(result.metrics[0], None) == differ

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from riskzoo_assessment.calibration_curve import calibration_curve
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import Record, reason_of
-from riskzoo_assessment.statistics.calibration_curve import calibration_curve
 from riskzoo_assessment.statistics.grouping import Grouping
 from riskzoo_assessment.statistics.measures import Floats, Measure, row_weights
 from riskzoo_assessment.statistics.permutation import groups_differ
@@ -76,13 +76,19 @@ class Results:
         The interval allows for the two having been picked from all pairs. It lies above 0 only if
         :meth:`groups_differ` agrees.
         """
-        metrics, found = {metric.name: metric for metric in self.metrics}, []
-        for row in map(copy, self._gaps):
-            metric, claimed = metrics[row["metric"]], (row["low"] or 0) > 0
-            if claimed and not self.groups_differ(metric, row["model"]):
-                row["low"] = 0.0
-            found.append(row)
-        return found
+        metrics = {metric.name: metric for metric in self.metrics}
+        return [self._checked(row, metrics[row["metric"]]) for row in self._gaps]
+
+    def gap(self, metric: Measure, model: str | None) -> Record | None:
+        """Return one of the :meth:`gaps`, without testing the others."""
+        rows = (row for row in self._gaps if (row["metric"], row["model"]) == (metric.name, model))
+        return next((self._checked(row, metric) for row in rows), None)
+
+    def _checked(self, gap: Record, metric: Measure) -> Record:
+        gap = copy(gap)
+        if (gap["low"] or 0) > 0 and not self.groups_differ(metric, gap["model"]):
+            gap["low"] = 0.0
+        return gap
 
     def groups_differ(self, metric: Measure, model: str | None) -> bool:
         """Whether the groups differ by more than chance explains.

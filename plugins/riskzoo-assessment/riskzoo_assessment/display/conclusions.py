@@ -173,9 +173,7 @@ def group_findings(assessment: Results) -> Iterator[str]:
     """Name the candidate's worst group, and say whether the gap is more than chance."""
     model = candidate(assessment)
     metric = next((m for m in leading_metrics(assessment) if not m.needs_groups), None)
-    key = (model, metric and metric.name)
-    gap = next((row for row in assessment.gaps() if (row["model"], row["metric"]) == key), None)
-    if metric is None or gap is None:
+    if metric is None or (gap := assessment.gap(metric, model)) is None:
         return
     rows = [row for row in ranked(assessment, metric, by_group=True) if row["model"] == model]
     rows = [row for row in rows if metric.is_risk or row["value"] is not None]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from riskzoo_assessment.metrics.one_class import Recall
 from riskzoo_assessment.statistics.measures import Floats
 from riskzoo_core import Predictions
 
@@ -33,7 +34,7 @@ class WorstGroupAccuracy(Accuracy):
         self.separate = separate
 
 
-class BalancedAccuracy:
+class BalancedAccuracy(Recall):
     """The accuracy if every class were equally common: the mean of the classes' recalls.
 
     A class that no row belongs to is left out.
@@ -42,18 +43,8 @@ class BalancedAccuracy:
     traits = frozenset({"classification", "higher_is_better", "bounded"})
     description = "balanced accuracy"
 
-    def __call__(self, rows: Predictions) -> float:
-        return float(np.nanmean(_recalls(rows)))
+    def __init__(self) -> None:
+        super().__init__()
 
-    def importance(self, rows: Predictions) -> Floats:
-        totals = np.bincount(rows.targets, rows.weights)
-        return np.asarray(totals.sum() / np.count_nonzero(totals) / totals[rows.targets])
-
-    def influence(self, rows: Predictions) -> Floats:
-        excess: Floats = (rows.targets == rows.predictions) - _recalls(rows)[rows.targets]
-        return self.importance(rows) * excess
-
-
-def _recalls(rows: Predictions) -> Floats:
-    right = np.bincount(rows.targets, rows.weights * (rows.targets == rows.predictions))
-    return np.asarray(right / np.bincount(rows.targets, rows.weights))
+    def _by_class(self, rows: Predictions) -> tuple[Floats, Floats]:
+        return super()._by_class(rows._replace(positive=None))

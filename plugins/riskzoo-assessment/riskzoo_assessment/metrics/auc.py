@@ -39,7 +39,7 @@ class AUC:
 
     def influence(self, rows: Predictions) -> Floats:
         labels = _classes(rows)
-        return np.asarray(sum(_area(rows, label)[1] for label in labels)) / len(labels)
+        return np.asarray(sum(_area(rows, label)[1] for label in labels) / len(labels))
 
 
 def _classes(rows: Predictions) -> list[int]:

@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from riskzoo_assessment.calibration_curve import calibration_curve
 from riskzoo_assessment.display.layout import DisplayTable
 from riskzoo_assessment.display.numerals import write_count, write_share
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.report.canvas import COLOURS, finished, literal, new_figure, write_ticks
 from riskzoo_assessment.report.review import Review
-from riskzoo_assessment.statistics.calibration_curve import calibration_curve
 from riskzoo_assessment.statistics.measures import Floats, row_weights
 from riskzoo_assessment.statistics.metrics import classes_of, places_in, positive_of
 

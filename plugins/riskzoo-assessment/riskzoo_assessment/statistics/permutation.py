@@ -4,17 +4,19 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.statistics.estimates import FEWEST_ROWS, estimate
 from riskzoo_assessment.statistics.intervals import critical_value
-from riskzoo_assessment.statistics.measures import Codes
+from riskzoo_assessment.statistics.measures import Codes, Floats
 from riskzoo_assessment.statistics.risks import RiskMeasure
 from riskzoo_assessment.statistics.sample import Sample
-from riskzoo_functionals import intersect, numbered
+from riskzoo_functionals import intersect, members, numbered
 
 _EXCEEDANCES = 5
 _MOST_SHUFFLES = 5000
+_ENOUGH_UNITS, _ENOUGH_IN_GROUP = 20_000, 200
 
 
 def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) -> bool:
@@ -41,7 +43,7 @@ def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) ->
     units = np.arange(len(terms))
     if outcomes.clusters is not None:
         units = numbered(numbered(outcomes.clusters[rows]) * (groups.max() + 1) + groups)
-    totals, sizes = np.bincount(units, terms), np.bincount(units).astype(float)
+    totals, sizes = (np.bincount(units, each).astype(float) for each in (terms, None))
     labels = np.empty(len(totals), np.int64)
     labels[units] = groups
     judged = np.bincount(labels) >= FEWEST_ROWS
@@ -49,7 +51,7 @@ def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) ->
         return False
     # Sorted, so that the order of the rows does not matter.
     order = np.lexsort((sizes, totals))
-    totals, sizes, labels = totals[order], sizes[order], labels[order]
+    totals, sizes, labels = _pooled(totals[order], sizes[order], labels[order], judged)
     columns = [totals, sizes, totals**2, totals * sizes, sizes**2]
     usual = np.sum(totals**2) / sizes.sum()
 
@@ -79,3 +81,21 @@ def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) ->
         if exceeded >= _EXCEEDANCES:
             return False
     return True
+
+
+def _pooled(
+    totals: Floats, sizes: Floats, labels: Codes, judged: NDArray[np.bool_]
+) -> tuple[Floats, Floats, Codes]:
+    """Merge each group's units at random into blocks, where fewer would test the groups as well."""
+    counts = np.bincount(labels)
+    length = min(len(labels) // _ENOUGH_UNITS, counts[judged].min() // _ENOUGH_IN_GROUP)
+    if length < 2:
+        return totals, sizes, labels
+    rng, blocks = np.random.default_rng(0), np.empty_like(labels)
+    numbers = np.maximum(counts // length, 1)
+    for units, first, number in zip(
+        members(labels), numbers.cumsum() - numbers, numbers, strict=True
+    ):
+        blocks[units] = first + rng.permutation(len(units)) % number
+    totals, sizes = (np.bincount(blocks, each).astype(float) for each in (totals, sizes))
+    return totals, sizes, np.arange(len(counts)).repeat(numbers)
