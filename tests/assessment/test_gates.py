@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -225,3 +227,10 @@ def test_a_limit_in_percent_suits_shares_only():
 def test_one_row_is_singular():
     with pytest.raises(RequirementError, match=r"and there is 1\."):
         assess([1.0]).require("mean<=3")
+
+
+def test_a_model_that_is_its_own_baseline_meets_any_margin():
+    losses = np.random.default_rng(0).exponential(size=30)
+    result = replace(assess({"itself": losses, "a": losses}), is_own_baseline=True)
+    texts = "mean<=baseline", "mean<=baseline+0.1%", "mean<=baseline-1%"
+    assert statuses(result, *texts) == ["passes", "passes", "fails"]

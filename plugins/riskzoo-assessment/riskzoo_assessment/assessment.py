@@ -76,7 +76,7 @@ class Assessment(Results):
         parsed = as_requirements(self.requirements if requirements is None else requirements)
         if (key := frozenset(enumerate(each.text for each in parsed))) not in self._found:
             given = self.outcomes, self.baseline, self.confidence or 0.95, self.split
-            self._found[key] = judge(parsed, *given, self.max_loss)
+            self._found[key] = judge(parsed, *given, self.max_loss, self.is_own_baseline)
         return list(map(dict, self._found[key]))
 
     def require(self, requirements: Iterable[str] | str) -> None:

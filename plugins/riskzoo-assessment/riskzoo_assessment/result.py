@@ -36,6 +36,7 @@ class Results:
         baseline: The model that differences are taken from.
         threshold: The probability from which the positive class was predicted, if one was given.
         requirements: Those that a report shows the gates of.
+        is_own_baseline: The baseline is the judged model itself, so no row can tell them apart.
     """
 
     _records: list[Record]
@@ -48,6 +49,7 @@ class Results:
     threshold: float | None = None
     max_loss: float | None = None
     requirements: Sequence[str] = ()
+    is_own_baseline: bool = False
     _tested: dict[tuple[str, str | None], bool] = field(default_factory=dict)
     _found: dict[object, list[Record]] = field(default_factory=dict)
 

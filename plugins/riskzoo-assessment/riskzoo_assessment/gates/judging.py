@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from riskzoo_assessment.gates.margins import beyond_margin
+from riskzoo_assessment.gates.margins import beyond_margin, beyond_own_margin
 from riskzoo_assessment.gates.requirement import Requirement
 from riskzoo_assessment.outcomes import Outcomes
 from riskzoo_assessment.records import HEAVY_TAIL, Record, defined, record
@@ -65,6 +65,7 @@ def judge(
     confidence: float,
     split: str | None,
     max_loss: float | None,
+    is_own_baseline: bool,
 ) -> list[Record]:
     """Return a record for each requirement and each model but the baseline, unless that is alone.
 
@@ -77,11 +78,10 @@ def judge(
     significance = _SPENT * (1 - confidence) / max(len(requirements) * len(judged), 1)
     found = []
     for name in judged:
+        against = None if is_own_baseline else models[baseline]
         for requirement in requirements:
             with np.errstate(all="ignore"):
-                checks = _checks(
-                    requirement, models[name], models[baseline], significance, max_loss
-                )
+                checks = _checks(requirement, models[name], against, significance, max_loss)
             row = _as_record(requirement, checks, significance, name, split)
             found.append(row | {"baseline": baseline if requirement.against_baseline else None})
     return found
@@ -90,17 +90,19 @@ def judge(
 def _checks(
     requirement: Requirement,
     outcomes: Outcomes,
-    baseline: Outcomes,
+    baseline: Outcomes | None,
     significance: float,
     max_loss: float | None,
 ) -> list[_Check]:
     measure, side = requirement.measure, requirement.side
     if not (requirement.every_group or measure.needs_groups):
-        outcomes, baseline = replace(outcomes, groups={}), replace(baseline, groups={})
+        outcomes = replace(outcomes, groups={})
     table = Tabulation(outcomes, 1 - 2 * significance, None, max_loss)
     own = against = table.estimates(outcomes, [measure])[0]
     sign, bases = measure.sign(outcomes), None
-    if requirement.against_baseline:
+    if requirement.against_baseline and baseline is None:
+        bases, against = own, beyond_own_margin(own, sign * requirement.share)
+    elif requirement.against_baseline and baseline is not None:
         bases = table.estimates(baseline, [measure])[0]
         against = beyond_margin(measure, own, bases, sign * requirement.share)
     places = range(1, len(own)) if requirement.every_group else [0]

@@ -34,6 +34,15 @@ def beyond_margin(
     return with_worst_group(found, own, limits)
 
 
+def beyond_own_margin(own: list[Estimate], share: float) -> list[Estimate]:
+    """Do the same for a model that is its own baseline, which leaves nothing to chance."""
+
+    def exactly(value: float) -> Estimate:
+        return Estimate(value, lambda _: (value, value))
+
+    return [exactly(-share * abs(one.value)) if math.isfinite(one.value) else one for one in own]
+
+
 def _difference_if_alike(measure: Measure, a: Estimate, b: Estimate) -> Estimate | None:
     """Bound ``a - b`` for models that agree on every row, or on all but a few.
 

@@ -57,7 +57,8 @@ class Comparison(Evaluation):
         # Segments take the place of the groups of a goal such as the worst group's accuracy.
         within = "accuracy" if winner.predictor.classes and not goal.is_risk else built_in(MEAN)
         measure = within if goal.needs_groups else self.goal.given
-        return assess(models, measure, None, self.confidence, split="test")
+        found = assess(models, measure, None, self.confidence, split="test")
+        return replace(found, is_own_baseline=rival is winner)
 
     def segments(self) -> list[Record]:
         """Return the segments of the winner's test rows; none unless the data is a table."""
