@@ -28,6 +28,7 @@ def as_zstd(path):
 WRITERS = {
     "cp1252.csv": lambda path: path.write_bytes(TEXT.encode("cp1252")),
     "u16.txt": lambda path: FRAME.to_csv(path, sep="\t", index=False, encoding="utf-16"),
+    "unmarked-u16.csv": lambda path: path.write_bytes(TEXT.encode("utf-16-le")),
     "records.json": lambda path: FRAME.to_json(path, orient="records", indent=2),
     "columns.json": lambda path: FRAME.to_json(path),
     "t.zip": lambda path: FRAME.to_csv(path, index=False),

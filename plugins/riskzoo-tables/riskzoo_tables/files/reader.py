@@ -24,7 +24,7 @@ MAX_TEXT_BYTES = 2 * 2**30
 MAX_COMPRESSION = 500
 
 _PIECE, _KEPT_BYTES = 2**24, 2**28
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _UNREADABLE = {".xls", ".xlsb", ".ods", ".npz", ".pkl", ".pickle", ".pt"}
 _DAMAGE = (BadZipFile, EOFError, LookupError, SyntaxError, ValueError, RuntimeError, csv.Error)
 
@@ -137,7 +137,8 @@ def _content(path: Path, name: str) -> bytes:
 
 def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
     if encoding is None:
-        if content.isascii():
+        # UTF-16 text can pass for ASCII, but for its zero bytes.
+        if content.isascii() and b"\0" not in content[:2]:
             return content
         from chardet import detect
 
