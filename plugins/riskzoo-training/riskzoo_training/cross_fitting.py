@@ -44,7 +44,7 @@ def held_out_outputs(
         return whole.scaling.restore(cast(Any, whole.model).held_out())
     classes = rows.targets.cpu().numpy() if data.classes else None
     folds = make_folds(len(rows), settings.seed, clusters=rows.clusters, classes=classes)
-    parts = []
+    parts: list[Tensor] = []
     with progress_bar("Cross-validating") as advance:
         for kept, held in folds:
             advance(len(parts), len(folds))

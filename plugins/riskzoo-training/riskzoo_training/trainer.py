@@ -121,8 +121,10 @@ def _load(
 ) -> tuple[Data, nn.Module | str]:
     """Return the data and its model. The default model may ask for the data in another form."""
     loaded = load_data(data, model, shifts, validation, settings.seed, settings.device)
-    if model is None and model_preprocessing(model := default_model(loaded)):
-        return _load(data, model, shifts, validation, settings)
+    if model is None:
+        model = default_model(loaded)
+        if model_preprocessing(model):
+            return _load(data, model, shifts, validation, settings)
     return loaded, model
 
 

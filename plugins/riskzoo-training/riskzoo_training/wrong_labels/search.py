@@ -79,8 +79,8 @@ def _judged(models: Sequence[tuple[str, Data]], settings: Settings) -> tuple[Flo
     """Return the models' mean logits, from all the rows or the trusted ones, and their noise."""
     with progress_bar("Judging the labels") as advance:
         judges, first, second = [], [], []
-        for spec, data in models:
-            advance(len(first), 2 * len(models))
+        for done, (spec, data) in enumerate(models):
+            advance(done, 2 * len(models))
             judges.append(_tuned(data, spec, settings))
             first.append(judges[-1].logits)
         labels, logits = judges[0].labels, np.mean(first, 0)
@@ -88,8 +88,8 @@ def _judged(models: Sequence[tuple[str, Data]], settings: Settings) -> tuple[Flo
         trusted = noise.true_classes(logits, labels)[np.arange(len(labels)), labels] > 0.5
         if not 0 < trusted.mean() < 1 - _LEAST_SHARE_TO_FIT_AGAIN:
             return logits, noise
-        for judge in judges:
-            advance(len(first) + len(second), 2 * len(models))
+        for done, judge in enumerate(judges, len(models)):
+            advance(done, 2 * len(models))
             second.append(judge.trained_on(trusted).logits)
         again = fit_noise(cleaner := np.mean(second, 0), labels)
         return (cleaner, again) if again.cost < noise.cost else (logits, noise)
