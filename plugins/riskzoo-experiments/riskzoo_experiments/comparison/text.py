@@ -18,7 +18,7 @@ from riskzoo_experiments.comparison.wording import (
     trained_for,
 )
 
-_WIDTH, _NARROWEST = 80, 16
+_WIDTH, _NARROWEST = 80, 14
 
 
 def as_text(result: Evaluation) -> str:
