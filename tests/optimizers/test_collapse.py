@@ -53,7 +53,7 @@ def test_cvar_on_noisy_labels_says_that_a_constant_is_best(optimizer, model):
 @pytest.mark.parametrize("model", ["linear", pytest.param("mlp", marks=slow)])
 def test_a_risk_seeking_objective_trains_from_a_random_start(risk, model):
     data, epochs = clusters(), 60 if model == "linear" else None
-    run = quick(data, risk, model=model, epochs=epochs)
+    run = quick(data, risk, model=model, epochs=epochs, l2=0 if model == "linear" else None)
     # A network leaves the mean sooner if that starts to overfit.
     assert 0 < run.training["anneal"] <= 0.3
     assert run.training["anneal"] == 0.3 or model == "mlp"

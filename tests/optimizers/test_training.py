@@ -113,16 +113,18 @@ def suits(risk, optimizer, model, kind):
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_pair_trains_or_is_refused_with_those_that_do(optimizer, model, kind):
     data, penalty = small(kind), {"l2": 0} if optimizer == "lbfgs" else {}
+    # The search for a penalty takes most of the time, and the linear classifiers cover it.
+    options = {"epochs": 2, "batch_size": 40} | ({"l2": 0} if kind == "numbers" else {})
     for risk in built_in("functionals"):
         if suits(risk, optimizer, model, kind):
-            run = quick(data, risk, optimizer, model, epochs=2, batch_size=40)
+            run = quick(data, risk, optimizer, model, **options)
             assert run.training["optimizer"] == optimizer or optimizer == "auto"
             assert np.isfinite(run.outcomes["train"].losses).all(), risk
         else:
             with pytest.raises(
                 UnsuitableError, match=r"It \w+ .*These optimizers do: .*first_order"
             ):
-                quick(data, risk, optimizer, model, epochs=2, batch_size=40, **penalty)
+                quick(data, risk, optimizer, model, **options | penalty)
 
 
 @slow
@@ -160,7 +162,7 @@ def test_the_large_networks_train_under_a_sampler(model):
     ],
 )
 def test_another_objective_is_never_trained_in_silence(risk, optimizer, warning):
-    (note,) = quick(small("numbers"), risk, optimizer, epochs=2, batch_size=16).notes
+    (note,) = quick(small("numbers"), risk, optimizer, epochs=2, batch_size=16, l2=0).notes
     assert warning in note
     assert "--optimizer auto" in note
 
@@ -178,7 +180,9 @@ def test_the_units_of_the_target_change_only_the_units_of_the_result(risk, optim
     def losses(unit):
         data, spec = small("numbers", unit=unit), risk.format(0.5 / unit**2)
         epochs = None if optimizer == "lbfgs" else 8
-        run = quick(data, spec, optimizer, epochs=epochs, batch_size=60)
+        # Three methods are enough to show that the chosen penalty does not depend on them either.
+        l2 = None if optimizer in ("newton", "lbfgs", "trunc_cvar") else 0.01
+        run = quick(data, spec, optimizer, epochs=epochs, batch_size=60, l2=l2)
         return run.outcomes["train"].losses / unit**2
 
     plain = losses(1)

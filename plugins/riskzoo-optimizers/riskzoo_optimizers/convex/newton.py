@@ -17,6 +17,7 @@ from riskzoo_tables import SparseRows, as_dense
 _ALWAYS_NEWTON = 500
 _MOST_HESSIAN_WORK = 2e10
 _QUICK_WORK = 2e7
+_FIRM_PENALTY = 1e-7
 _MANY_COEFFICIENTS, _MANY_FOR_CLASSES = 250, 60
 _TOLERANCES = {"newton": 1e-8, "cg": 1e-5, "lbfgs": 1e-5}
 _VISIBLE, _ROUGH, _ROUGH_FOR_A_TAIL = 1e-4, 1e-3, 1e-2
@@ -93,9 +94,9 @@ def _coefficients(problem: Problem) -> int:
 def _is_quicker_by_cg(problem: Problem) -> bool:
     """The whole Hessian has a block for each pair of classes, and ``cg`` needs one a class."""
     size = _coefficients(problem)
-    if cast(nn.Linear, problem.model).out_features > 2 and size**2 * len(problem) > _QUICK_WORK:
-        return size > _MANY_FOR_CLASSES
-    return size > _MANY_COEFFICIENTS
+    several = cast(nn.Linear, problem.model).out_features > 2 and problem.l2 >= _FIRM_PENALTY
+    slow = several and size > _MANY_FOR_CLASSES and size**2 * len(problem) > _QUICK_WORK
+    return slow or size > _MANY_COEFFICIENTS
 
 
 def _is_small(problem: Problem) -> bool:
