@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.harness import Case
@@ -27,3 +28,26 @@ def cases() -> Iterator[Case]:
             yield Case(f"{name}.fit, {CVAR}", size, ours, "newton alone", bare, target=0.8)
             ours, theirs = partial(estimator(l2=L2).fit, x, y), partial(peer.fit, x, y)
             yield Case(f"{name}.fit, mean", size, ours, type(peer).__name__, theirs)
+    for classes in (3, 10):
+        for kind, shared in (("independent", 0), ("correlated", 1)):
+            x, y = several_classes(classes, shared)
+            ours = partial(RiskClassifier(l2=1 / len(y)).fit, x, y)
+            size, peer = (
+                f"{len(y):,} rows, 20 {kind} features, {classes} classes",
+                LogisticRegression(),
+            )
+            yield Case(
+                "RiskClassifier.fit, mean",
+                size,
+                ours,
+                "LogisticRegression",
+                partial(peer.fit, x, y),
+            )
+
+
+def several_classes(classes, shared, n=20_000):
+    """Return features with so much of a common factor, and classes that overlap."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(n, 20)) + shared * random.normal(size=(n, 1))
+    logits = x @ random.normal(size=(20, classes)) / 3
+    return x, (logits + random.gumbel(size=logits.shape)).argmax(1)
