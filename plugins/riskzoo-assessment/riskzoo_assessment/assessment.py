@@ -70,6 +70,7 @@ class Assessment(Results):
     def gates(self, requirements: Iterable[str] | str | None = None) -> list[Record]:
         """Return a record for each requirement and model, whose ``status`` says if it passes.
 
+        >>> from riskzoo_core import assess
         >>> assess(range(1000)).gates(["mean<=600", "mean<=510", "mean<=400"])[1]["status"]
         'undecided'
         """
