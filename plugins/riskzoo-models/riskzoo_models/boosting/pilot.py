@@ -19,7 +19,7 @@ _MOST_ROWS, _PAIRED_COLUMNS = 50_000, 8
 _ROWS_A_SLOPE = 20
 # Every fold holds a copy of the trend's columns, and each step on it costs their square.
 _ALWAYS_AFFORDABLE, _MOST_SLOPES, _MOST_TREND_CELLS = 50, 500, 20_000_000
-_MOSTLY_LINEAR = 0.9
+_MOSTLY_LINEAR, _MOSTLY_LINEAR_IF_WIDE = 0.9, 0.65
 
 
 class Pilot(NamedTuple):
@@ -27,12 +27,12 @@ class Pilot(NamedTuple):
 
     Attributes:
         trend: In the main columns, without slopes.
-        mostly_linear: Whether that trend gains nearly as much as the trees.
+        use_trend: Whether the trees should start from it.
         pairs: Features of two columns that explain what the fit missed.
     """
 
     trend: Trend | None
-    mostly_linear: bool
+    use_trend: bool
     pairs: list[Pair]
 
 
@@ -58,16 +58,21 @@ def fit_pilot(
 
     scores, columns = grow(Booster(data, every_row))
     numeric = [column for column in columns if column not in categorical]
+    if is_wide := len(numeric) > _ALWAYS_AFFORDABLE:
+        # These few trees cannot have reached every column that matters.
+        numeric += sorted(set(range(features.shape[1])) - {*columns, *categorical})
     numeric = numeric[: min(len(sample) // _ROWS_A_SLOPE, affordable)]
     trend = Trend.over(features, numeric) if numeric else None
-    training, mostly_linear = objective(rows), False
+    training, use_trend = objective(rows), False
     if trend:
         booster = Booster(data, every_row, design=Design(trend.values(features)))
         booster.fit_trend()
         losses = [rows.losses(each) for each in (0 * scores, booster.snapshot().train, scores)]
         constant, linear, trees = (training.score(each, losses[0]) for each in losses)
-        if mostly_linear := constant - linear > _MOSTLY_LINEAR * (constant - trees) > 0:
+        # With many columns to choose from, more of the trees' gain is fitted noise.
+        share = _MOSTLY_LINEAR_IF_WIDE if is_wide else _MOSTLY_LINEAR
+        if use_trend := constant - linear > share * (constant - trees) > 0:
             scores, columns = grow(booster)
     gradients = training.derivatives(scores)[0].reshape(len(sample), -1)
     pairs = find_pairs(features, columns[:_PAIRED_COLUMNS], categorical, gradients)
-    return Pilot(trend, mostly_linear, pairs)
+    return Pilot(trend, use_trend, pairs)

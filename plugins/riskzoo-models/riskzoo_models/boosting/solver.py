@@ -144,9 +144,7 @@ def _first_stage(
         start = _start(rows, objective is Robust)
     rows = replace(rows, offsets=base + start)
     parameters = _parameters(model, len(problem), problem.seed)
-    trend, mostly_linear, pairs = fit_pilot(
-        features, model.categorical, rows, objective, parameters
-    )
+    trend, use_trend, pairs = fit_pilot(features, model.categorical, rows, objective, parameters)
     pairs = [pair for pair in pairs if pair.recurs(features, *folds[-1])]
     crossed = [features.shape[1] + i for i, pair in enumerate(pairs) if pair.kind == "category"]
     columns, categorical = with_pairs(features, pairs), [*model.categorical, *crossed]
@@ -159,7 +157,7 @@ def _first_stage(
         design = Design(trend.values(features)) if trend and with_trend else None
         return cross_fit(data, folds, model.rounds, min(model.rounds, step), design)
 
-    fitted = grow(mostly_linear)
+    fitted = grow(use_trend)
     # Trees that overfit this soon are too large for the signal, and have left time for another go.
     if (
         fitted.rounds * parameters["learning_rate"] <= _EARLY_STOP
@@ -169,7 +167,7 @@ def _first_stage(
         fitted = max(fitted, small, key=lambda each: each.gain)
     # With many columns for few rows, the best cut is mostly luck, and random ones are smoother.
     if len(problem) < min(_SMALL_TABLE, _AMPLE_ROWS_A_FEATURE * features.shape[1]):
-        fitted = max(fitted, grow(mostly_linear, extra_trees=True), key=lambda each: each.gain)
+        fitted = max(fitted, grow(use_trend, extra_trees=True), key=lambda each: each.gain)
     trend = replace(trend, slopes=fitted.slopes.tolist()) if trend and fitted.slopes.size else None
     stage = Stage(
         start, fitted.boosters, pairs, rows.offsets + fitted.held_out, trend, fitted.effects
