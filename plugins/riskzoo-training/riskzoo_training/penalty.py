@@ -22,7 +22,7 @@ from riskzoo_training.weights import rows_that_count, weighted_risk
 
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 _AMPLE_ROWS_A_COEFFICIENT = 30
-_FIRST_PENALTY_IN_ROWS = 5
+_SPARSE_PENALTY_IN_ROWS = 5
 _FEWEST_ROWS = 20
 _AMPLE_HELD_OUT_ROWS = 1000
 _LEAST_GAIN = 0.02
@@ -41,20 +41,23 @@ def with_chosen_penalty(prepared: Prepared, rows: Split) -> Prepared:
     rows, sparse = rows_that_count(rows), isinstance(rows.inputs, SparseRows)
     if not prepared.problem.is_linear or not (folds := _folds(prepared, rows)):
         return prepared
-    place = len(_PENALTIES) // 2
-    if sparse or prepared.problem.classifies:
-        place = int(
-            np.abs(np.log(np.multiply(_PENALTIES, len(rows) / _FIRST_PENALTY_IN_ROWS))).argmin()
-        )
     with progress_bar("Choosing the penalty") as advance:
         trials = _Trials(prepared, rows, folds, advance)
-        l2 = _best_penalty(trials.risk, place, may_be_zero=not sparse)
+        l2 = _best_penalty(trials.risk, _first_place(prepared, rows), may_be_zero=not sparse)
     return prepared.changed(l2=l2).starting_from(trials.model(l2))
 
 
+def _first_place(prepared: Prepared, rows: Split) -> int:
+    """Start near columns / rows, the best ridge penalty where signal and noise are of one size."""
+    columns = dense_columns(prepared.problem.inputs).shape[1]
+    in_rows = _SPARSE_PENALTY_IN_ROWS if isinstance(rows.inputs, SparseRows) else columns
+    guess = min(max(in_rows, 1) / len(rows), 1)
+    return int(np.abs(np.log(np.divide(_PENALTIES, guess))).argmin())
+
+
 def _best_penalty(risk: Callable[[float], float], place: int, may_be_zero: bool) -> float:
-    """Walk downhill from a place among the penalties."""
-    for way in (-1, 1):
+    """Walk downhill from a place among the penalties. Stronger ones, quick to fit, go first."""
+    for way in (1, -1):
         while 0 <= place + way < len(_PENALTIES):
             if risk(_PENALTIES[place]) <= risk(_PENALTIES[place + way]):
                 break
