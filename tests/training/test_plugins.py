@@ -118,6 +118,7 @@ def test_a_projection_in_step_happens():
     assert weights[1] == 0
 
 
+@pytest.mark.filterwarnings("ignore:Batch norm takes its statistics")
 @pytest.mark.parametrize("method", [Stepping, Repeating])
 @pytest.mark.parametrize(
     "options",
