@@ -135,7 +135,8 @@ def _grow(
             before, score = validation.score(losses, losses), validation.score(new, losses)
             if score < before:
                 scale = min(abs(score), validation.score(initial, losses) - score)
-                if before - score > _LEAST_GAIN * scale / _CHECKS_TO_WAIT:
+                negligible = validation.negligible_gain * abs(score)
+                if before - score > max(_LEAST_GAIN * scale, negligible) / _CHECKS_TO_WAIT:
                     last_gain = done
                 best, losses, rounds = snapshots, new, done
             if done - last_gain >= patience:

@@ -16,7 +16,7 @@ from riskzoo_functionals import loss_derivatives
 from riskzoo_models.boosting.trees import Array, directions
 from riskzoo_training import fit_risk_parameters
 
-_SAMPLE = 2000
+_SAMPLE, _MANY_ROWS = 2000, 100_000
 _LEAST_CURVATURE = 0.5
 # For squared errors this is Cauchy's loss, about 95% as efficient as the mean on Gaussian noise.
 _OUTLIER_MEDIANS = 16
@@ -75,6 +75,8 @@ class Mean:
 
     floor = 0.0
     """The share of the average curvature that every row keeps, whatever its weight."""
+    negligible_gain = 0.0
+    """The share of the score by which it must fall, within the patience, for boosting to go on."""
 
     def __init__(self, rows: Targets) -> None:
         self.rows, self._least_scale = rows, 0.0
@@ -156,6 +158,9 @@ class UnderRisk(Mean):
         if rows.weights is not None and takes(self.risk, "weights"):
             self.keywords["weights"] = rows.weights
         self._weights: Tensor | None = None
+        if len(rows.targets) > _MANY_ROWS:
+            # With fewer rows, noise soon ends a string of gains that are too small to matter.
+            self.negligible_gain = 3e-4
 
     def score(self, losses: Tensor, best: Tensor) -> float:
         return self._weighed(losses)[0].item()
