@@ -15,8 +15,8 @@ from riskzoo_optimizers.convex.arrays import Floats
 from riskzoo_optimizers.convex.descent import capped
 from riskzoo_optimizers.convex.kinks import follow_kinks
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
-from riskzoo_optimizers.convex.quasi_newton import run_lbfgs
 from riskzoo_optimizers.convex.solver import LinearSolver
+from riskzoo_optimizers.convex.threads import run_lbfgs
 
 _MOST_STEPS = 2000
 _MEMORY = 30

@@ -19,6 +19,7 @@ from torch import Tensor
 from riskzoo_core import Loss, registry, traits_of
 from riskzoo_functionals import choose_loss, log_exposure, loss_derivatives, unsuitable_rows
 from riskzoo_integrations.sklearn.normal_equations import Floats, factorise, solve_sparse
+from riskzoo_optimizers import one_torch_thread
 
 _TOLERANCE = 1e-8
 _FEW_COLUMNS, _MOST_COLUMNS_FOR_STEPS, _MOST_COLUMNS = 100, 250, 1000
@@ -84,6 +85,7 @@ class _Problem:
 
 
 @np.errstate(all="ignore")
+@one_torch_thread()
 def solve_directly(
     features: Any,
     targets: Floats,

@@ -11,8 +11,8 @@ from riskzoo_optimizers.convex.arrays import Floats, cholesky
 from riskzoo_optimizers.convex.conjugate import ConjugateGradients
 from riskzoo_optimizers.convex.hessian import Hessian
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
-from riskzoo_optimizers.convex.quasi_newton import run_lbfgs
 from riskzoo_optimizers.convex.smoothing import Point
+from riskzoo_optimizers.convex.threads import run_lbfgs
 
 _MOST_TRIALS = 30
 _FLAT_ENOUGH = 0.3

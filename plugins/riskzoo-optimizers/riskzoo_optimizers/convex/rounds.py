@@ -61,7 +61,7 @@ def close_gap(linear: LinearProblem, descent: NewtonDescent, certificate: Certif
                 ease = descent.usual_steps / max(descent.effort - before, 1)
                 width /= min(max(4 * ease, 1), 10)
         if settled:
-            wanted = min(accuracy / 3, slack / 50) if slack > tol else min(accuracy, tol) / 30
+            wanted = min(accuracy / 3, slack / 20) if slack > tol else min(accuracy, tol) / 30
             accuracy = max(wanted, _FINEST_ACCURACY)
         objective = Smoothed(linear, center, width)
         # At a million rows, two points at once would be a large share of the memory.

@@ -1,7 +1,6 @@
 """What the solvers of a linear model share: the problems that they accept, and their start."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -19,6 +18,7 @@ from riskzoo_optimizers.convex.linear_problem import (
 )
 from riskzoo_optimizers.convex.losses import LossOfScores
 from riskzoo_optimizers.convex.spectrum import require_convex_spectral
+from riskzoo_optimizers.convex.threads import one_torch_thread
 from riskzoo_optimizers.requirements import require_fixed
 from riskzoo_tables import SparseRows, dense_columns
 
@@ -61,7 +61,7 @@ class LinearSolver:
         """Write the solution into ``problem.model`` and return diagnostics."""
         self.options_for(problem)
         # A trial step may overflow a loss, and is then shortened.
-        with np.errstate(over="ignore", invalid="ignore"), _one_torch_thread():
+        with np.errstate(over="ignore", invalid="ignore"), one_torch_thread():
             may_saturate = "no_minimum" in traits_of(problem.loss_function)
             report = self._solve_with_outliers_nearer(problem) if may_saturate else None
             report = report or self._solve(problem)
@@ -104,17 +104,6 @@ class LinearSolver:
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         raise NotImplementedError
-
-
-@contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    """Leave the cores to NumPy's matrix products, which torch's waiting threads would slow."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 @torch.no_grad()

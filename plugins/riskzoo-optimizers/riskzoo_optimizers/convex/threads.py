@@ -1,12 +1,25 @@
-"""SciPy's L-BFGS, without its threads getting in the way of NumPy's."""
+"""Keeping the threads of torch and SciPy out of the way of NumPy's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import torch
 from threadpoolctl import ThreadpoolController
 
 from riskzoo_optimizers.convex.arrays import Floats
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Leave the cores to NumPy's matrix products, which torch's waiting threads would slow."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def run_lbfgs(
