@@ -9,7 +9,7 @@ from optimizers.convex.problems import objective_of, outputs_of, problem_of, row
 from scipy.sparse import csr_array
 
 from riskzoo_core import registry
-from riskzoo_optimizers.convex import preconditioner
+from riskzoo_optimizers.convex import descent, preconditioner
 from riskzoo_optimizers.convex.matrix import exclusive_runs
 from riskzoo_tables import SparseRows
 
@@ -119,3 +119,30 @@ def test_a_rough_solve_is_sooner_and_within_its_gap(risk):
     optimum, report = solve(exact), solve(rough)
     assert report["steps"] < optimum["steps"]
     assert report["objective"] - optimum["objective"] <= report["gap"] <= 0.01 * report["objective"]
+
+
+def many_classes(risk, l2=0.0, lone_category=False):
+    random, y = np.random.default_rng(0), np.arange(1500) % 12
+    x = random.normal(size=(1500, 10)) + random.normal(size=(12, 10))[y] / 2
+    if lone_category:
+        x = np.c_[x, (y == 0) & (np.arange(1500) < 100)]
+    return problem_of(x, y, risk, l2)
+
+
+@pytest.mark.parametrize(("risk", "l2"), [("mean", 0), ("mean", 0.01), ("cvar:alpha=0.8", 0.01)])
+@pytest.mark.parametrize("rough_steps", [2, 40])
+def test_many_classes_reach_one_optimum_whenever_the_whole_hessian_takes_over(
+    risk, l2, rough_steps, monkeypatch
+):
+    monkeypatch.setattr(descent, "_MOST_ROUGH_STEPS", rough_steps)
+    found, exact = many_classes(risk, l2), many_classes(risk, l2)
+    assert solve(found)["method"] == "cg"
+    solve(exact, "newton:method=newton")
+    assert objective_of(found) == pytest.approx(objective_of(exact), rel=2e-8)
+    torch.testing.assert_close(outputs_of(found), outputs_of(exact), atol=2e-3, rtol=0)
+
+
+def test_among_many_classes_a_category_of_one_class_gets_its_note():
+    report = solve(many_classes("mean", lone_category=True))
+    assert report["method"] == "cg"
+    assert "rare category" in report["notes"][0]

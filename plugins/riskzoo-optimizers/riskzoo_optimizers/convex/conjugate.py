@@ -21,10 +21,13 @@ class ConjugateGradients:
 
     Attributes:
         products: How often it has multiplied by a Hessian.
+        most_products: The limit on that for one system.
+        ran_out: Whether a system has reached the limit unsolved.
     """
 
     def __init__(self, problem: LinearProblem) -> None:
         self.problem, self.products, self._renewed_at = problem, 0, 0
+        self.most_products, self.ran_out = _MOST_PRODUCTS, False
         self._preconditioner = Preconditioner(problem)
 
     def solve(self, point: Point, fixed_weights: bool, share: float, allowance: float) -> Floats:
@@ -33,7 +36,8 @@ class ConjugateGradients:
         It also stops once that gradient could gain no more than the ``allowance``.
         """
         step, left = np.zeros(self.problem.shape), -point.gradient
-        if self.problem.charge(left, point.coefficients, step) <= allowance:
+        # Only a step shows whether the scores of separable rows would keep growing.
+        if not self.problem.may_separate and self._is_within(allowance, left, point, step):
             return step
         hessian, preconditioner = Hessian(point, fixed_weights), self._preconditioner
         price = preconditioner.price(hessian.matrix)
@@ -42,7 +46,7 @@ class ConjugateGradients:
         if fresh or not preconditioner.is_factorised:
             preconditioner.update(hessian, factorise=fresh)
         direction, size, first = step, 0.0, 0.0
-        for _ in range(_MOST_PRODUCTS):
+        for _ in range(self.most_products):
             if not fresh and self.products - self._renewed_at > price:
                 preconditioner.update(hessian, factorise=True)
                 fresh, self._renewed_at, size, first = True, self.products, 0.0, 0.0
@@ -59,6 +63,11 @@ class ConjugateGradients:
             if not (curvature := float(np.vdot(direction, bent))) > 0:
                 break
             step, left = step + size / curvature * direction, left - size / curvature * bent
-            if self.problem.charge(left, point.coefficients, step) <= allowance:
+            if self._is_within(allowance, left, point, step):
                 break
+        else:
+            self.ran_out = True
         return step
+
+    def _is_within(self, allowance: float, left: Floats, point: Point, step: Floats) -> bool:
+        return self.problem.charge(left, point.coefficients, step) <= allowance

@@ -19,6 +19,8 @@ _FLAT_ENOUGH = 0.3
 _STRETCH = 3.0
 _ROUGH_STEP, _FINE_STEP = 0.1, 1e-7
 _PRODUCTS_A_STEP = 4
+_COEFFICIENTS_A_PRODUCT = 6
+_MOST_ROUGH_STEPS = 40
 _MEMORY = 20
 _LONG_ROUND = 8
 _HIGHEST_RISE = 1e12
@@ -69,10 +71,10 @@ class NewtonDescent:
 
     def step_at_fixed_weights(self, point: Point, allowance: float) -> Floats:
         """Return the step that proves a bound. The slope that it leaves may cost ``allowance``."""
-        return _solve(Hessian(point, fixed_weights=True).written_out(), -point.gradient)
+        return _exact_step(point, fixed_weights=True)
 
     def _step(self, point: Point, accuracy: float) -> Floats:
-        return _solve(Hessian(point).written_out(), -point.gradient)
+        return _exact_step(point, fixed_weights=False)
 
 
 class IterativeDescent(NewtonDescent):
@@ -89,10 +91,31 @@ class IterativeDescent(NewtonDescent):
         return self.steps + self.systems.products / _PRODUCTS_A_STEP
 
     def step_at_fixed_weights(self, point: Point, allowance: float) -> Floats:
-        return self.systems.solve(point, True, _FINE_STEP, allowance)
+        return self._solve(point, True, _FINE_STEP, allowance)
 
     def _step(self, point: Point, accuracy: float) -> Floats:
-        return self.systems.solve(point, False, _ROUGH_STEP, accuracy * abs(point.weighted) / 2)
+        return self._solve(point, False, _ROUGH_STEP, accuracy * abs(point.weighted) / 2)
+
+    def _solve(self, point: Point, fixed_weights: bool, share: float, allowance: float) -> Floats:
+        return self.systems.solve(point, fixed_weights, share, allowance)
+
+
+class SwitchingDescent(IterativeDescent):
+    """The same while that is easy. The whole Hessian takes over on a hard problem.
+
+    That is one which needs many steps, or a step that costs as much as the whole Hessian.
+    """
+
+    def __init__(self, problem: LinearProblem) -> None:
+        super().__init__(problem, None)
+        self.systems.most_products = math.prod(problem.shape) // _COEFFICIENTS_A_PRODUCT
+
+    def _solve(self, point: Point, fixed_weights: bool, share: float, allowance: float) -> Floats:
+        if self.steps < _MOST_ROUGH_STEPS and not self.systems.ran_out:
+            step = super()._solve(point, fixed_weights, share, allowance)
+            if not self.systems.ran_out:
+                return step
+        return _exact_step(point, fixed_weights)
 
 
 class QuasiNewtonDescent(IterativeDescent):
@@ -122,11 +145,13 @@ def capped(value: float, gradient: Floats, start: float) -> tuple[float, Floats]
     return (value, gradient) if -math.inf < value < plateau else (plateau, np.zeros_like(gradient))
 
 
-def _solve(hessian: Floats, right: Floats) -> Floats:
-    """The Hessian is singular when no row of a category is in the tail, but the gradient is 0."""
+def _exact_step(point: Point, fixed_weights: bool) -> Floats:
+    hessian, right = Hessian(point, fixed_weights).written_out(), -point.gradient
+    # The Hessian is singular when no row of a category is in the tail, but the gradient is 0.
     damping = 1e-14 * np.trace(hessian) + 1e-12 * np.linalg.norm(right)
     solution: Floats = scipy.linalg.lapack.dpotrs(cholesky(hessian, damping), right.T.ravel())[0]
-    return solution.reshape(right.T.shape).T
+    step = solution.reshape(right.T.shape).T
+    return step - step.mean(1, keepdims=True) if point.problem.loss.has_free_shift else step
 
 
 def _search(start: Point, step: Floats, promise: float) -> Point | None:

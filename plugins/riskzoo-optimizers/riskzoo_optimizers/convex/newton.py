@@ -8,7 +8,12 @@ from torch import nn
 from riskzoo_core import Problem, RiskzooError
 from riskzoo_gradients import progress_bar
 from riskzoo_optimizers.convex.certificate import Certificate
-from riskzoo_optimizers.convex.descent import IterativeDescent, NewtonDescent, QuasiNewtonDescent
+from riskzoo_optimizers.convex.descent import (
+    IterativeDescent,
+    NewtonDescent,
+    QuasiNewtonDescent,
+    SwitchingDescent,
+)
 from riskzoo_optimizers.convex.linear_problem import LinearProblem
 from riskzoo_optimizers.convex.rounds import close_gap
 from riskzoo_optimizers.convex.solver import LinearSolver
@@ -17,7 +22,6 @@ from riskzoo_tables import SparseRows, as_dense
 _ALWAYS_NEWTON = 500
 _MOST_HESSIAN_WORK = 2e10
 _QUICK_WORK = 2e7
-_FIRM_PENALTY = 1e-7
 _MANY_COEFFICIENTS, _MANY_FOR_CLASSES = 250, 60
 _TOLERANCES = {"newton": 1e-8, "cg": 1e-5, "lbfgs": 1e-5}
 _VISIBLE, _ROUGH, _ROUGH_FOR_A_TAIL = 1e-4, 1e-3, 1e-2
@@ -60,12 +64,9 @@ class Newton(LinearSolver):
 
     def fit(self, linear: LinearProblem) -> dict[str, Any]:
         source, method = linear.source, self._method(linear.source)
-        descent, tol = NewtonDescent(), _TOLERANCES[method]
+        descent, tol = self._descent(linear, method), _TOLERANCES[method]
         if self.method == "auto":
             tol = _TOLERANCES["newton"] if _is_small(source) else _VISIBLE
-        if method != "newton":
-            kind = IterativeDescent if method == "cg" else QuasiNewtonDescent
-            descent = kind(linear, None if tol == _TOLERANCES["newton"] else source.epochs)
         if source.rough:
             tol = _ROUGH if linear.spectrum.is_mean else _ROUGH_FOR_A_TAIL
         with progress_bar("Solving") as advance:
@@ -77,13 +78,22 @@ class Newton(LinearSolver):
         report = certificate.conclude("newton", advice)
         return {"method": method, "steps": descent.steps, **report}
 
+    def _descent(self, linear: LinearProblem, method: str) -> NewtonDescent:
+        source = linear.source
+        if method == "newton":
+            return NewtonDescent()
+        if self.method != "auto" or not _is_small(source):
+            kind = IterativeDescent if method == "cg" else QuasiNewtonDescent
+            return kind(linear, source.epochs)
+        if linear.shape[1] > 1 and linear.matrix.sparse is None:
+            return SwitchingDescent(linear)
+        return IterativeDescent(linear, None)
+
     def _method(self, problem: Problem) -> str:
         if self.method != "auto":
             return self.method
-        if isinstance(problem.inputs, SparseRows) or not _is_small(problem):
-            return "cg"
-        # Without a penalty the whole Hessian is the safer way, as the optimum may lie far off.
-        return "cg" if problem.l2 > 0 and _is_quicker_by_cg(problem) else "newton"
+        needed = isinstance(problem.inputs, SparseRows) or not _is_small(problem)
+        return "cg" if needed or _is_quicker_by_cg(problem) else "newton"
 
 
 def _coefficients(problem: Problem) -> int:
@@ -92,11 +102,12 @@ def _coefficients(problem: Problem) -> int:
 
 
 def _is_quicker_by_cg(problem: Problem) -> bool:
-    """The whole Hessian has a block for each pair of classes, and ``cg`` needs one a class."""
     size = _coefficients(problem)
-    several = cast(nn.Linear, problem.model).out_features > 2 and problem.l2 >= _FIRM_PENALTY
-    slow = several and size > _MANY_FOR_CLASSES and size**2 * len(problem) > _QUICK_WORK
-    return slow or size > _MANY_COEFFICIENTS
+    if cast(nn.Linear, problem.model).out_features > 2 and size**2 * len(problem) > _QUICK_WORK:
+        # The whole Hessian has a block for each pair of classes, and ``cg`` needs one a class.
+        return size > _MANY_FOR_CLASSES
+    # Without a penalty the whole Hessian is the safer way, as the optimum may lie far off.
+    return problem.l2 > 0 and size > _MANY_COEFFICIENTS
 
 
 def _is_small(problem: Problem) -> bool:
