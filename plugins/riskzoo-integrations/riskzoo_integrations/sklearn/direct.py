@@ -109,7 +109,8 @@ def solve_directly(
         return None if dense and width > min(height, _MOST_COLUMNS) else _least_squares(problem)
     if not dense or width > min(height, _MOST_COLUMNS_FOR_STEPS):
         return None
-    mean = masses @ targets
+    # The start is the best constant. Unlike a plain float, NumPy's may be divided by zero.
+    mean = np.float64(masses @ targets)
     if of_margin := getattr(loss, "of_margin", None):
         problem, odds = replace(problem, loss=of_margin, signs=1 - 2 * targets), mean / (1 - mean)
         return _newton(problem, np.log(odds) if has_intercept else 0.0, _SETTLED)
