@@ -48,7 +48,8 @@ def test_a_distribution_declares_what_it_imports(package):
             assert declared & wanted, f"{file} imports {top}"
 
 
-def test_the_light_install_needs_five_libraries():
+def test_the_light_install_needs_six_libraries():
     light = {"riskzoo-core", "riskzoo-functionals", "riskzoo-gradients"}
     needed = names_in(line for name in light for line in requires(name))
-    assert needed - light == {"numpy", "pluggy", "pyyaml", "torch", "typer"}
+    # Typer needs Rich anyway.
+    assert needed - light == {"numpy", "pluggy", "pyyaml", "rich", "torch", "typer"}
