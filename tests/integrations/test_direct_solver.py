@@ -80,6 +80,32 @@ def test_an_extreme_feature_of_a_well_classified_row_changes_nothing(extreme):
     np.testing.assert_allclose(RiskClassifier().fit(x, y).coef_, others.coef_, atol=1e-4)
 
 
+def several_classes(n):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(n, 3)) + random.normal(size=(n, 1))
+    logits = x @ random.normal(size=(3, 4)) + [0, 1, 2, -2]
+    return x, (logits + random.gumbel(size=logits.shape)).argmax(1)
+
+
+@pytest.mark.parametrize(
+    ("intercept", "weighted", "extreme"), [(True, False, 0), (False, True, 0), (True, True, 1e7)]
+)
+@pytest.mark.parametrize("l2", [1e-6, 0.01])
+def test_several_classes_reach_the_general_solvers_optimum(l2, intercept, weighted, extreme):
+    x, y = several_classes(2000)
+    estimator = RiskClassifier(l2=l2, fit_intercept=intercept)
+    if extreme:
+        x[1] = [extreme, 0, 0]
+        y[1] = clone(estimator).fit(x[2:], y[2:]).predict(x[1:2])[0]
+    weights = np.arange(len(y)) % 3 if weighted else None
+    ours = clone(estimator).fit(x, y, weights)
+    exact = estimator.set_params(optimizer="newton:tol=1e-10").fit(x, y, weights)
+    assert extreme or ours.diagnostics_["method"] == "direct"
+    assert ours.diagnostics_["objective"] == pytest.approx(exact.diagnostics_["objective"], 1e-8)
+    np.testing.assert_allclose(ours.coef_, exact.coef_, atol=3e-4)
+    np.testing.assert_allclose(ours.intercept_, exact.intercept_, atol=3e-4)
+
+
 def test_a_category_of_one_class_still_gets_its_warning():
     x, y = table("logistic")
     with pytest.warns(ConvergenceWarning, match="separated"):

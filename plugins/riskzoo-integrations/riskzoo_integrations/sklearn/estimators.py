@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from riskzoo_core import Data, Loss, RiskFunctional, RiskzooError, Rows, Split, registry
 from riskzoo_functionals import as_predictions, choose_loss, is_mean, number, require_log_link
-from riskzoo_integrations.sklearn.direct import solve_directly
+from riskzoo_integrations.sklearn.direct.choice import solve_directly
 from riskzoo_integrations.sklearn.rows import (
     or_own,
     read_classes,
@@ -83,12 +83,12 @@ class _LinearEstimator(BaseEstimator):  # type: ignore[misc]
         risk, count = registry.as_risk(given), len(y)
         groups = read_groups(row_groups, count, risk)
         weights, exposure = read_weights(sample_weight, count), read_exposure(exposure, count)
-        if self.optimizer == "auto" and outputs <= 2 and is_mean(risk):
-            loss = registry.as_loss(choose_loss(self.loss, classification=outputs == 2))
-            targets, l2 = y.astype(np.float64, copy=False), float(self.l2)
-            if found := solve_directly(X, targets, loss, l2, self.fit_intercept, weights, exposure):
+        if self.optimizer == "auto" and is_mean(risk):
+            loss = registry.as_loss(choose_loss(self.loss, classification=outputs > 1))
+            terms = loss, float(self.l2), self.fit_intercept
+            if found := solve_directly(X, y, outputs, *terms, weights, exposure):
                 self.diagnostics_ = found.report() | {"l2": self.l2}
-                return found.weights[None], np.array([found.intercept])
+                return np.atleast_2d(found.weights), np.atleast_1d(found.intercept)
         inputs, order = _as_rows(X)
         rows = Split(inputs, torch.from_numpy(y), groups, weights=weights, exposure=exposure)
         coefficients, intercepts = self._train(rows, given, X.shape[1], outputs)

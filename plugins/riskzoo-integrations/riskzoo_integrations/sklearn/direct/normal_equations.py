@@ -7,11 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, cg
 
-Floats = NDArray[np.float64]
+from riskzoo_integrations.sklearn.direct.problem import Floats
 
 _LEAST_CONDITION = 1e-8
 _LEAST_VARIANCE = 1e-18
