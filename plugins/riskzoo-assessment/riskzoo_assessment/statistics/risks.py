@@ -55,6 +55,8 @@ class RiskMeasure(Measure):
 
     @property
     def phrase(self) -> str:
+        if "largest_group_mean" in self.traits:
+            return "the mean loss of the worst group"
         if (alpha := cvar_level(self.risk)) is None:
             return f"the risk {self.label}"
         return "the mean loss" if alpha == 1 else f"the mean loss of the worst {100 * alpha:g}%"
