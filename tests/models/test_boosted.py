@@ -176,7 +176,7 @@ def test_counts_that_begin_with_months_of_zeros_keep_their_total(empty_months):
 
 def test_a_slope_in_each_of_many_columns_is_fitted_by_the_trend():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(4000, 80))
+    x = rng.normal(size=(4000, 80)).round(1)
     outcomes = fitted(data_of(x, x.sum(1) + 10 * (abs(x[:, 0]) > 1) + rng.normal(size=4000)))[1]
     # The slopes hold a variance of 80, the step 22 and the noise 1.
     assert outcomes.losses.mean() < 4

@@ -72,8 +72,9 @@ def _costly_constant(result: Evaluation, constant: ScoredModel) -> str:
         [number(result.on_test(each.name, metric)["value"]) for metric in (result.goal.name, MEAN)]
         for each in (result.winner, constant)
     )
+    how = "is behind" if _seeds_won(result, constant) == 0 else "does not clearly beat"
     return (
-        f"On the goal alone, it does not clearly beat one prediction for every row: {ours[0]} "
+        f"On the goal alone, it {how} one prediction for every row: {ours[0]} "
         f"against {theirs[0]}. But that constant is over the limit on the mean loss, with "
         f"{theirs[1]} against {ours[1]}."
     )

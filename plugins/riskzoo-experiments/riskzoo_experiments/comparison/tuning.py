@@ -156,7 +156,9 @@ class Tuner:
 
         def report(finished: int, count: int) -> None:
             if self.progress:
-                self.progress(before + work * finished // count, max(self.done, self.expected))
+                # The final fits and the test are still to come, even after the last expected fit.
+                total = max(self.done, self.expected) + _FOLDS
+                self.progress(before + work * finished // count, total)
 
         results, finished = run_grid(trials, self.store, self.jobs, report), []
         for name, batch in zip(names, batches, strict=True):
