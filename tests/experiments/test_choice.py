@@ -220,6 +220,17 @@ def test_a_constant_over_the_limit_is_no_rival_and_a_moved_total_comes_first():
     assert "that constant is over the limit" in result.verdict
 
 
+def test_a_goal_that_harms_the_worst_group_says_what_protects_it():
+    rng, group = np.random.default_rng(0), np.arange(4000) // 2 % 2
+    # The worst 1% are all jumps of 30 in one group, so the tail's model predicts 15 too much.
+    y = np.where(group, rng.normal(0, 3.5, 4000), 30.0 * (rng.random(4000) < 0.05)) + 5
+    data = halves(rng.normal(size=(4000, 1)), y, groups={"g": group.astype(str)})
+    result = compare(data, "cvar:alpha=0.01", ["cvar:alpha=0.01"], "linear", l2=1e-3)
+    assert "use --goal worst_group." in result.verdict
+    assert "times the actual total" in result.verdict
+    assert "A collapsed model" in " ".join(str(result).split())
+
+
 def test_where_the_mean_is_truly_best_it_is_saved():
     saved = []
     for seed in range(12):

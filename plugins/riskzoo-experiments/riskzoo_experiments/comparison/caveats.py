@@ -7,14 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 import riskzoo_training
+from riskzoo_assessment import Record
 from riskzoo_core import registry, traits_of
 from riskzoo_experiments.comparison.evaluation import Evaluation
 from riskzoo_experiments.comparison.goal import MEAN
-from riskzoo_experiments.comparison.scored import ScoredModel, rarest_class
+from riskzoo_experiments.comparison.scored import ScoredModel, mean_loss, rarest_class
 from riskzoo_experiments.comparison.wording import change, in_words, number, unsigned
 
 _GROUPS_NAMED = 6
-_BIASED = 0.1
+_BIASED, _CANCELLED = 0.1, 0.1
 
 
 def costs(result: Evaluation) -> Iterator[str]:
@@ -22,6 +23,7 @@ def costs(result: Evaluation) -> Iterator[str]:
     winner, unlimited, mean = result.winner, result.unlimited, result.mean
     if (before := result.existing or mean) is not winner:
         yield from _side_effects(result, before)
+    yield from _over_the_limit(result)
     yield _totals(winner, "The winner")
     yield from unfit_probabilities(result)
     if unlimited is not winner:
@@ -36,13 +38,25 @@ def costs(result: Evaluation) -> Iterator[str]:
         )
 
 
+def _over_the_limit(result: Evaluation) -> Iterator[str]:
+    """Say so where the test rows break the limit that the validation rows kept."""
+    if (limit := result.goal.limit) is None or result.winner.label == MEAN:
+        return
+    ours, theirs = (mean_loss(each.test_outcomes()) for each in (result.winner, result.mean))
+    if theirs > 0 and ours > (1 + limit) * theirs:
+        yield (
+            f"The limit of {100 * limit:g}% more mean loss held in validation, but the test rows "
+            f"show {ours / theirs - 1:.1%}."
+        )
+
+
 def biased_total(result: Evaluation) -> list[str]:
     """Warn where training for the goal has moved the predicted total of an amount."""
-    winner, targets = result.winner, result.winner.learner.data.splits["test"].targets
-    if winner.predictor.classes or winner.label == MEAN or targets.min() < 0:
+    winner = result.winner
+    if winner.predictor.classes or winner.label == MEAN or not _has_clear_total(winner):
         return []
     (predicted, actual), ordinary = winner.totals(), result.mean.totals()[0]
-    if min(abs(predicted - actual), abs(predicted - ordinary)) <= _BIASED * actual or not actual:
+    if min(abs(predicted - actual), abs(predicted - ordinary)) <= _BIASED * actual:
         return []
     return [
         f"Its predictions add up to {predicted / actual:.2f} times the actual total. If you "
@@ -105,6 +119,12 @@ def _small_groups(result: Evaluation) -> str:
     )
 
 
+def _has_clear_total(model: ScoredModel) -> bool:
+    """A ratio of totals means nothing where positive and negative targets nearly cancel."""
+    targets = model.learner.data.splits["test"].targets
+    return bool(targets.sum() > _CANCELLED * targets.abs().sum()) and model.totals()[1] > 0
+
+
 def _totals(model: ScoredModel, subject: str) -> str:
     (predicted, actual), classes = model.totals(), model.predictor.classes
     if classes:
@@ -113,8 +133,7 @@ def _totals(model: ScoredModel, subject: str) -> str:
             f"{subject} expects {predicted:,.0f} test rows of class {label}, going by its "
             f"probabilities, and there are {actual:,.0f}."
         )
-    targets = model.learner.data.splits["test"].targets
-    ratio = f" ({predicted / actual:.2f} times)" if targets.min() >= 0 < actual else ""
+    ratio = f" ({predicted / actual:.2f} times)" if _has_clear_total(model) else ""
     return (
         f"{subject} predicts a total of {number(predicted)} for an actual {number(actual)}{ratio}."
     )
@@ -123,25 +142,34 @@ def _totals(model: ScoredModel, subject: str) -> str:
 def _side_effects(result: Evaluation, before: ScoredModel) -> Iterator[str]:
     """Follow the average row, and the group that the baseline served worst."""
     winner, goal = result.winner, result.goal
-    metric = "accuracy" if winner.predictor.classes else MEAN
+    classes = winner.predictor.classes
+    metric, words, sign = ("accuracy", "accuracy", -1) if classes else (MEAN, "mean loss", 1)
 
     def before_and_after(group: str | None) -> str:
         ends = (result.on_test(each.name, metric, None, group) for each in (before, winner))
         return "from {} to {}".format(*(number(end["value"]) for end in ends))
 
-    parts = [] if metric == goal.name else [f"{before_and_after(None)} over all rows"]
-    groups = [
-        row
-        for row in result.assessment.records()
-        if (row["model"], row["metric"], row.get("versus")) == (before.name, metric, None)
-        if row["value"] is not None and row["group"] is not None
-        if row["group"] not in goal.small_groups
-    ]
-    if groups:
-        worst = (min if metric == "accuracy" else max)(groups, key=lambda row: row["value"])
+    def worst_group(model: ScoredModel) -> Record | None:
+        groups = [
+            row
+            for row in result.assessment.records()
+            if (row["model"], row["metric"], row.get("versus")) == (model.name, metric, None)
+            if row["value"] is not None and row["group"] is not None
+            if row["group"] not in goal.small_groups
+        ]
+        return max(groups, key=lambda row: sign * row["value"], default=None)
+
+    def name(row: Record) -> str:
         first, *further = winner.test_outcomes().groups
-        name = worst["group"] if further else f"{first}={worst['group']}"
-        parts.append(f"{before_and_after(worst['group'])} where it was worst ({name})")
+        return str(row["group"]) if further else f"{first}={row['group']}"
+
+    was, now = worst_group(before), worst_group(winner)
+    parts = [] if metric == goal.name else [f"{before_and_after(None)} over all rows"]
+    parts += [f"{before_and_after(was['group'])} where it was worst ({name(was)})"] if was else []
     if parts:
-        words = "accuracy" if metric == "accuracy" else "mean loss"
         yield f"The {words} goes {', and '.join(parts)}."
+    if was and now and now["group"] != was["group"]:
+        yield f"The worst group is now {name(now)}, with {number(now['value'])}."
+    if was and now and not goal.needs_groups and sign * now["value"] > sign * was["value"]:
+        remedy = "worst_group_accuracy" if metric == "accuracy" else "worst_group"
+        yield f"This goal does not protect the groups. For that, use --goal {remedy}."

@@ -30,12 +30,13 @@ def conclusion(result: Evaluation) -> list[list[str]]:
     unbeaten = [each for each in unbeaten if each not in costly]
     others = [each for each in result.baselines if each.label == MEAN and each is not mean]
     if winner is not mean:
-        others += [each for each in result.baselines if each.label == BALANCED][:1]
+        balanced = [each for each in result.baselines if each.label == BALANCED]
+        others += [each for each in balanced[:1] if not result.changed_nothing(each)]
     # The constant is worth a sentence only where it is a contender.
     shown = [each for each in (*rivals, *others) if each is not winner]
     shown = [each for each in shown if each.name != "constant" or each in unbeaten] or rivals
     paragraphs = [
-        [_headline(result, unbeaten), *biased_total(result)],
+        [_headline(result, unbeaten), *biased_total(result), *_beaten_by_ordinary(result)],
         [*_evidence(result, shown[0]), *(_against(result, each) for each in shown[1:])],
         [*(_costly_constant(result, each) for each in costly if each is not shown[0])],
         [*_other_training(result)],
@@ -65,6 +66,17 @@ def _headline(result: Evaluation, unbeaten: list[ScoredModel]) -> str:
             "because it did so in validation."
         )
     return f"Use {winner}: it beats ordinary training."
+
+
+def _beaten_by_ordinary(result: Evaluation) -> Iterator[str]:
+    """Name another learner's ordinary model that lost in validation, but wins on the test rows."""
+    for each in result.baselines:
+        is_other = each.label == MEAN and each not in (result.mean, result.winner)
+        if is_other and verdict_of(_difference(result, result.winner, each)) == "worse":
+            yield (
+                f"On the test rows {in_words(result, each)} is clearly better, though it lost in "
+                f"validation. To get it, use --model {each.learner.name} --goal mean."
+            )
 
 
 def _costly_constant(result: Evaluation, constant: ScoredModel) -> str:

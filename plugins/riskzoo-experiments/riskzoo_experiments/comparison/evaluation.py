@@ -61,6 +61,17 @@ class Evaluation:
         level, limit = (ordinary or self.mean).mean_loss, self.goal.limit
         return limit is None or model.mean_loss <= level + limit * abs(level)
 
+    def changed_nothing(self, model: ScoredModel) -> bool:
+        """Whether a model that did not win is just the ordinary one, which its risk left alone."""
+        return model is not self.winner and any(
+            mean.learner is model.learner
+            and mean.candidate is not model.candidate
+            and mean.predictor.offsets == model.predictor.offsets
+            and mean.held_outputs.equal(model.held_outputs)
+            for mean in self.models
+            if mean.candidate and mean.candidate.name == MEAN
+        )
+
     @cached_property
     def assessment(self) -> Assessment:
         """All models on the test rows, with paired differences from the best mean-loss model."""

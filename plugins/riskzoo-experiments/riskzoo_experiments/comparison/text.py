@@ -59,7 +59,7 @@ def overview(result: Evaluation) -> str:
 
 def listed(result: Evaluation) -> list[ScoredModel]:
     """Return all models but those whose risk left the mean-loss model as it was."""
-    return [each for each in result.all_models if not _changed_nothing(result, each)]
+    return [each for each in result.all_models if not result.changed_nothing(each)]
 
 
 def ranking(result: Evaluation) -> list[list[str]]:
@@ -71,10 +71,7 @@ def ranking(result: Evaluation) -> list[list[str]]:
     for each in listed(result):
         versus = "baseline"
         if each is not mean:
-            value, low, high = change(result, each.name, goal.name, mean.name)
-            ends = (end.removesuffix("%") for end in (low or "-inf", high or "inf"))
-            bounds = ", ".join(end.replace("0.", ".", not goal.measure.is_risk) for end in ends)
-            versus = f"{value} [{bounds}]" if (low or high) and "times" not in value else value
+            versus = _change_cell(result, each)
         rows.append(
             [
                 each.learner.name if each.runs else each.name,
@@ -86,6 +83,17 @@ def ranking(result: Evaluation) -> list[list[str]]:
             ]
         )
     return rows
+
+
+def _change_cell(result: Evaluation, model: ScoredModel) -> str:
+    """Write the difference from the ordinary model, with as short an interval as can be read."""
+    value, *ends = change(result, model.name, result.goal.name, result.mean.name)
+    if "times" in value or not any(ends):
+        return value
+    low, high = (end.removesuffix("%") for end in ends)
+    if not result.goal.measure.is_risk:
+        low, high = (end.replace("0.", ".", 1) for end in (low, high))
+    return f"{value} [{low or 'open'}, {high or 'open'}]"
 
 
 def footnotes(result: Evaluation) -> list[str]:
@@ -103,9 +111,11 @@ def footnotes(result: Evaluation) -> list[str]:
         notes.append("A recentered model keeps each class's total probability.")
     if any(each.has_tuned_threshold for each in models):
         notes.append("(t) has a threshold tuned for the goal, which leaves probabilities alone.")
-    if same := [each for each in models if _changed_nothing(result, each)]:
+    if same := [each for each in models if result.changed_nothing(each)]:
         count = f"{len(same)} further risk{'s' * (len(same) > 1)}"
         notes.append(f"{count} left the {same[0].learner.name} model as it was.")
+    if any(each.collapsed and each is not result.mean for each in models):
+        notes.append("A collapsed model predicts nearly the same for all rows, or omits classes.")
     if any(each.dropped for each in models):
         notes.append("A dropped model lost on the first fold, and was not validated further.")
     for each in dict.fromkeys(s for s in models if s is result.winner or s.label == MEAN):
@@ -119,17 +129,6 @@ def footnotes(result: Evaluation) -> list[str]:
         ):
             notes.append(f"Tuning chose {setting} for {in_words(result, each)}.")
     return notes
-
-
-def _changed_nothing(result: Evaluation, model: ScoredModel) -> bool:
-    return model is not result.winner and any(
-        mean.learner is model.learner
-        and mean.candidate is not model.candidate
-        and mean.predictor.offsets == model.predictor.offsets
-        and mean.held_outputs.equal(model.held_outputs)
-        for mean in result.models
-        if mean.candidate and mean.candidate.name == MEAN
-    )
 
 
 def _table(rows: list[list[str]]) -> list[str]:

@@ -87,17 +87,15 @@ def change(result: Evaluation, model: str, metric: str, baseline: str) -> tuple[
         share = value / level
         if (difference["value"] or 0) >= (_MANY_TIMES - 1) * level:
             return f"{float(f'{max(share + 1, 0):.2g}'):,.10g} times"
-        # No interval reaches below a loss of zero.
-        share = max(share, min(-1, (difference["value"] or 0) / level))
+        if share < min(-1, (difference["value"] or 0) / level):
+            # A bound below a loss of zero says nothing.
+            return ""
         # A bound that just excludes zero decides the verdict, so it must not round to zero.
         if 1e-5 <= abs(share) < 5e-4 and verdict_of(difference):
             return f"{100 * share:+.1g}%"
         return f"{share:+.{int(abs(share) < 0.1 or -1 < share < -0.99)}%}"
 
-    value, low, high = (written(difference[key]) for key in ("value", "low", "high"))
-    if not low and value.endswith("%") and high and difference["value"] >= -level:
-        low = "-100%"
-    return value, low, high
+    return written(difference["value"]), written(difference["low"]), written(difference["high"])
 
 
 def unsigned(written: str) -> str:
@@ -108,6 +106,8 @@ def unsigned(written: str) -> str:
     """
     if not written or written.endswith("times"):
         return f"{written} as high" if written else "undefined"
+    if not written.strip("+-0."):
+        return "the same"
     return f"{written[1:]} {'lower' if written[0] == '-' else 'higher'}"
 
 
@@ -121,8 +121,9 @@ def interval_in_words(low: str, high: str, confidence: float) -> str:
         return ""
     if not (low and high):
         away_from_zero = high.startswith("-") or (low and not low.startswith("-"))
-        ends = f"at {'least' if away_from_zero else 'most'} {unsigned(low or high)}"
-    elif low[0] == high[0] and low[0] in "+-":
+        end, open_side = unsigned(low or high), "above" if low else "below"
+        ends = f"at least {end}" if away_from_zero else f"open {open_side}, and ending at {end}"
+    elif low[0] == high[0] and low[0] in "+-" and unsigned(low) != unsigned(high):
         near, far = (high, low) if low[0] == "-" else (low, high)
         ends = f"{near[1:]} to {unsigned(far)}"
     else:

@@ -5,6 +5,7 @@ without units or separators, and 16% is 0.16.
 """
 
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -121,5 +122,8 @@ def paired(first: Any, second: Any, pair: dict[str, Any]) -> Any:
 
 
 if __name__ == "__main__":
+    if hasattr(signal, "SIGPIPE"):
+        # End quietly if a reader such as `head` stops early.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     table = pd.read_csv(sys.argv[1], dtype=str, keep_default_na=False)
     predict(table).to_csv(sys.stdout, index=False, lineterminator="\n")
