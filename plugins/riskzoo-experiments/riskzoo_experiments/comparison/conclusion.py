@@ -75,7 +75,8 @@ def _beaten_by_ordinary(result: Evaluation) -> Iterator[str]:
         if is_other and verdict_of(_difference(result, result.winner, each)) == "worse":
             yield (
                 f"On the test rows {in_words(result, each)} is clearly better, though it lost in "
-                f"validation. To get it, use --model {each.learner.name} --goal mean."
+                f"validation. Train it with --model {each.learner.name} --goal mean, and compare "
+                "the two on new rows."
             )
 
 
