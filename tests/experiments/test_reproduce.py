@@ -137,7 +137,7 @@ def test_the_claims_hold_in_our_results(paper):
 
 @pytest.mark.slow
 def test_the_claims_fail_for_models_that_ignored_their_risks(paper):
-    claims = replace(paper, studied=list(map(ignoring_risks, paper.results))).claims()
+    claims = replace(paper, studied=list(map(ignoring_risks, paper.studied))).claims()
     # Equal models tie, which is all that these two ask for.
     assert [text.partition(": ")[2][:22] for text, holds in claims.items() if holds] == 2 * [
         "Each model is the best"
