@@ -43,6 +43,10 @@ def limited(skewed):
     return compare(table(skewed), risks=[TAIL])
 
 
+def test_the_ordinary_model_is_not_compared_with_itself_if_it_would_win_without_the_limit(limited):
+    assert "Without the limit" not in replace(limited, unlimited=limited.mean).verdict
+
+
 def test_by_default_trees_win_within_five_percent_of_the_best_mean_loss(limited):
     winner, mean, unlimited = limited.winner, limited.mean, limited.unlimited
     assert (mean.name, unlimited.name) == ("boosted mean", f"boosted {TAIL}")

@@ -206,7 +206,7 @@ def test_the_outputs_kept_from_training_are_those_of_the_saved_trees(jumps, tmp_
     assert again.predictions == pytest.approx(run.outcomes["train"].predictions, abs=1e-9)
 
 
-def test_threads_change_nothing(jumps):
+def test_threads_change_nothing_and_print_nothing(jumps, capfd):
     alone = fitted(jumps, TAIL, seed=7)[1].predictions
     torch.set_num_threads(2)
     try:
@@ -214,6 +214,7 @@ def test_threads_change_nothing(jumps):
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(1)
+    assert capfd.readouterr().out == ""
 
 
 def test_many_levels_and_blanks_carry_signal_through_a_saved_run(cli, tmp_path):

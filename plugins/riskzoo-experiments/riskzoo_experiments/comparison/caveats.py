@@ -26,7 +26,7 @@ def costs(result: Evaluation) -> Iterator[str]:
     yield from _over_the_limit(result)
     yield _totals(winner, "The winner")
     yield from unfit_probabilities(result)
-    if unlimited is not winner:
+    if unlimited not in (winner, mean):
         goal, cost = (
             unsigned(change(result, unlimited.name, metric, mean.name)[0])
             for metric in (result.goal.name, MEAN)

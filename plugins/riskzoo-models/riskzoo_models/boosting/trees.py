@@ -52,10 +52,16 @@ def map_on_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
         return list(map(function, items))
     torch.set_num_threads(1)
     try:
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(threads, initializer=_silence_lightgbm) as pool:
             return list(pool.map(function, items))
     finally:
         torch.set_num_threads(threads)
+
+
+def _silence_lightgbm() -> None:
+    """Each thread has its own verbosity, and would log to stdout until a call has set it."""
+    parameters = {"verbosity": -1, "num_threads": 1}
+    import_lightgbm().Dataset(np.zeros((1, 1)), params=parameters).construct()
 
 
 def digest(*arrays: NDArray[Any]) -> bytes:
