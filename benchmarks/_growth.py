@@ -22,7 +22,7 @@ from benchmarks.harness import Case, Measurement, measure
 from riskzoo_core.cli.app import build_app
 
 TRAIN = "train table.csv --target y --out run --overwrite"
-COMPARE = "compare table.csv --target y"
+COMPARE = "compare table.csv --target y --jobs 1"
 EVALUATE = "evaluate predictions.csv --target y"
 PREDICT = "predict run table.csv --out new.csv --overwrite"
 SHAPES = {"rows": 50_000, "columns": 200, "levels": 200, "classes": 50}

@@ -28,26 +28,18 @@ def cases() -> Iterator[Case]:
             yield Case(f"{name}.fit, {CVAR}", size, ours, "newton alone", bare, target=0.8)
             ours, theirs = partial(estimator(l2=L2).fit, x, y), partial(peer.fit, x, y)
             yield Case(f"{name}.fit, mean", size, ours, type(peer).__name__, theirs)
-    for classes in (3, 10):
+    for classes, columns in ((3, 20), (10, 20), (50, 20), (2, 200)):
         for kind, shared in (("independent", 0), ("correlated", 1)):
-            x, y = several_classes(classes, shared)
+            x, y = several_classes(classes, columns, shared)
             ours = partial(RiskClassifier(l2=1 / len(y)).fit, x, y)
-            size, peer = (
-                f"{len(y):,} rows, 20 {kind} features, {classes} classes",
-                LogisticRegression(),
-            )
-            yield Case(
-                "RiskClassifier.fit, mean",
-                size,
-                ours,
-                "LogisticRegression",
-                partial(peer.fit, x, y),
-            )
+            size = f"{len(y):,} rows, {columns} {kind} features, {classes} classes"
+            theirs = partial(LogisticRegression().fit, x, y)
+            yield Case("RiskClassifier.fit, mean", size, ours, "LogisticRegression", theirs)
 
 
-def several_classes(classes, shared, n=20_000):
+def several_classes(classes, columns, shared, n=20_000):
     """Return features with so much of a common factor, and classes that overlap."""
     random = np.random.default_rng(0)
-    x = random.normal(size=(n, 20)) + shared * random.normal(size=(n, 1))
-    logits = x @ random.normal(size=(20, classes)) / 3
+    x = random.normal(size=(n, columns)) + shared * random.normal(size=(n, 1))
+    logits = x @ random.normal(size=(columns, classes)) / 3 * np.sqrt(20 / columns)
     return x, (logits + random.gumbel(size=logits.shape)).argmax(1)
