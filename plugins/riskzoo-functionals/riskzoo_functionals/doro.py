@@ -8,7 +8,7 @@ class DORO(BetweenLevels):
     """CVaR after dropping the worst `epsilon` fraction of the losses as outliers.
 
     This is CVaR-DORO (Zhai et al., 2021). It attends to hard examples, as CVaR does, while wrong
-    labels and wild values cannot take the tail over. An example on a boundary counts in part.
+    labels and outliers cannot take the tail over. An example on a boundary counts in part.
 
     Args:
         alpha: The size of the tail among the losses that remain, above 0 and at most 1.

@@ -189,7 +189,7 @@ def agree(first: Tensor, second: Tensor, tolerance: float) -> Tensor:
     first, second = first.detach().reshape(-1), second.detach().reshape(-1)
     sizes = first.abs().nan_to_num(0, 0)
     # A loss near zero is the difference of larger numbers, and carries their rounding. The median
-    # stands for those, so that one wild loss cannot excuse the rest.
+    # stands for those, so that one extreme loss cannot excuse the rest.
     some = sizes[:: 1 + len(sizes) // 1024]
     slack = tolerance * some.where(some > 0, torch.nan).nanmedian().nan_to_num()
     slack += (sizes.max() / 100).clamp(max=4 * torch.finfo(first.dtype).eps)

@@ -157,7 +157,7 @@ def _targets_in_tail(outcomes: Outcomes, weights: Floats) -> Iterator[str]:
     targets, predictions = outcomes.targets, outcomes.predictions
     if outcomes.correct is not None or targets is None or predictions is None:
         return
-    # Quartiles, since one wild target would decide a mean and a deviation.
+    # Quartiles, since one extreme target would decide a mean and a deviation.
     quantile, inside = partial(np.quantile, method="inverted_cdf"), weights > 0
     lower, median, upper = quantile(targets, [0.25, 0.5, 0.75], weights=outcomes.weights)
     typical = float(quantile(targets[inside], 0.5, weights=weights[inside]))

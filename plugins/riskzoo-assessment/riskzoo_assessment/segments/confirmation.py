@@ -26,7 +26,7 @@ def divide(n: int, clusters: Codes | None, most: int) -> tuple[Codes, Codes]:
 
 
 def clipped(terms: Floats) -> Floats:
-    """Clip the most extreme hundredth on each side, so that no wild row makes or hides a segment.
+    """Clip the most extreme hundredth on each side, so that no outlier makes or hides a segment.
 
     Where few rows differ from the usual value, only a tenth of those are clipped.
     """

@@ -36,7 +36,7 @@ def groups_differ(risk: RiskMeasure, outcomes: Outcomes, significance: float) ->
     terms = influence.terms() if influence else sample.values
     if not np.isfinite(terms).all():
         return False
-    # Unclipped, one wild value would hide every real difference.
+    # Unclipped, one outlier would hide every real difference.
     clipped = min(2 * int(groups.max() + 1), len(terms) // 50)
     terms = terms.clip(*np.sort(terms)[[clipped, -1 - clipped]])
     terms = (terms - terms.mean()) / (np.ptp(terms) or 1)

@@ -32,7 +32,7 @@ from riskzoo_training import BackboneEncoder
 MAX_MODELS = 10_000
 
 _FOR_IMAGES = ("cvar:alpha=0.5", "entropic:t=0.5", "entropic:t=-0.5", "entropic:t=-1")
-_WILD_SHARE = 0.9
+_OUTLIER_SHARE = 0.9
 _TRIMMED, _INVERTED = "trimmed:alpha=0.1", "inverted_cvar:alpha=0.9"
 
 
@@ -117,9 +117,10 @@ def default_risks(
         specs = [*robust, _INVERTED]
     else:
         specs = ["cvar:alpha=0.5", TAIL, *stressing]
-        # Ignoring hard rows serves such a goal only where a few wild targets spoil every fit.
-        wild = np.sort(losses)[-math.ceil(len(losses) / 20) :].sum() > _WILD_SHARE * losses.sum()
-        specs += [_TRIMMED] if wild and not data.classes else []
+        # Ignoring hard rows serves such a goal only where a few extreme targets spoil every fit.
+        largest = np.sort(losses)[-math.ceil(len(losses) / 20) :]
+        has_outliers = largest.sum() > _OUTLIER_SHARE * losses.sum()
+        specs += [_TRIMMED] if has_outliers and not data.classes else []
     if rows.groups:
         specs.append("worst_group:separate=true" if goal.measure.separate else "worst_group")
     return [*[goal.given] * goal.measure.is_risk, *map(built_in, specs)]

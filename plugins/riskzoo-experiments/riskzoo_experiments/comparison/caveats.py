@@ -76,7 +76,7 @@ def unfit_probabilities(result: Evaluation) -> list[str]:
 
 
 def cautions(result: Evaluation) -> Iterator[str]:
-    """Name a winner that has collapsed or follows wild targets, and groups that did not count."""
+    """Name a winner that has collapsed or follows extreme targets, and groups that did not count."""
     winner, goal = result.winner, result.goal
     if winner.collapsed:
         plain = winner.label == MEAN
@@ -84,7 +84,7 @@ def cautions(result: Evaluation) -> Iterator[str]:
         yield f"It gives nearly the same prediction for every row: {cause}."
     if any(each.is_far_better_on_most_rows(winner) for each in result.models):
         yield (
-            "Wild targets pull it away from most rows. If they are mistakes, use --goal "
+            "Extreme targets pull it away from most rows. If they are mistakes, use --goal "
             "trimmed:alpha=0.1."
         )
     if (classes := winner.predictor.classes) and goal.errors_counted(classes) == 1:

@@ -80,7 +80,7 @@ class ScoredModel:
         return self.learner.scorer.is_clearly_better(self.held_out, other.held_out)
 
     def is_far_better_on_most_rows(self, other: ScoredModel) -> bool:
-        """Whether it ignores wild targets, and so has most losses far below the other's median."""
+        """Whether it ignores outliers, and so has most losses far below the other's median."""
         if self.predictor.classes or not (self.candidate and self.candidate.is_robust):
             return False
         targets = self.learner.held_rows.targets.cpu().numpy()

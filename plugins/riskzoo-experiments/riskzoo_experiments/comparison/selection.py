@@ -107,6 +107,6 @@ def _best(ranked: Sequence[ScoredModel], default: ScoredModel) -> ScoredModel:
 
 
 def _robust_tiebreak(best: ScoredModel, ranked: Sequence[ScoredModel]) -> ScoredModel:
-    """A few wild targets can make all models tie on the goal. The typical row then decides."""
+    """A few extreme targets can make all models tie on the goal. The typical row then decides."""
     tied = (each for each in ranked if each.score <= best.score + _TIE * abs(best.score))
     return next((each for each in tied if each.is_far_better_on_most_rows(best)), best)

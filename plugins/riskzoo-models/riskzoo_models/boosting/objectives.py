@@ -131,7 +131,7 @@ class Mean:
 
 
 class Robust(Mean):
-    """The mean of ``log(1 + loss / c)``, which wild targets and wrong labels hardly pull."""
+    """The mean of ``log(1 + loss / c)``, which extreme targets and wrong labels hardly pull."""
 
     def score(self, losses: Tensor, best: Tensor) -> float:
         return self.rows.mean((_nonnegative(losses) / self._scale(best)).log1p())

@@ -17,7 +17,7 @@ _SHORTEST_STEP = 1 / 64
 
 @dataclass(frozen=True)
 class Trend:
-    """A linear function of some columns, each scaled to about -1 to 1. Wild values are cut off.
+    """A linear function of some columns, each scaled to about -1 to 1. Outliers are cut off.
 
     Attributes:
         slopes: A row for the constant and for each column, with a value for each tree of a round.
