@@ -76,7 +76,7 @@ def unfit_probabilities(result: Evaluation) -> list[str]:
 
 
 def cautions(result: Evaluation) -> Iterator[str]:
-    """Name a winner that has collapsed or follows extreme targets, and groups that did not count."""
+    """Name a winner that has collapsed or follows outliers, and groups that did not count."""
     winner, goal = result.winner, result.goal
     if winner.collapsed:
         plain = winner.label == MEAN
