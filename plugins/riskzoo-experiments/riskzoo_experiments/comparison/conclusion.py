@@ -52,7 +52,7 @@ def _headline(result: Evaluation, unbeaten: list[ScoredModel]) -> str:
     if existing and existing in unbeaten:
         return "Keep your existing model: the test rows confirm no gain over it."
     if constant := next((each for each in unbeaten if not each.runs), None):
-        worse = verdict_of(_difference(result, result.winner, constant)) == "worse"
+        worse = _verdict(result, result.winner, constant) == "worse"
         how = "worse" if worse else "not clearly better"
         advice = "" if is_ordinary else " For the ordinary model instead, use --goal mean."
         return f"The winner is {how} than giving every row the same prediction.{advice}"
@@ -72,7 +72,7 @@ def _beaten_by_ordinary(result: Evaluation) -> Iterator[str]:
     """Name another learner's ordinary model that lost in validation, but wins on the test rows."""
     for each in result.baselines:
         is_other = each.label == MEAN and each not in (result.mean, result.winner)
-        if is_other and verdict_of(_difference(result, result.winner, each)) == "worse":
+        if is_other and _verdict(result, result.winner, each) == "worse":
             yield (
                 f"On the test rows {in_words(result, each)} is clearly better, though it lost in "
                 f"validation. Train it with --model {each.learner.name} --goal mean, and compare "
@@ -97,6 +97,10 @@ def _difference(result: Evaluation, model: ScoredModel, baseline: ScoredModel) -
     return result.on_test(model.name, result.goal.name, baseline.name)
 
 
+def _verdict(result: Evaluation, model: ScoredModel, baseline: ScoredModel) -> str:
+    return verdict_of(_difference(result, model, baseline))
+
+
 def _seeds_won(result: Evaluation, baseline: ScoredModel) -> int:
     score, winner = result.goal.score, result.winner
     repeats = range(len(winner.runs))
@@ -109,7 +113,7 @@ def _beats(result: Evaluation, baseline: ScoredModel) -> bool:
     """The interval covers the luck of the test rows, and the seeds that of training."""
     if _seeds_won(result, baseline) < len(result.winner.runs):
         return False
-    clear = verdict_of(_difference(result, result.winner, baseline)) == "better"
+    clear = _verdict(result, result.winner, baseline) == "better"
     return clear or _held_out_rows_settle(result, baseline)
 
 
@@ -158,7 +162,7 @@ def _evidence(result: Evaluation, rival: ScoredModel) -> Iterator[str]:
 
 def _against(result: Evaluation, baseline: ScoredModel) -> str:
     outcome = "beats" if _beats(result, baseline) else "does not clearly beat"
-    if verdict_of(_difference(result, result.winner, baseline)) == "worse":
+    if _verdict(result, result.winner, baseline) == "worse":
         outcome = "is clearly worse than"
     difference = _change(result, result.winner, baseline)
     return f"It {outcome} {in_words(result, baseline)}: {difference}."
@@ -180,7 +184,7 @@ def _other_training(result: Evaluation) -> Iterator[str]:
     for mean in result.baselines:
         if mean.label == MEAN and mean.learner is not winner.learner:
             best = next(s for s in result.models if s.learner is mean.learner)
-            if not best.collapsed and best is not mean and _is_better(result, best, mean):
+            if not best.collapsed and best is not mean and _verdict(result, best, mean) == "better":
                 before, after = (result.on_test(x.name, MEAN)["value"] for x in (mean, best))
                 cost = f"goes from {number(before)} to {number(after)}"
                 over = "" if result.allows(best, mean) else ", which is over the limit"
@@ -196,15 +200,15 @@ def _other_training(result: Evaluation) -> Iterator[str]:
                 )
 
 
-def _is_better(result: Evaluation, model: ScoredModel, baseline: ScoredModel) -> bool:
-    return verdict_of(_difference(result, model, baseline)) == "better"
-
-
 def _better_on_test(result: Evaluation, doubtful: bool) -> Iterator[str]:
     winner, mean = result.winner, result.mean
     if (winner is mean or doubtful) and result.unlimited is winner:
         rivals = [s for s in result.models[1:] if s is not mean and not s.collapsed]
-        ahead = [each for each in rivals if result.allows(each) and _is_better(result, each, mean)]
+        ahead = [
+            each
+            for each in rivals
+            if result.allows(each) and _verdict(result, each, mean) == "better"
+        ]
         best = min([winner, *ahead], key=lambda each: result.goal.score(each.test_outcomes()))
         if best is not winner:
             yield (
