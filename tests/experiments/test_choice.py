@@ -6,27 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
+from experiments.comparing import TAIL, TRIMMED, halves, on_test, table
 from sklearn.datasets import load_breast_cancer
 
 from riskzoo_assessment import goal_score
-from riskzoo_core import Data, RiskzooError, Split, load_run, registry, train
+from riskzoo_core import RiskzooError, load_run, train
 from riskzoo_experiments import compare
-
-TAIL, TRIMMED = "cvar:alpha=0.1", "trimmed:alpha=0.1"
-
-
-def halves(x, y, classes=None, **columns):
-    rows, order = Split(torch.as_tensor(x), torch.as_tensor(y), **columns), np.arange(len(y))
-    return Data({"train": rows.take(order[::2]), "test": rows.take(order[1::2])}, classes)
-
-
-def table(frame, **options):
-    return registry.get("table", path=frame, target="y", **options)
-
-
-def on_test(result, model=None, metric=None):
-    return result.on_test((model or result.winner).name, metric or result.goal.name)["value"]
 
 
 @pytest.fixture(scope="module")
@@ -118,13 +103,6 @@ def test_every_ranked_linear_model_has_converged():
     assert goal_score(TAIL, ours) == pytest.approx(goal_score(TAIL, exact), rel=1e-3)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_nearly_perfect_model_beats_the_constant_on_few_test_rows(seed):
-    frame = load_breast_cancer(as_frame=True).data.rename(columns={"mean radius": "y"})
-    result = compare(table(frame), None, ["mean"], "linear", l2=0, seed=seed)
-    assert result.verdict.startswith("Use the ordinary linear model.")
-
-
 def test_a_network_named_after_a_risk_was_trained_on_it():
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 3, 600)
@@ -146,18 +124,6 @@ def test_a_network_named_after_a_risk_was_trained_on_it():
     )
 
 
-def test_a_winner_that_only_ties_the_constant_is_not_endorsed():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(6000, 3))
-    result = compare(halves(x, rng.lognormal(0.05 * x[:, 0], 1.2)), TAIL, [TAIL], "linear")
-    assert result.winner.name == TAIL
-    assert result.verdict.startswith("The winner is not clearly better than giving every row")
-    assert result.on_test(TAIL, TAIL, "mean")["value"] < 0
-    predicted, actual = result.winner.totals()
-    assert predicted > 2 * actual
-    assert f"({predicted / actual:.2f} times)" in result.verdict
-
-
 @pytest.mark.parametrize(("share", "count"), [(0.1, 3000), (0.001, 30_000)])
 def test_the_default_goal_sees_a_rare_class(tmp_path, share, count):
     rng = np.random.default_rng(0)
@@ -169,17 +135,6 @@ def test_the_default_goal_sees_a_rare_class(tmp_path, share, count):
     assert (found.prediction[rare] == "yes").mean() == pytest.approx(0.69, abs=0.12)
     assert found.probability_yes.mean() == pytest.approx(share, rel=0.4)
     assert "bent" not in result.verdict
-
-
-def test_bent_probabilities_are_named():
-    rng = np.random.default_rng(0)
-    y = (rng.random(2000) < 0.2).astype(int)
-    data = halves(
-        rng.normal(size=(2000, 1)) + y[:, None], y, ("a", "b"), groups={"y": y.astype(str)}
-    )
-    result = compare(data, "worst_group", ["worst_group"], "linear")
-    assert "do not read them as chances" in result.verdict
-    assert "do not read them as chances" in result.winner.run.notes[-1]
 
 
 def test_small_groups_are_named_and_do_not_decide():
@@ -212,27 +167,6 @@ def test_a_small_minority_is_not_sacrificed(min_group_size):
     # Ignoring the tint is right on 77% of each group. The 25 rows count unless told otherwise.
     assert ours >= (ordinary if min_group_size else 0.6)
     assert ("lower --min-group-size" in result.verdict) == bool(min_group_size)
-
-
-def test_a_constant_over_the_limit_is_no_rival_and_a_moved_total_comes_first():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(6000, 3))
-    result = compare(halves(x, rng.lognormal(0.05 * x[:, 0], 1.2)), None, [TAIL], "linear")
-    headline = str(result).split("\n\n")[3].replace("\n", " ")
-    assert headline.startswith('Use the linear model trained for "worst 10%, ')
-    assert "times the actual total. If you need totals" in headline
-    assert "that constant is over the limit" in result.verdict
-
-
-def test_a_goal_that_harms_the_worst_group_says_what_protects_it():
-    rng, group = np.random.default_rng(0), np.arange(4000) // 2 % 2
-    # The worst 1% are all jumps of 30 in one group, so the tail's model predicts 15 too much.
-    y = np.where(group, rng.normal(0, 3.5, 4000), 30.0 * (rng.random(4000) < 0.05)) + 5
-    data = halves(rng.normal(size=(4000, 1)), y, groups={"g": group.astype(str)})
-    result = compare(data, "cvar:alpha=0.01", ["cvar:alpha=0.01"], "linear", l2=1e-3)
-    assert "use --goal worst_group." in result.verdict
-    assert "times the actual total" in result.verdict
-    assert "A collapsed model" in " ".join(str(result).split())
 
 
 def test_where_the_mean_is_truly_best_it_is_saved():
